@@ -1,5 +1,6 @@
-// HIP's types as ROCm 5, 6 and 7 lay them out, so that memguard builds with no ROCm installed. Symbol versions
-// do not tell the layouts apart: the runtime's version does. tests/hip/abi_test.cpp checks this file.
+// HIP's types as ROCm 5, 6 and 7 lay them out, so that memguard builds with no ROCm installed. Symbol
+// versions do not tell the layouts apart: the runtime's version does. tests/hip/abi_test.cpp checks this
+// file.
 #pragma once
 
 #include <cstddef>
@@ -13,6 +14,7 @@ enum Error : int {
   kOutOfMemory = 2,
   kInvalidPitch = 12,
   kInvalidDevice = 101,
+  kNotFound = 500,
   kNotReady = 600,
   kNotRegistered = 713,
   kNotSupported = 801,

@@ -1,0 +1,41 @@
+# Each program is linked once for each runtime that is at hand: NAME_fake, NAME_rocm5 and NAME_rocm6.
+set(cache_home "$ENV{XDG_CACHE_HOME}")
+if(NOT cache_home)
+  set(cache_home "$ENV{HOME}/.cache")
+endif()
+find_path(HSA_INCLUDE_DIR hsa/hsa_ext_amd.h)
+find_library(ROCM5_LIBRARY libamdhip64.so.5)
+find_library(ROCM6_LIBRARY libamdhip64.so.6 HINTS ${cache_home}/memguard/rocm6/lib)
+
+function(add_hip_runtime name)
+  add_library(hip_${name} INTERFACE)
+  target_link_libraries(hip_${name} INTERFACE ${ARGN})
+  # The programs' references are weak, which alone would not keep a library.
+  target_link_options(hip_${name} INTERFACE -Wl,--no-as-needed -Wl,--allow-shlib-undefined)
+  set(hip_runtimes ${hip_runtimes} ${name} PARENT_SCOPE)
+endfunction()
+
+add_hip_runtime(fake fake_hip)
+# The stand-in comes first, so that it is the HSA library already loaded when the runtime asks for one.
+if(HSA_INCLUDE_DIR AND ROCM5_LIBRARY)
+  add_hip_runtime(rocm5 hsa_standin ${ROCM5_LIBRARY})
+endif()
+if(HSA_INCLUDE_DIR AND ROCM6_LIBRARY)
+  add_hip_runtime(rocm6 hsa_standin ${ROCM6_LIBRARY})
+endif()
+
+add_library(hip_support OBJECT support.cpp)
+add_library(hip_case_objects OBJECT copy_cases.cpp mapping_cases.cpp peer_cases.cpp)
+add_library(hip_example_objects OBJECT copy_between_gpus.cpp)
+foreach(objects hip_support hip_case_objects hip_example_objects)
+  target_compile_options(${objects} PRIVATE -O0)
+endforeach()
+
+add_custom_target(hip_programs)
+foreach(runtime IN LISTS hip_runtimes)
+  add_executable(hip_cases_${runtime})
+  target_link_libraries(hip_cases_${runtime} PRIVATE hip_case_objects hip_support case_frame byte_model hip_${runtime})
+  add_executable(copy_between_gpus_${runtime})
+  target_link_libraries(copy_between_gpus_${runtime} PRIVATE hip_example_objects hip_${runtime})
+  add_dependencies(hip_programs hip_cases_${runtime} copy_between_gpus_${runtime})
+endforeach()
