@@ -78,22 +78,9 @@ Region* AddressSpace::find(uintptr_t address) {
   return address - region.base < region.size ? &region : nullptr;
 }
 
-bool AddressSpace::unpin(uintptr_t base) {
-  const auto pin = pins_.find(base);
-  if (pin == pins_.end()) return false;
-  pins_.erase(pin);
-  return true;
-}
-
-bool AddressSpace::pinned(uintptr_t address) const {
-  return std::any_of(pins_.begin(), pins_.end(), [&](const auto& pin) {
-    return address >= pin.first / kPage * kPage && address < whole_pages(pin.first + pin.second);
-  });
-}
-
 const char* AddressSpace::denial(Agent agent, uintptr_t address, hsa_access_permission_t need) {
   const Region* region = find(address);
-  if (!region) return agent == kCpu || pinned(address) ? nullptr : "page not present";
+  if (!region) return agent == kCpu ? nullptr : "page not present";
   if (agent == kCpu || (region->rights.at(agent) & need) == need) return nullptr;
   return region->rights.at(agent) ? "write to a read-only page" : "page not mapped for this device";
 }

@@ -50,9 +50,6 @@ class AddressSpace {
   void remove(uintptr_t base) { regions_.erase(base); }
   Region* find(uintptr_t address);
 
-  void pin(uintptr_t base, size_t size) { pins_.emplace(base, size); }
-  bool unpin(uintptr_t base);
-
   // Why the agent may not touch this address, or null if it may.
   const char* denial(Agent agent, uintptr_t address, hsa_access_permission_t need);
 
@@ -63,7 +60,6 @@ class AddressSpace {
 
  private:
   AddressSpace();
-  bool pinned(uintptr_t address) const;
   // The bytes from the address to the end of its page, at most.
   std::span<char> reach(Agent agent, uintptr_t address, size_t size, hsa_access_permission_t need);
   bool is_peer_memory(Agent agent, uintptr_t address);
@@ -74,7 +70,6 @@ class AddressSpace {
   size_t file_used_ = 0;
   std::map<uintptr_t, size_t> reservations_;
   std::map<uintptr_t, Region> regions_;
-  std::multimap<uintptr_t, size_t> pins_;
 };
 
 }  // namespace hsa_standin

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "tests/hsa/address_space.h"
@@ -20,6 +21,12 @@ struct SharedHandle {
 };
 
 uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+// Host address, and the page at which the GPUs see it.
+std::multimap<uintptr_t, uintptr_t>& pins() {
+  static auto* all = new std::multimap<uintptr_t, uintptr_t>;
+  return *all;
+}
 
 // The kernel cannot pin a page that is not there.
 bool resident(const void* base, size_t size) {
@@ -96,17 +103,32 @@ hsa_status_t hsa_amd_pointer_info(const void* pointer, hsa_amd_pointer_info_t* i
   return HSA_STATUS_SUCCESS;
 }
 
+// The GPUs see pinned pages at a second address, as on a discrete card.
 hsa_status_t hsa_amd_memory_lock_to_pool(void* host, size_t size, hsa_agent_t*, int, hsa_amd_memory_pool_t,
                                          uint32_t, void** device) {
   if (!resident(host, size)) return HSA_STATUS_ERROR;
   const auto lock = AddressSpace::lock();
-  AddressSpace::get().pin(address_of(host), size);
-  return answer(device, host);
+  AddressSpace& space = AddressSpace::get();
+  const size_t offset = address_of(host) % kPage;
+  Region region{.size = whole_pages(offset + size), .owner = kCpu, .bytes = static_cast<char*>(host) - offset};
+  region.base = space.reserve(region.size);
+  region.rights.fill(HSA_ACCESS_PERMISSION_RW);
+  space.add(region);
+  pins().emplace(address_of(host), region.base);
+  return answer(device, region.base + offset);
 }
 
-hsa_status_t hsa_amd_memory_unlock(void* host) {
+// It takes either address.
+hsa_status_t hsa_amd_memory_unlock(void* pointer) {
   const auto lock = AddressSpace::lock();
-  return AddressSpace::get().unpin(address_of(host)) ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR;
+  const auto pin = std::find_if(pins().begin(), pins().end(), [address = address_of(pointer)](const auto& entry) {
+    return entry.first == address || entry.second == address / kPage * kPage;
+  });
+  if (pin == pins().end()) return HSA_STATUS_ERROR;
+  AddressSpace::get().remove(pin->second);
+  AddressSpace::get().unreserve(pin->second);
+  pins().erase(pin);
+  return HSA_STATUS_SUCCESS;
 }
 
 hsa_status_t hsa_memory_copy(void* destination, const void* source, size_t size) {
