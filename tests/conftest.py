@@ -8,9 +8,12 @@ import pickle
 import harness
 import pytest
 
+pytest.register_assert_rewrite("case_checks")
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "fatal: kills a GPU context; on hardware only with TEST_FATAL=1")
+    config.addinivalue_line("markers", "exclusive: measures the whole GPU, so it must run alone")
 
 
 def pytest_report_header():
@@ -48,3 +51,11 @@ def once(tmp_path_factory):
         return known[name]
 
     return lookup
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints what tests have measured, as record_property("figure", text)."""
+    for report in terminalreporter.getreports("passed"):
+        for key, text in report.user_properties:
+            if key == "figure":
+                terminalreporter.write_line(text)

@@ -4,3 +4,8 @@ target_compile_options(case_frame PUBLIC -O0)
 target_link_options(case_frame INTERFACE -rdynamic)
 
 add_library(byte_model STATIC byte_model.cpp)
+
+# Programs link the simulator only for its symbols and its soname. Folders that hold them set
+# CMAKE_SKIP_BUILD_RPATH, so that the loader chooses the driver.
+add_library(cuda_scene STATIC cuda_calls.cpp cuda_scene.cpp)
+target_link_libraries(cuda_scene PUBLIC case_frame byte_model cuda_headers cuda_sim)

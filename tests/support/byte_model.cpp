@@ -6,6 +6,16 @@
 
 namespace memguard::test {
 
+std::vector<std::uint8_t> ByteModel::read(const Range& range) {
+  std::vector<std::uint8_t> bytes(range.before.size());
+  if (range.where == Label::kHost) {
+    std::memcpy(bytes.data(), pointer(range.address), bytes.size());
+  } else {
+    read_device(bytes.data(), range.address, bytes.size());
+  }
+  return bytes;
+}
+
 ByteModel::Range& ByteModel::add(Label where, Address address, std::size_t size) {
   const auto next = std::partition_point(ranges_.begin(), ranges_.end(),
                                          [&](const Range& range) { return range.address < address; });
@@ -14,7 +24,6 @@ ByteModel::Range& ByteModel::add(Label where, Address address, std::size_t size)
 
 void ByteModel::watch(Label where, Address address, std::size_t size) {
   Range& range = add(where, address, size);
-  state_ += address >> 4 << 40;  // two models must not give one range the bytes that it already holds
   for (std::size_t at = 0; at < size; at += sizeof state_) {
     state_ = state_ * 6364136223846793005 + 1442695040888963407;
     const std::uint64_t word = (state_ ^ (state_ >> 32)) | 0x0101010101010101;  // never a zero byte
@@ -32,9 +41,9 @@ void ByteModel::watch(Label where, Address address, std::size_t size) {
   }
 }
 
-void ByteModel::watch_uniform(Label where, Address address, std::size_t size, std::uint8_t value) {
+void ByteModel::watch_as_is(Label where, Address address, std::size_t size) {
   Range& range = add(where, address, size);
-  range.before.assign(size, value);
+  range.before = read(range);
   range.expected = range.before;
 }
 
@@ -79,13 +88,13 @@ const char* ByteModel::look() {
   bool right = true;
   bool untouched = true;
   char first_difference[128] = "";
-  for (Range& range : ranges_) {
-    std::vector<std::uint8_t> actual(range.before.size());
-    if (range.where == Label::kHost) {
-      std::memcpy(actual.data(), pointer(range.address), actual.size());
-    } else {
-      read_device(actual.data(), range.address, actual.size());
-    }
+  // The host comes first: a read of the device waits, and would hide a download that returned too early.
+  std::vector<Range*> order;
+  for (Range& range : ranges_) order.push_back(&range);
+  std::stable_partition(order.begin(), order.end(), [](Range* range) { return range->where == Label::kHost; });
+  for (Range* next : order) {
+    Range& range = *next;
+    std::vector<std::uint8_t> actual = read(range);
     untouched = untouched && actual == range.before;
     if (right && actual != range.expected) {
       right = false;

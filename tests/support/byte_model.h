@@ -49,6 +49,11 @@ inline Side on_host(Address base, std::size_t pitch = 0, std::size_t slice_rows 
 inline void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 inline Address address_of(const void* memory) { return reinterpret_cast<Address>(memory); }
 
+struct Copy {
+  Side to, from;
+  Extent extent;
+};
+
 // Plain copies that have finished when they return. A vendor's support library defines them.
 void read_device(void* to, Address from, std::size_t size);
 void write_device(Address to, const void* from, std::size_t size);
@@ -57,8 +62,8 @@ class ByteModel {
  public:
   // Fills a range with bytes that no other range has, and shadows it. Ranges must not intersect.
   void watch(Label where, Address address, std::size_t size);
-  // Shadows a range that holds `value` in every byte, without touching it.
-  void watch_uniform(Label where, Address address, std::size_t size, std::uint8_t value);
+  // Shadows a range without writing to it.
+  void watch_as_is(Label where, Address address, std::size_t size);
   // Forgets the ranges that start inside this one.
   void forget(Address address, std::size_t size);
 
@@ -77,6 +82,7 @@ class ByteModel {
     Address address;
     std::vector<std::uint8_t> before, expected;
   };
+  static std::vector<std::uint8_t> read(const Range& range);
   Range& add(Label where, Address address, std::size_t size);
   template <typename Visit>
   void each_part(const Side& side, const Extent& extent, Visit visit);

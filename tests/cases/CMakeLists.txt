@@ -1,0 +1,14 @@
+set(CMAKE_SKIP_BUILD_RPATH ON)
+
+set(groups sparse refusal lifetime direction registration overlap explained graph peer)
+file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h batch_calls REGEX "CUDAAPI cuMemcpyBatchAsync")
+if(batch_calls)
+  list(APPEND groups batch)
+endif()
+
+add_custom_target(case_programs)
+foreach(group IN LISTS groups)
+  add_executable(${group}_cases ${group}_cases.cpp)
+  target_link_libraries(${group}_cases PRIVATE cuda_scene)
+  add_dependencies(case_programs ${group}_cases)
+endforeach()

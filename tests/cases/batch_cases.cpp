@@ -1,0 +1,185 @@
+// Batch copies in both ABIs: that of CUDA 12.8, which reports the entry that failed, and that of CUDA 13.
+#include <cstring>
+
+#include "tests/support/cuda_scene.h"
+
+using namespace memguard::test;
+
+namespace {
+
+constexpr int kOldAbi = 12080;
+constexpr int kNewAbi = 13000;
+constexpr std::size_t kEntry = 4096;
+
+using Copies = std::vector<Copy>;
+
+// The old ABI has one more argument before the stream.
+template <typename... Arguments>
+CUresult call_batch(const char* name, int abi, CUstream stream, Arguments... arguments) {
+  void* function = nullptr;
+  OK(cuGetProcAddress(name, &function, abi, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
+  CHECK(function != nullptr);
+  if (abi == kNewAbi) return reinterpret_cast<CUresult (*)(Arguments..., CUstream)>(function)(arguments..., stream);
+  std::size_t failed = 99;
+  const auto old_function = reinterpret_cast<CUresult (*)(Arguments..., std::size_t*, CUstream)>(function);
+  const CUresult result = old_function(arguments..., &failed, stream);
+  if (result != CUDA_SUCCESS) note("failed_entry", static_cast<long long>(failed));
+  return result;
+}
+
+CUresult send_batch(int abi, const Copies& copies, CUstream stream,
+                    CUmemcpySrcAccessOrder order = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM) {
+  std::vector<CUdeviceptr> to, from;
+  std::vector<std::size_t> sizes;
+  for (const Copy& copy : copies) {
+    to.push_back(copy.to.base);
+    from.push_back(copy.from.base);
+    sizes.push_back(copy.extent.width);
+  }
+  CUmemcpyAttributes attributes{};
+  attributes.srcAccessOrder = order;
+  std::size_t first_entry = 0;
+  return call_batch("cuMemcpyBatchAsync", abi, stream, to.data(), from.data(), sizes.data(), copies.size(),
+                    &attributes, &first_entry, std::size_t{1});
+}
+
+// Sends a linear copy as a batch of its two halves.
+template <int kAbi>
+CUresult in_halves(const Copy& copy, CUstream stream) {
+  const std::size_t half = copy.extent.width / 2;
+  return send_batch(kAbi, {{copy.to, copy.from, {half}}, {on_device(copy.to.base + half), on_device(copy.from.base + half), {half}}}, stream);
+}
+
+CUmemcpy3DOperand operand(const Side& side) {
+  CUmemcpy3DOperand result{};
+  result.type = CU_MEMCPY_OPERAND_TYPE_POINTER;
+  result.op.ptr.ptr = side.row(0, 0);
+  result.op.ptr.rowLength = side.pitch;
+  result.op.ptr.layerHeight = side.slice_rows;
+  return result;
+}
+
+template <int kAbi>
+CUresult as_3d_batch(const Copy& copy, CUstream stream) {
+  CUDA_MEMCPY3D_BATCH_OP entry{};
+  entry.src = operand(copy.from);
+  entry.dst = operand(copy.to);
+  entry.extent = {copy.extent.width, copy.extent.height, copy.extent.depth};
+  entry.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  return call_batch("cuMemcpy3DBatchAsync", kAbi, stream, std::size_t{1}, &entry, 0ULL);
+}
+
+Copy upload(Scene& scene, std::size_t size) {
+  return {on_device(scene.device(size + 128) + 64), on_host(scene.pinned(size)), {size}};
+}
+
+Copy upload_across_registrations(Scene& scene, bool split) {
+  const Address host = scene.pageable(4 * kEntry);
+  scene.register_host(host, split ? 2 * kEntry : 4 * kEntry);
+  if (split) scene.register_host(host + 2 * kEntry, 2 * kEntry);
+  return {on_device(scene.device(kEntry)), on_host(host + 2 * kEntry - 1000), {kEntry}};
+}
+
+Copy slices(Scene& scene, const char* layout) {
+  return {on_device(scene.device(8192), 128, 10), on_device(scene.blocks(layout), 1024, 4096), {100, 10, 2}};
+}
+
+void conclude(Scene& scene, const Copies& copies, CUresult result) {
+  for (const Copy& copy : copies) scene.model.copy(copy.to, copy.from, copy.extent);
+  OK(cuCtxSynchronize());
+  scene.conclude(result);
+}
+
+void two_uploads(int abi, bool legacy_stream) {
+  Scene scene;
+  const Copies copies{upload(scene, kEntry), upload(scene, kEntry)};
+  conclude(scene, copies, send_batch(abi, copies, legacy_stream ? nullptr : scene.stream));
+}
+
+// The driver takes no batch under capture, so a twin is only queued.
+void capture_if(bool faulty, Scene& scene, const Copy& copy, Send send) {
+  if (faulty) {
+    scene.captured(copy, send);
+  } else {
+    scene.gated(copy, send);
+  }
+}
+
+}  // namespace
+
+CASE_AND_TWIN(legacy_stream) { two_uploads(kNewAbi, faulty); }
+
+CASE_AND_TWIN(legacy_stream_old_abi) { two_uploads(kOldAbi, faulty); }
+
+CASE_AND_TWIN(captured) {
+  Scene scene;
+  capture_if(faulty, scene, upload(scene, 2 * kEntry), in_halves<kNewAbi>);
+}
+
+CASE_AND_TWIN(captured_old_abi) {
+  Scene scene;
+  capture_if(faulty, scene, upload(scene, 2 * kEntry), in_halves<kOldAbi>);
+}
+
+CASE(slices_on_the_legacy_stream) {
+  Scene scene;
+  scene.blocking(slices(scene, "###"), as_3d_batch<kOldAbi>);
+}
+
+CASE(captured_slices) {
+  Scene scene;
+  scene.captured(slices(scene, "###"), as_3d_batch<kNewAbi>);
+}
+
+CASE_AND_TWIN(sparse_slices) {
+  Scene scene;
+  scene.gated(slices(scene, faulty ? "#.#" : "###"), as_3d_batch<kNewAbi>);
+}
+
+CASE_AND_TWIN(sparse_slices_old_abi) {
+  Scene scene;
+  scene.gated(slices(scene, faulty ? "#.#" : "###"), as_3d_batch<kOldAbi>);
+}
+
+// The caller may reuse the source as soon as the call returns, while the stream still has earlier work.
+CASE_AND_TWIN(source_read_during_the_call) {
+  Scene scene;
+  const Copy copy = upload(scene, kEntry);
+  const Address busy = allocate_device(64 * kMiB);
+  CUstream stream = faulty ? nullptr : scene.stream;
+  OK(cuMemsetD8Async(busy, 0, 64 * kMiB, stream));
+  const CUresult result = send_batch(kNewAbi, {copy}, stream, CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL);
+  if (result == CUDA_SUCCESS) std::memset(pointer(copy.from.base), 2, kEntry);
+  scene.model.copy(copy.to, copy.from, copy.extent);
+  scene.model.fill(copy.from, copy.extent, 2);
+  conclude(scene, {}, result);
+  free_device(busy);
+}
+
+CASE_AND_TWIN(entry_across_registrations) {
+  Scene scene;
+  const Copies copies{upload(scene, kEntry), upload_across_registrations(scene, faulty), upload(scene, kEntry)};
+  conclude(scene, copies, send_batch(kNewAbi, copies, scene.stream));
+}
+
+CASE(overlapping_entry) {
+  Scene scene;
+  const Address base = scene.device(9 * kMiB);
+  const Copies copies{upload(scene, kEntry), {on_device(base + 256), on_device(base), {8 * kMiB}}};
+  conclude(scene, copies, send_batch(kNewAbi, copies, scene.stream));
+}
+
+CASE_AND_TWIN(third_entry_past_the_end) {
+  Scene scene;
+  Copies copies{upload(scene, kEntry), upload(scene, kEntry), upload(scene, kEntry), upload(scene, kEntry)};
+  if (faulty) copies[2].to = on_device(scene.device(1000));
+  conclude(scene, copies, send_batch(kOldAbi, copies, scene.stream));
+}
+
+// Splitting the first entry must neither move its bytes nor shift the number of the bad one.
+CASE(bad_entry_after_a_repairable_one) {
+  Scene scene;
+  Copies copies{upload_across_registrations(scene, true), upload(scene, kEntry)};
+  copies[1].to = on_device(scene.device(1000));
+  conclude(scene, copies, send_batch(kOldAbi, copies, nullptr));
+}

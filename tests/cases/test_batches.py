@@ -1,0 +1,46 @@
+"""batch-unsupported, and the other rules inside the entries of a batch."""
+
+import harness
+import pytest
+from case_checks import GATED, REJECTED, CaseTests, Fault
+
+pytestmark = pytest.mark.skipif(
+    harness.PROGRAMS.joinpath("sparse_cases").exists() and not harness.PROGRAMS.joinpath("batch_cases").exists(),
+    reason="built against headers older than CUDA 12.8",
+)
+
+LINEAR = "cuMemcpyBatchAsync"
+SLICES = "cuMemcpy3DBatchAsync"
+NOT_IN_CAPTURE = {"result": 900, "bytes": "untouched"}
+
+
+def unsupported(name, call=LINEAR, **details):
+    return Fault(name, "batch-unsupported", "fixed", call, **details)
+
+
+def sparse(name):
+    return Fault(name, "sparse-span", "fixed", SLICES, bare={"result": 1}, guarded=GATED, twin=GATED)
+
+
+def bad_entry(name, number, **details):
+    guarded = {**REJECTED, "failed_entry": number}
+    return Fault(name, "out-of-bounds", "refused", LINEAR, guarded=guarded, says=[1000, 4096], **details)
+
+
+class TestBatches(CaseTests):
+    program = "batch_cases"
+    faults = [
+        unsupported("legacy_stream", says=["legacy"]),
+        unsupported("legacy_stream_old_abi"),
+        unsupported("captured", bare=NOT_IN_CAPTURE, twin=GATED, says=["captur"]),
+        unsupported("captured_old_abi", bare=NOT_IN_CAPTURE, twin=GATED),
+        unsupported("slices_on_the_legacy_stream", SLICES, twin=None),
+        unsupported("captured_slices", SLICES, bare=NOT_IN_CAPTURE, twin=None),
+        unsupported("source_read_during_the_call"),
+        sparse("sparse_slices"),
+        sparse("sparse_slices_old_abi"),
+        Fault("entry_across_registrations", "split-registration", "fixed", LINEAR, says=["register_host"]),
+        Fault("overlapping_entry", "overlap", "fixed", LINEAR, bare={"result": 0}, racy=True, twin=None),
+        bad_entry("third_entry_past_the_end", 2),
+        bad_entry("bad_entry_after_a_repairable_one", 1, twin=None),
+    ]

@@ -1,0 +1,33 @@
+"""Graph nodes, when they are added and when they are launched."""
+
+from case_checks import DIES, UNGUARDED, CaseTests, Correct, Fault
+
+# The destination has gone, so the model has nothing to expect: any change at all would be "wrong".
+NOTHING_CHANGED = {"result": 1, "bytes": "right"}
+
+
+def at_launch(name, rule, *says, **details):
+    return Fault(name, rule, "refused", "cuGraphLaunch", bare=DIES, fatal=UNGUARDED, says=says, **details)
+
+
+class TestGraphs(CaseTests):
+    program = "graph_cases"
+    faults = [
+        at_launch("launch_after_free", "use-after-free", "node", 3000, "at_freed", "free_device", guarded=NOTHING_CHANGED, ranges=[("plain", "freed")]),
+        at_launch("second_launch_after_unmap", "unmapped", "unmap_block", ranges=[("mapping", "unmapped")]),
+        at_launch("fill_node_after_free", "use-after-free", "free_device", guarded=NOTHING_CHANGED),
+        at_launch("child_graph_after_free", "use-after-free", "free_device"),
+        Fault("added_copy_past_the_end", "out-of-bounds", "refused", "cuGraphAddMemcpyNode", says=[1000, 3000]),
+        Fault("added_fill_past_the_end", "out-of-bounds", "refused", "cuGraphAddMemsetNode", says=[1000, 3000]),
+        Fault("added_sparse_copy", "sparse-span", "refused", "cuGraphAddMemcpyNode", says=[333, 4 << 20]),
+    ]
+    correct = [
+        Correct("remap_between_launches"),
+        Correct("node_changed_before_instantiation"),
+        Correct("node_changed_in_the_executable"),
+        Correct("whole_executable_updated"),
+        Correct("stale_node_disabled"),
+        Correct("stale_node_destroyed"),
+        Correct("memory_that_the_graph_owns"),
+        Correct("captured_free_changes_nothing_yet"),
+    ]

@@ -1,0 +1,61 @@
+"""Random copies against the byte model, with each way of repairing them."""
+
+import os
+from collections import Counter
+
+import harness
+import pytest
+
+COPIES = 3000 if harness.REAL_DRIVER else 500
+SEQUENCE = {"RANDOM_SEED": os.environ.get("RANDOM_SEED", 1), "RANDOM_COPIES": COPIES}
+
+
+def totals(run):
+    """The number of findings for each (rule, action), the folded ones included."""
+    for_site = Counter((f["rule"], f["action"], f["site"]) for f in run.findings)
+    for record in run.records("repeats"):
+        for_site[record["rule"], record["action"], record["site"]] = record["count"]
+    counts = Counter()
+    for (rule, action, _), count in for_site.items():
+        counts[rule, action] += count
+    return counts
+
+
+@pytest.fixture
+def rejected(once):
+    """How many of the deliverable copies the bare driver rejects."""
+    run = once("random", lambda: harness.bare("cuda_random", "deliverable", env=SEQUENCE))
+    assert (run.status, run.facts.get("deliverable")) == (0, COPIES), str(run)
+    return run.facts["deliverable_failed"]
+
+
+def test_the_bare_driver_rejects_many(rejected, record_property):
+    record_property("figure", f"the bare driver rejects {rejected} of {COPIES} random copies ({rejected / COPIES:.0%})")
+    assert 0.15 < rejected / COPIES < 0.85
+
+
+@pytest.mark.parametrize("repair", ["auto", "pieces", "kernel"])
+def test_mapped_bytes_arrive_and_holes_are_refused(repair, request):
+    cases = ["deliverable", "holes", "overlaps"]
+    run = harness.guarded("cuda_random", *cases, env=SEQUENCE, repair=repair, verbosity="quiet", timeout=100)
+    assert run.status == 0, str(run)
+    assert run.facts == {
+        "deliverable": COPIES,
+        "deliverable_failed": 0,
+        "holes": COPIES // 5,
+        "holes_failed": COPIES // 5,
+        "overlaps": COPIES // 5,
+        "overlaps_failed": 0,
+    }, str(run)
+    counts = totals(run)
+    assert set(counts) == {("sparse-span", "fixed"), ("overlap", "fixed"), ("unmapped", "refused")}
+    assert counts["unmapped", "refused"] == run.summary["refused"] == COPIES // 5
+    # Some of the copies beside themselves are sparse too.
+    rejected = request.getfixturevalue("rejected")
+    assert rejected <= counts["sparse-span", "fixed"] <= rejected + COPIES // 5
+
+    steps = {piece["step"] for finding in run.findings for piece in finding.get("pieces", [])}
+    if repair == "pieces":
+        assert "strided" not in steps
+    if repair == "kernel" and harness.REAL_DRIVER:
+        assert "strided" in steps and not run.records("warning"), run.records("warning")
