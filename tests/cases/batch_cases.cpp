@@ -19,7 +19,8 @@ CUresult call_batch(const char* name, int abi, CUstream stream, Arguments... arg
   void* function = nullptr;
   OK(cuGetProcAddress(name, &function, abi, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
   CHECK(function != nullptr);
-  if (abi == kNewAbi) return reinterpret_cast<CUresult (*)(Arguments..., CUstream)>(function)(arguments..., stream);
+  if (abi == kNewAbi)
+    return reinterpret_cast<CUresult (*)(Arguments..., CUstream)>(function)(arguments..., stream);
   std::size_t failed = 99;
   const auto old_function = reinterpret_cast<CUresult (*)(Arguments..., std::size_t*, CUstream)>(function);
   const CUresult result = old_function(arguments..., &failed, stream);
@@ -47,7 +48,10 @@ CUresult send_batch(int abi, const Copies& copies, CUstream stream,
 template <int kAbi>
 CUresult in_halves(const Copy& copy, CUstream stream) {
   const std::size_t half = copy.extent.width / 2;
-  return send_batch(kAbi, {{copy.to, copy.from, {half}}, {on_device(copy.to.base + half), on_device(copy.from.base + half), {half}}}, stream);
+  return send_batch(kAbi,
+                    {{copy.to, copy.from, {half}},
+                     {on_device(copy.to.base + half), on_device(copy.from.base + half), {half}}},
+                    stream);
 }
 
 CUmemcpy3DOperand operand(const Side& side) {
@@ -158,7 +162,8 @@ CASE_AND_TWIN(source_read_during_the_call) {
 
 CASE_AND_TWIN(entry_across_registrations) {
   Scene scene;
-  const Copies copies{upload(scene, kEntry), upload_across_registrations(scene, faulty), upload(scene, kEntry)};
+  const Copies copies{upload(scene, kEntry), upload_across_registrations(scene, faulty),
+                      upload(scene, kEntry)};
   conclude(scene, copies, send_batch(kNewAbi, copies, scene.stream));
 }
 

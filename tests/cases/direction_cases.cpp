@@ -193,7 +193,8 @@ CASE(image_without_padding) {
 
 CASE(pinned_upload_labelled_download) {
   Scene scene;
-  scene.blocking(mislabel_if(true, {on_device(scene.device(4096)), on_host(scene.pinned(4096)), {kSize}}), copy_1d);
+  scene.blocking(mislabel_if(true, {on_device(scene.device(4096)), on_host(scene.pinned(4096)), {kSize}}),
+                 copy_1d);
 }
 
 CASE(device_source_labelled_host) {

@@ -172,7 +172,8 @@ CASE(host_takes_over_a_freed_address) {
   const Address address = allocate_device(kLarge);
   free_device(address);
   const auto map_there = [&](int protection, int fixed) {
-    return mmap(pointer(address), kLarge, protection, MAP_PRIVATE | MAP_ANONYMOUS | fixed, -1, 0) == pointer(address);
+    return mmap(pointer(address), kLarge, protection, MAP_PRIVATE | MAP_ANONYMOUS | fixed, -1, 0) ==
+           pointer(address);
   };
   // A driver that keeps its placeholder pages gets them back at the end.
   const bool vacant = map_there(PROT_READ | PROT_WRITE, MAP_FIXED_NOREPLACE);

@@ -32,7 +32,9 @@ struct Allocations {
     return address;
   }
   Copy line() const { return {on_device(far + 3), on_device(near + 8), {kSize - 100}}; }
-  Copy slices() const { return {on_device(far, 512, 40).offset(1, 2, 3), on_device(near, 1024, 50), {300, 30, 4}}; }
+  Copy slices() const {
+    return {on_device(far, 512, 40).offset(1, 2, 3), on_device(near, 1024, 50), {300, 30, 4}};
+  }
 };
 
 CUresult to_device_1(const Copy& copy, CUstream stream) {
@@ -98,7 +100,8 @@ CASE(plain_peer_call) {
 
 CASE(plain_rows) {
   Allocations memory;
-  memory.scene.blocking({on_device(memory.far, 512).offset(7, 1), on_device(memory.near, 1024), {300, 90}}, copy_2d);
+  memory.scene.blocking({on_device(memory.far, 512).offset(7, 1), on_device(memory.near, 1024), {300, 90}},
+                        copy_2d);
 }
 
 CASE(plain_slices) {

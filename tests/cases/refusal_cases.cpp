@@ -57,7 +57,8 @@ CASE_AND_TWIN(offset_row_in_a_hole) {
   Scene scene;
   const Address base = scene.blocks(faulty ? "###..." : "###.#.");
   note_fault(base + 4 * kGranule);
-  scene.blocking({on_host(scene.pageable(64), 1), on_device(base, 2 * kGranule).offset(0, 1), {1, 2}}, copy_2d);
+  scene.blocking({on_host(scene.pageable(64), 1), on_device(base, 2 * kGranule).offset(0, 1), {1, 2}},
+                 copy_2d);
 }
 
 // The driver takes the hole for host memory, and reads it.
@@ -91,17 +92,20 @@ CASE_AND_TWIN(one_byte_past_plain) {
 
 CASE_AND_TWIN(one_byte_past_pool) {
   Scene scene;
-  scene.blocking({on_device(scene.pool(1000)), on_device(scene.device(4096)), {faulty ? 1001U : 1000U}}, copy_1d);
+  scene.blocking({on_device(scene.pool(1000)), on_device(scene.device(4096)), {faulty ? 1001U : 1000U}},
+                 copy_1d);
 }
 
 CASE_AND_TWIN(one_byte_past_pinned) {
   Scene scene;
-  scene.blocking({on_host(scene.pinned(1000)), on_device(scene.device(4096)), {faulty ? 1001U : 1000U}}, copy_1d);
+  scene.blocking({on_host(scene.pinned(1000)), on_device(scene.device(4096)), {faulty ? 1001U : 1000U}},
+                 copy_1d);
 }
 
 CASE_AND_TWIN(one_byte_past_managed) {
   Scene scene;
-  scene.blocking({on_device(scene.managed(1000)), on_device(scene.device(4096)), {faulty ? 1001U : 1000U}}, copy_1d);
+  scene.blocking({on_device(scene.managed(1000)), on_device(scene.device(4096)), {faulty ? 1001U : 1000U}},
+                 copy_1d);
 }
 
 CASE_AND_TWIN(starts_at_the_end) {

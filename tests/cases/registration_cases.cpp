@@ -29,7 +29,9 @@ CASE_AND_TWIN(upload_across_two) {
 
 CASE_AND_TWIN(download_across_five) {
   Scene scene;
-  scene.blocking({on_host(registered(scene, faulty, 5) + 9), on_device(scene.device(5 * kPart)), {5 * kPart - 20}}, copy_1d);
+  scene.blocking(
+      {on_host(registered(scene, faulty, 5) + 9), on_device(scene.device(5 * kPart)), {5 * kPart - 20}},
+      copy_1d);
 }
 
 CASE_AND_TWIN(upload_with_a_pageable_tail) {

@@ -10,7 +10,9 @@ constexpr std::size_t kEveryOther = 2 * kGranule;
 const char* alternate_if(bool faulty) { return faulty ? "#.#.#" : "#####"; }
 
 // Three rows, at odd addresses, one in every other block.
-Side sparse_rows(Scene& scene, bool faulty) { return on_device(scene.blocks(alternate_if(faulty)) + 7, kEveryOther); }
+Side sparse_rows(Scene& scene, bool faulty) {
+  return on_device(scene.blocks(alternate_if(faulty)) + 7, kEveryOther);
+}
 constexpr Extent kThreeRows{333, 3};
 
 // Each block holds its number in its first byte, and two of those bytes are downloaded.
@@ -75,12 +77,14 @@ CASE_AND_TWIN(column_from_row_1) { download_column(faulty, 1); }
 
 CASE_AND_TWIN(holes_in_source) {
   Scene scene;
-  scene.blocking({on_host(scene.pinned(4096) + 3, 401), sparse_rows(scene, faulty), kThreeRows}, copy_2d_unaligned);
+  scene.blocking({on_host(scene.pinned(4096) + 3, 401), sparse_rows(scene, faulty), kThreeRows},
+                 copy_2d_unaligned);
 }
 
 CASE_AND_TWIN(holes_in_destination) {
   Scene scene;
-  scene.blocking({sparse_rows(scene, faulty), on_host(scene.pageable(4096), 401).offset(5, 2), kThreeRows}, copy_2d);
+  scene.blocking({sparse_rows(scene, faulty), on_host(scene.pageable(4096), 401).offset(5, 2), kThreeRows},
+                 copy_2d);
 }
 
 // The rows lie in blocks 0, 1, 3, 4, 6 and 7. A hole at 2 or at 5 cuts them once.
@@ -112,7 +116,8 @@ CASE_AND_TWIN(unified_labels) {
 CASE_AND_TWIN(hole_between_slices) {
   Scene scene;
   const Side from = on_device(scene.blocks(faulty ? "###.#" : "#####"), 1024, kEveryOther / 1024);
-  scene.blocking({on_host(scene.pinned(64 * kKiB), 200, 60).offset(3, 2, 1), from.offset(8, 5), {150, 50, 3}}, copy_3d);
+  scene.blocking({on_host(scene.pinned(64 * kKiB), 200, 60).offset(3, 2, 1), from.offset(8, 5), {150, 50, 3}},
+                 copy_3d);
 }
 
 CASE_AND_TWIN(holes_between_rows_and_slices) {
@@ -208,7 +213,9 @@ CASE_AND_TWIN(blocking_after_queued_work) {
 
 CASE(linear_across_mappings) {
   Scene scene;
-  scene.blocking({on_host(scene.pageable(3 * kMiB)), on_device(scene.blocks("###") + kMiB + kMiB / 2), {3 * kMiB}}, copy_1d);
+  scene.blocking(
+      {on_host(scene.pageable(3 * kMiB)), on_device(scene.blocks("###") + kMiB + kMiB / 2), {3 * kMiB}},
+      copy_1d);
 }
 
 CASE(one_row_with_pitch_0) {

@@ -5,7 +5,8 @@ import pytest
 from case_checks import GATED, REJECTED, CaseTests, Fault
 
 pytestmark = pytest.mark.skipif(
-    harness.PROGRAMS.joinpath("sparse_cases").exists() and not harness.PROGRAMS.joinpath("batch_cases").exists(),
+    harness.PROGRAMS.joinpath("sparse_cases").exists()
+    and not harness.PROGRAMS.joinpath("batch_cases").exists(),
     reason="built against headers older than CUDA 12.8",
 )
 

@@ -16,30 +16,71 @@ def explained(rule):
     return fault
 
 
-bad_pitch, bad_free, bad_mapping, driver_error = map(explained, ["bad-pitch", "bad-free", "bad-mapping", "driver-error"])
+bad_pitch, bad_free, bad_mapping, driver_error = map(
+    explained, ["bad-pitch", "bad-free", "bad-mapping", "driver-error"]
+)
 
 
 class TestExplanations(CaseTests):
     program = "explained_cases"
     faults = [
         bad_pitch("frames_with_pitch_0", "cuMemcpy2D", 640, 0, count=100),
-        bad_pitch("offset_and_width_above_pitch", "cuMemcpy2D", 213, 300, 512, facts=REJECTED, twin=DELIVERED),
+        bad_pitch(
+            "offset_and_width_above_pitch", "cuMemcpy2D", 213, 300, 512, facts=REJECTED, twin=DELIVERED
+        ),
         bad_pitch("rows_above_slice_height", "cuMemcpy3D", 13, 17, facts=REJECTED, twin=DELIVERED),
-        bad_free("double_free", "cuMemFree", 3000, "at_allocation", "allocate_device", "free_device", ranges=[("plain", "freed")]),
+        bad_free(
+            "double_free",
+            "cuMemFree",
+            3000,
+            "at_allocation",
+            "allocate_device",
+            "free_device",
+            ranges=[("plain", "freed")],
+        ),
         bad_free("interior_free", "cuMemFree", 3000, 700, "allocate_device", ranges=[("plain", "live")]),
-        bad_free("host_free_of_device_memory", "cuMemFreeHost", "allocate_device", ranges=[("plain", "live")]),
+        bad_free(
+            "host_free_of_device_memory", "cuMemFreeHost", "allocate_device", ranges=[("plain", "live")]
+        ),
         bad_free("plain_free_of_a_mapping", "cuMemFree", "cuMemUnmap", "map_block", twin=None),
-        bad_free("double_unregister", "cuMemHostUnregister", "unregister_host", facts=FAILED, twin={"failed": 0}),
-        bad_free("double_unmap_and_release", "cuMemRelease", "release_handle", "case_double_unmap_and_release"),
+        bad_free(
+            "double_unregister", "cuMemHostUnregister", "unregister_host", facts=FAILED, twin={"failed": 0}
+        ),
+        bad_free(
+            "double_unmap_and_release", "cuMemRelease", "release_handle", "case_double_unmap_and_release"
+        ),
         bad_free("free_of_a_mapped_reservation", "cuMemAddressFree", "at_reservation", "map_whole"),
         bad_mapping("map_over_a_mapping", "cuMemMap", "map_block", ranges=[("mapping", "live")]),
         bad_mapping("map_with_an_offset", "cuMemMap", "offset", 2 * MIB, facts=NOT_SUPPORTED, twin=None),
-        bad_mapping("map_part_of_a_handle", "cuMemMap", 2 * MIB, 4 * MIB, "create_handle", facts=NOT_SUPPORTED, twin=None),
-        bad_mapping("map_after_ignored_out_of_memory", "cuMemMap", "cuMemCreate", "create_too_much", facts=FAILED, twin=None),
+        bad_mapping(
+            "map_part_of_a_handle",
+            "cuMemMap",
+            2 * MIB,
+            4 * MIB,
+            "create_handle",
+            facts=NOT_SUPPORTED,
+            twin=None,
+        ),
+        bad_mapping(
+            "map_after_ignored_out_of_memory",
+            "cuMemMap",
+            "cuMemCreate",
+            "create_too_much",
+            facts=FAILED,
+            twin=None,
+        ),
         bad_mapping("access_over_a_hole", "cuMemSetAccess", "at_hole", 6 * MIB),
         bad_mapping("unmap_half_a_mapping", "cuMemUnmap", 2 * MIB, 4 * MIB, "map_whole"),
         bad_mapping("ipc_export_of_a_mapping", "cuIpcGetMemHandle", "cuMemExportToShareableHandle"),
-        driver_error("misaligned_fill", "cuMemsetD32", "at_target", "allocate_device", facts=REJECTED, twin=DELIVERED, ranges=[("plain", "live")]),
+        driver_error(
+            "misaligned_fill",
+            "cuMemsetD32",
+            "at_target",
+            "allocate_device",
+            facts=REJECTED,
+            twin=DELIVERED,
+            ranges=[("plain", "live")],
+        ),
     ]
     correct = [
         Correct("unmap_of_mappings_and_holes", SUCCEEDS),

@@ -13,12 +13,25 @@ def at_launch(name, rule, *says, **details):
 class TestGraphs(CaseTests):
     program = "graph_cases"
     faults = [
-        at_launch("launch_after_free", "use-after-free", "node", 3000, "at_freed", "free_device", guarded=NOTHING_CHANGED, ranges=[("plain", "freed")]),
+        at_launch(
+            "launch_after_free",
+            "use-after-free",
+            "node",
+            3000,
+            "at_freed",
+            "free_device",
+            guarded=NOTHING_CHANGED,
+            ranges=[("plain", "freed")],
+        ),
         at_launch("second_launch_after_unmap", "unmapped", "unmap_block", ranges=[("mapping", "unmapped")]),
         at_launch("fill_node_after_free", "use-after-free", "free_device", guarded=NOTHING_CHANGED),
         at_launch("child_graph_after_free", "use-after-free", "free_device"),
-        Fault("added_copy_past_the_end", "out-of-bounds", "refused", "cuGraphAddMemcpyNode", says=[1000, 3000]),
-        Fault("added_fill_past_the_end", "out-of-bounds", "refused", "cuGraphAddMemsetNode", says=[1000, 3000]),
+        Fault(
+            "added_copy_past_the_end", "out-of-bounds", "refused", "cuGraphAddMemcpyNode", says=[1000, 3000]
+        ),
+        Fault(
+            "added_fill_past_the_end", "out-of-bounds", "refused", "cuGraphAddMemsetNode", says=[1000, 3000]
+        ),
         Fault("added_sparse_copy", "sparse-span", "refused", "cuGraphAddMemcpyNode", says=[333, 4 << 20]),
     ]
     correct = [

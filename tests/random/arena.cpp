@@ -26,7 +26,9 @@ Arena Arena::dense(Label where, Address base, std::size_t size) {
   return arena;
 }
 
-Arena Arena::reserved(std::size_t granules) { return {Label::kDevice, vendor().reserve(granules), granules, false}; }
+Arena Arena::reserved(std::size_t granules) {
+  return {Label::kDevice, vendor().reserve(granules), granules, false};
+}
 
 void Arena::set_mapped(std::size_t granule, bool mapped) {
   if (mapped_[granule] == mapped) return;

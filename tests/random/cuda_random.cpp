@@ -37,7 +37,8 @@ class Cuda : public Vendor {
  private:
   static CUresult send(const Request& request, CUstream stream) {
     const Copy& copy = request.copy;
-    if (request.fill_element != 0) return fill_2d(copy.to, copy.extent, request.fill_value, request.fill_element, stream);
+    if (request.fill_element != 0)
+      return fill_2d(copy.to, copy.extent, request.fill_value, request.fill_element, stream);
     return request.three_d ? copy_3d(copy, stream) : copy_2d_unaligned(copy, stream);
   }
 

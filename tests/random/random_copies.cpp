@@ -86,20 +86,24 @@ std::optional<Trial> try_to_draw(Dice& dice, const World& world, Sort sort) {
   request.three_d = request.fill_element == 0 && dice.one_in(2);
   const bool on_comb = sort == Sort::kDeliverable && dice.one_in(100);
   Extent& extent = request.copy.extent;
-  extent = on_comb ? Extent{dice.between(1, 5000), dice.between(100, kCombRows)} : random_extent(dice, request.three_d);
-  if (const std::size_t element = request.fill_element) extent.width = (extent.width + element - 1) / element * element;
+  extent = on_comb ? Extent{dice.between(1, 5000), dice.between(100, kCombRows)}
+                   : random_extent(dice, request.three_d);
+  if (const std::size_t element = request.fill_element)
+    extent.width = (extent.width + element - 1) / element * element;
 
   const std::size_t chosen = dice.between(0, 1);
   const Arena* arena = on_comb ? &world.comb : &world.sparse[chosen];
   if (sort == Sort::kOverlap && dice.one_in(3)) arena = &world.dense[0];
-  const std::optional<Side> side = on_comb ? place_on_comb(dice, *arena, request) : place(dice, *arena, request, sort != Sort::kHole);
+  const std::optional<Side> side =
+      on_comb ? place_on_comb(dice, *arena, request) : place(dice, *arena, request, sort != Sort::kHole);
   if (!side) return std::nullopt;
   request.copy.to = *side;
   if (request.fill_element != 0) return Trial{request, arena, nullptr};
 
   const Arena* other = dice.one_in(4) ? &world.sparse[1 - chosen] : &world.dense[dice.between(0, 2)];
   if (sort == Sort::kOverlap) other = arena;
-  const std::optional<Side> other_side = sort == Sort::kOverlap ? place_beside(dice, *other, *side, extent) : place(dice, *other, request, true);
+  const std::optional<Side> other_side =
+      sort == Sort::kOverlap ? place_beside(dice, *other, *side, extent) : place(dice, *other, request, true);
   if (!other_side) return std::nullopt;
   request.copy.from = *other_side;
   if (dice.one_in(2)) return Trial{request, arena, other};
@@ -138,7 +142,8 @@ bool attempt(ByteModel& model, const Trial& trial) {
     watched.emplace_back(trial.to, trial.to->windows({copy.to, copy.from}, copy.extent));
   } else {
     watched.emplace_back(trial.to, trial.to->windows({copy.to}, copy.extent));
-    if (trial.from != nullptr) watched.emplace_back(trial.from, trial.from->windows({copy.from}, copy.extent));
+    if (trial.from != nullptr)
+      watched.emplace_back(trial.from, trial.from->windows({copy.from}, copy.extent));
   }
   for (const auto& [arena, windows] : watched) {
     for (const auto& [begin, end] : windows) model.watch(arena->where(), begin, end - begin);
@@ -146,7 +151,8 @@ bool attempt(ByteModel& model, const Trial& trial) {
 
   const int result = vendor().perform(request);
   if (result == 0 && trial.from != nullptr) model.copy(copy.to, copy.from, copy.extent);
-  if (result == 0 && trial.from == nullptr) model.fill(copy.to, copy.extent, request.fill_value, request.fill_element);
+  if (result == 0 && trial.from == nullptr)
+    model.fill(copy.to, copy.extent, request.fill_value, request.fill_element);
   CHECK(std::strcmp(model.look(), "right") == 0);
 
   model.forget(0, SIZE_MAX);

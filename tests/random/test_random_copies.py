@@ -30,7 +30,9 @@ def rejected(once):
 
 
 def test_the_bare_driver_rejects_many(rejected, record_property):
-    record_property("figure", f"the bare driver rejects {rejected} of {COPIES} random copies ({rejected / COPIES:.0%})")
+    record_property(
+        "figure", f"the bare driver rejects {rejected} of {COPIES} random copies ({rejected / COPIES:.0%})"
+    )
     assert 0.15 < rejected / COPIES < 0.85
 
 

@@ -91,7 +91,8 @@ const char* ByteModel::look() {
   // The host comes first: a read of the device waits, and would hide a download that returned too early.
   std::vector<Range*> order;
   for (Range& range : ranges_) order.push_back(&range);
-  std::stable_partition(order.begin(), order.end(), [](Range* range) { return range->where == Label::kHost; });
+  std::stable_partition(order.begin(), order.end(),
+                        [](Range* range) { return range->where == Label::kHost; });
   for (Range* next : order) {
     Range& range = *next;
     std::vector<std::uint8_t> actual = read(range);

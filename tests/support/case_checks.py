@@ -162,7 +162,10 @@ class CaseTests:
             plain = {key: value for key, value in case.env.items() if not key.startswith("MEMGUARD_")}
             listed = any(other.name == case.name and other.env == plain for other in self.faults)
             env = plain if mode in UNGUARDED and listed else case.env
-            return once((self.program, mode, env), lambda: run_together(mode, env))[case.name]
+            run = once((self.program, mode, env), lambda: run_together(mode, env))[case.name]
+            if "skipped" in run.facts:
+                pytest.skip(run.facts["skipped"])
+            return run
 
         return lookup
 

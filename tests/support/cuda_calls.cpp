@@ -185,12 +185,16 @@ CUresult copy_1d(const Copy& copy, CUstream stream) {
   const Address to = copy.to.base;
   const Address from = copy.from.base;
   const std::size_t size = copy.extent.width;
-  const auto labels = [&](Label source, Label target) { return copy.from.label == source && copy.to.label == target; };
+  const auto labels = [&](Label source, Label target) {
+    return copy.from.label == source && copy.to.label == target;
+  };
   if (labels(Label::kHost, Label::kDevice)) {
-    return stream ? cuMemcpyHtoDAsync(to, pointer(from), size, stream) : cuMemcpyHtoD(to, pointer(from), size);
+    return stream ? cuMemcpyHtoDAsync(to, pointer(from), size, stream)
+                  : cuMemcpyHtoD(to, pointer(from), size);
   }
   if (labels(Label::kDevice, Label::kHost)) {
-    return stream ? cuMemcpyDtoHAsync(pointer(to), from, size, stream) : cuMemcpyDtoH(pointer(to), from, size);
+    return stream ? cuMemcpyDtoHAsync(pointer(to), from, size, stream)
+                  : cuMemcpyDtoH(pointer(to), from, size);
   }
   if (labels(Label::kDevice, Label::kDevice)) {
     return stream ? cuMemcpyDtoDAsync(to, from, size, stream) : cuMemcpyDtoD(to, from, size);
@@ -220,7 +224,8 @@ CUresult copy_3d_peer(const Copy& copy, CUstream stream) {
   return stream ? cuMemcpy3DPeerAsync(&description, stream) : cuMemcpy3DPeer(&description);
 }
 
-CUresult fill_2d(const Side& to, const Extent& extent, std::uint32_t value, std::size_t element, CUstream stream) {
+CUresult fill_2d(const Side& to, const Extent& extent, std::uint32_t value, std::size_t element,
+                 CUstream stream) {
   const auto fill = [&](auto blocking, auto queued, auto narrowed) {
     const std::size_t count = extent.width / element;
     return stream ? queued(to.row(0, 0), to.pitch, narrowed, count, extent.height, stream)

@@ -1,5 +1,5 @@
-// Short forms of driver calls for case programs. A failed set-up call fails the case. Messages are searched for
-// the names of these functions, as the sites that made and ended a range.
+// Short forms of driver calls for case programs. A failed set-up call fails the case. Messages are searched
+// for the names of these functions, as the sites that made and ended a range.
 #pragma once
 
 #include <cuda.h>
@@ -22,7 +22,8 @@ void release_handle(CUmemGenericAllocationHandle handle);
 Address reserve_blocks(std::size_t count, Address wanted = 0);
 CUresult set_access(Address address, std::size_t size, CUmemAccess_flags rights, int ordinal = 0);
 // Maps one granule and releases its handle. With no rights, access is not set at all.
-void map_block(Address address, CUmemAccess_flags rights = CU_MEM_ACCESS_FLAGS_PROT_READWRITE, int ordinal = 0);
+void map_block(Address address, CUmemAccess_flags rights = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+               int ordinal = 0);
 void unmap_block(Address address);
 
 // Has the kernels `nothing` and `crash`, and the 256-byte global `table`.
@@ -42,7 +43,8 @@ CUresult copy_3d(const Copy& copy, CUstream stream);
 CUresult copy_3d_peer(const Copy& copy, CUstream stream);  // both ends in the current context
 
 // A 2D fill with elements of 1, 2 or 4 bytes. The extent is in bytes.
-CUresult fill_2d(const Side& to, const Extent& extent, std::uint32_t value, std::size_t element, CUstream stream);
+CUresult fill_2d(const Side& to, const Extent& extent, std::uint32_t value, std::size_t element,
+                 CUstream stream);
 
 void begin_capture(CUstream stream);
 CUgraph end_capture(CUstream stream);

@@ -9,17 +9,14 @@
 namespace memguard::test {
 namespace {
 
-// Holds a stream up until it is opened, or for some seconds if the opener is itself waiting for the stream.
-struct Gate {
-  std::atomic<bool> open = false;
-  std::atomic<bool> gave_up = false;
+// Not members of Gate: a failed check must not unwind them while the stream still uses them.
+std::atomic<bool> gate_is_open = false;
+std::atomic<bool> gate_gave_up = false;
 
-  static void hold(void* self) {
-    auto& gate = *static_cast<Gate*>(self);
-    for (int waited_ms = 0; waited_ms < 5000 && !gate.open; ++waited_ms) usleep(1000);
-    gate.gave_up = !gate.open;
-  }
-};
+void hold_stream(void* /*unused*/) {
+  for (int waited_ms = 0; waited_ms < 5000 && !gate_is_open; ++waited_ms) usleep(1000);
+  gate_gave_up = !gate_is_open;
+}
 
 struct HostWrite {
   Address address;
@@ -48,18 +45,41 @@ std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
 
 }  // namespace
 
+Gate::Gate(CUstream stream) : stream_(stream) {
+  gate_is_open = false;
+  OK(cuLaunchHostFunc(stream, hold_stream, nullptr));
+}
+
+void Gate::open() const {
+  gate_is_open = true;
+  OK(cuStreamSynchronize(stream_));
+  note("waited", gate_gave_up ? 1 : 0);
+}
+
 Scene::Scene() { OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)); }
 
 Scene::~Scene() {
   cuCtxSynchronize();
   for (auto item = owned_.rbegin(); item != owned_.rend(); ++item) {
     switch (item->kind) {
-      case Kind::kDevice: cuMemFree(item->address); break;
-      case Kind::kPinned: cuMemFreeHost(pointer(item->address)); break;
-      case Kind::kPages: munmap(pointer(item->address), item->size); break;
-      case Kind::kRegistration: cuMemHostUnregister(pointer(item->address)); break;
-      case Kind::kBlock: cuMemUnmap(item->address, item->size); break;
-      case Kind::kReservation: cuMemAddressFree(item->address, item->size); break;
+      case Kind::kDevice:
+        cuMemFree(item->address);
+        break;
+      case Kind::kPinned:
+        cuMemFreeHost(pointer(item->address));
+        break;
+      case Kind::kPages:
+        munmap(pointer(item->address), item->size);
+        break;
+      case Kind::kRegistration:
+        cuMemHostUnregister(pointer(item->address));
+        break;
+      case Kind::kBlock:
+        cuMemUnmap(item->address, item->size);
+        break;
+      case Kind::kReservation:
+        cuMemAddressFree(item->address, item->size);
+        break;
     }
   }
   cuStreamDestroy(stream);
@@ -196,13 +216,10 @@ void Scene::blocking(const Copy& copy, Send send) {
 void Scene::ordered(const Copy& copy, Send send) { conclude(send_between_writes(copy, send)); }
 
 void Scene::gated(const Copy& copy, Send send) {
-  static Gate gate;  // a failed check must not unwind it while the stream still holds it
-  gate.open = false;
-  OK(cuLaunchHostFunc(stream, Gate::hold, &gate));
+  const Gate gate(stream);
   const CUresult result = send_between_writes(copy, send);
-  gate.open = true;
+  gate.open();
   conclude(result);
-  note("waited", gate.gave_up ? 1 : 0);
 }
 
 void Scene::captured(const Copy& copy, Send send) {

@@ -7,6 +7,17 @@
 
 namespace memguard::test {
 
+// Holds a stream up. It gives way after some seconds, in case the program waits for that stream meanwhile.
+class Gate {
+ public:
+  explicit Gate(CUstream stream);
+  // Lets the stream finish, and notes whether anything had `waited` for it.
+  void open() const;
+
+ private:
+  CUstream stream_;
+};
+
 // All memory from a Scene is patterned and watched by its model, and is freed with it.
 //
 // Each manner notes `result` (the call's code) and `bytes` (the model's word), and the geometry that the log
@@ -37,7 +48,7 @@ class Scene {
   void blocking(const Copy& copy, Send send);
   // The Async call, between two queued writes to its source.
   void ordered(const Copy& copy, Send send);
-  // The same while the stream is held up. Also notes whether the call `waited` for the stream.
+  // The same behind a Gate.
   void gated(const Copy& copy, Send send);
   // The Async call under capture, and then three launches with a new source each time.
   void captured(const Copy& copy, Send send);
