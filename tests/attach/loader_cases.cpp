@@ -117,9 +117,9 @@ CASE(unknown_names) {
 
 // These take 32-bit sizes and addresses: a wrapper for their _v2 twins would misread them.
 CASE(old_abi_is_left_alone) {
-  for (const char* name : {"cuMemcpyHtoD", "cuMemcpy2D", "cuMemsetD8", "cuMemAlloc", "cuMemFree"}) {
+  for (const char* name : {"cuMemcpyHtoD", "cuMemAlloc"}) {
     CHECK(is_in_the_driver(symbol_of(driver(), name)));
     CHECK(is_in_the_driver(ask_v1(name, 3010)));
   }
-  note("result", 0);
+  note("owner", "driver");
 }

@@ -146,19 +146,3 @@ CASE_AND_TWIN(upload_past_the_end) {
                  runtime_1d);
   OK(cudaFree(small));
 }
-
-#ifdef HAVE_SYMBOL
-const void* device_table();  // 256 bytes, in symbol.cu
-#endif
-
-CASE(to_and_from_a_symbol) {
-#ifdef HAVE_SYMBOL
-  Scene scene;
-  const Copy copy{on_host(scene.pageable(256) + 8), on_host(scene.pageable(256)), {240}};
-  OK(cudaMemcpyToSymbol(device_table(), pointer(copy.from.base), 240, 16));
-  scene.model.copy(copy.to, copy.from, copy.extent);
-  scene.conclude(finish(cudaMemcpyFromSymbol(pointer(copy.to.base), device_table(), 240, 16)));
-#else
-  note("skipped", "needs nvcc");
-#endif
-}

@@ -22,7 +22,7 @@ class TestLoading(CaseTests):
     correct = [
         Correct("other_lookups_keep_their_caller", {"own_scope": 1, "next": 1}),
         Correct("unknown_names", {"by_dlsym": "absent"}),
-        Correct("old_abi_is_left_alone", {"result": 0}),
+        Correct("old_abi_is_left_alone", {"owner": "driver"}),
     ]
     tested_elsewhere = ["absent_libraries"]
 

@@ -1,5 +1,8 @@
 """Programs that use the CUDA runtime. A repair must leave nothing for cudaGetLastError."""
 
+import shutil
+import subprocess
+
 import harness
 import pytest
 from case_checks import DELIVERED, REJECTED, CaseTests, Correct, Fault, assert_facts
@@ -50,7 +53,6 @@ class RuntimeTests(CaseTests):
     ]
     correct = [
         Correct("dense_column_from_row_0", {**CLEAN, "digits": 2}),
-        Correct("to_and_from_a_symbol", CLEAN),
     ]
 
     @pytest.fixture(autouse=True)
@@ -78,3 +80,15 @@ class TestSharedRuntime(RuntimeTests):
 
 class TestSharedRuntimePerThread(RuntimeTests):
     program = "runtime_shared_per_thread"
+
+
+def test_symbols(tmp_path):
+    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    if not nvcc:
+        pytest.skip("only nvcc can register a device variable with the runtime")
+    program = tmp_path / "symbols"
+    subprocess.run([nvcc, "-arch=native", "-o", program, harness.ROOT / "tests/attach/symbols.cu"], check=True)
+    run = harness.guarded(program)
+    expected = {"to": 0, "from": 0, "text": "there and back", "overrun": 1, "kept": "there and back"}
+    assert (run.status, run.facts) == (0, expected), str(run)
+    assert [action for _, action in run.verdicts] == ["refused"] and run.summary["copies"] >= 4, str(run)

@@ -13,19 +13,12 @@ constexpr std::size_t kEntry = 4096;
 
 using Copies = std::vector<Copy>;
 
-// The old ABI has one more argument before the stream.
 template <typename... Arguments>
-CUresult call_batch(const char* name, int abi, CUstream stream, Arguments... arguments) {
+CUresult call(const char* name, int abi, Arguments... arguments) {
   void* function = nullptr;
   OK(cuGetProcAddress(name, &function, abi, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
   CHECK(function != nullptr);
-  if (abi == kNewAbi)
-    return reinterpret_cast<CUresult (*)(Arguments..., CUstream)>(function)(arguments..., stream);
-  std::size_t failed = 99;
-  const auto old_function = reinterpret_cast<CUresult (*)(Arguments..., std::size_t*, CUstream)>(function);
-  const CUresult result = old_function(arguments..., &failed, stream);
-  if (result != CUDA_SUCCESS) note("failed_entry", static_cast<long long>(failed));
-  return result;
+  return reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...);
 }
 
 CUresult send_batch(int abi, const Copies& copies, CUstream stream,
@@ -40,8 +33,14 @@ CUresult send_batch(int abi, const Copies& copies, CUstream stream,
   CUmemcpyAttributes attributes{};
   attributes.srcAccessOrder = order;
   std::size_t first_entry = 0;
-  return call_batch("cuMemcpyBatchAsync", abi, stream, to.data(), from.data(), sizes.data(), copies.size(),
-                    &attributes, &first_entry, std::size_t{1});
+  const auto call_with = [&](auto... last) {
+    return call("cuMemcpyBatchAsync", abi, to.data(), from.data(), sizes.data(), copies.size(), &attributes, &first_entry, std::size_t{1}, last...);
+  };
+  if (abi == kNewAbi) return call_with(stream);
+  std::size_t failed = 99;
+  const CUresult result = call_with(&failed, stream);
+  if (result != CUDA_SUCCESS) note("failed_entry", static_cast<long long>(failed));
+  return result;
 }
 
 // Sends a linear copy as a batch of its two halves.
@@ -70,7 +69,9 @@ CUresult as_3d_batch(const Copy& copy, CUstream stream) {
   entry.dst = operand(copy.to);
   entry.extent = {copy.extent.width, copy.extent.height, copy.extent.depth};
   entry.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
-  return call_batch("cuMemcpy3DBatchAsync", kAbi, stream, std::size_t{1}, &entry, 0ULL);
+  if (kAbi == kNewAbi) return call("cuMemcpy3DBatchAsync", kAbi, std::size_t{1}, &entry, 0ULL, stream);
+  std::size_t failed = 0;
+  return call("cuMemcpy3DBatchAsync", kAbi, std::size_t{1}, &entry, &failed, 0ULL, stream);
 }
 
 Copy upload(Scene& scene, std::size_t size) {

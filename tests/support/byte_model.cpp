@@ -23,10 +23,12 @@ ByteModel::Range& ByteModel::add(Label where, Address address, std::size_t size)
 }
 
 void ByteModel::watch(Label where, Address address, std::size_t size) {
+  // One sequence for all models: reused memory must not already hold the bytes that a copy should bring.
+  static std::uint64_t state = 0x9e3779b97f4a7c15;
   Range& range = add(where, address, size);
-  for (std::size_t at = 0; at < size; at += sizeof state_) {
-    state_ = state_ * 6364136223846793005 + 1442695040888963407;
-    const std::uint64_t word = (state_ ^ (state_ >> 32)) | 0x0101010101010101;  // never a zero byte
+  for (std::size_t at = 0; at < size; at += sizeof state) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    const std::uint64_t word = (state ^ (state >> 32)) | 0x0101010101010101;  // never a zero byte
     if (size - at >= sizeof word) {
       std::memcpy(&range.before[at], &word, sizeof word);
     } else {

@@ -88,7 +88,6 @@ class ByteModel {
   void each_part(const Side& side, const Extent& extent, Visit visit);
 
   std::vector<Range> ranges_;  // by address
-  std::uint64_t state_ = 0x9e3779b97f4a7c15;
 };
 
 }  // namespace memguard::test

@@ -1,0 +1,83 @@
+"""CuPy, JAX and Numba workloads. `python array_workloads.py NAME...` prints NAME=digest for each."""
+
+import hashlib
+import sys
+
+import numpy as np
+
+# Whole numbers, so that no order of summing changes a result.
+MATRIX = np.random.default_rng(0).integers(0, 9, (256, 256)).astype(np.float32)
+
+
+def with_cupy():
+    import cupy
+
+    matrix = cupy.asarray(MATRIX)
+    results = [(matrix * 2 + 1).get(), matrix.copy()[3:90, 5:60].get()]
+
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        copy = cupy.zeros_like(matrix)
+        stream.begin_capture()
+        copy.data.copy_from_device_async(matrix.data, matrix.nbytes, stream)
+        stream.end_capture().launch(stream)
+        stream.synchronize()
+        results.append(copy.get())
+
+    corner = np.zeros((10, 20), np.float32)
+    cupy.cuda.runtime.memcpy2D(corner.ctypes.data, 80, matrix.data.ptr, 1024, 80, 10, cupy.cuda.runtime.memcpyDeviceToHost)
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        results += [corner, cupy.asarray(MATRIX[0]).get()]
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_async):
+        results.append(cupy.asarray(MATRIX).get())
+    cupy.get_default_memory_pool().free_all_blocks()
+    return results
+
+
+def with_jax():
+    import jax
+
+    matrix = jax.device_put(MATRIX, jax.devices("gpu")[0])
+    step = jax.jit(lambda x: (x * 2 + x.T) % 7)
+    return [np.asarray(step(step(matrix))), np.asarray(matrix[3:90].sum(axis=0))]
+
+
+def with_numba():
+    from numba import cuda
+
+    @cuda.jit
+    def double(values):
+        i = cuda.grid(1)
+        if i < values.size:
+            values[i] *= 2
+
+    stream = cuda.stream()
+    values = cuda.to_device(MATRIX.ravel(), stream=stream)
+    double[256, 256, stream](values)
+    pinned = cuda.pinned_array(values.shape, np.float32)
+    values.copy_to_host(pinned, stream=stream)
+    stream.synchronize()
+    registered = MATRIX.ravel().copy()
+    with cuda.pinned(registered):
+        second = cuda.to_device(registered)
+    second[:1000].copy_to_device(values[1000:2000])
+    return [np.array(pinned), second.copy_to_host()]
+
+
+def cupy_overrun():
+    """A fault on purpose: CuPy's own allocator would hide it inside a larger block."""
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    small = runtime.malloc(256)
+    try:
+        runtime.memcpy(small, MATRIX.ctypes.data, 16384, runtime.memcpyHostToDevice)
+    except runtime.CUDARuntimeError as error:
+        print(f"status={error.status}")
+    return []
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        data = b"".join(result.tobytes() for result in globals()[name]())
+        print(f"{name}=sha{hashlib.sha256(data).hexdigest()}", flush=True)
