@@ -14,10 +14,22 @@ pytest.register_assert_rewrite("case_checks")
 def pytest_configure(config):
     config.addinivalue_line("markers", "fatal: kills a GPU context; on hardware only with TEST_FATAL=1")
     config.addinivalue_line("markers", "exclusive: measures the whole GPU, so it must run alone")
+    config.addinivalue_line("markers", "slow: takes many seconds, so it starts early")
 
 
 def pytest_report_header():
     return f"driver: {'real' if harness.REAL_DRIVER else 'simulated'}, build: {harness.BUILD}"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """xdist deals each worker one stretch of the list: put a slow test near the start of each stretch."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    stretch = len(items) / workers
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    items[:] = [item for item in items if item not in slow]
+    for index, item in enumerate(slow):
+        items.insert(int(index * stretch) + 2, item)
 
 
 def pytest_runtest_setup(item):

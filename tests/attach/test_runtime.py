@@ -87,7 +87,9 @@ def test_symbols(tmp_path):
     if not nvcc:
         pytest.skip("only nvcc can register a device variable with the runtime")
     program = tmp_path / "symbols"
-    subprocess.run([nvcc, "-arch=native", "-o", program, harness.ROOT / "tests/attach/symbols.cu"], check=True)
+    subprocess.run(
+        [nvcc, "-arch=native", "-o", program, harness.ROOT / "tests/attach/symbols.cu"], check=True
+    )
     run = harness.guarded(program)
     expected = {"to": 0, "from": 0, "text": "there and back", "overrun": 1, "kept": "there and back"}
     assert (run.status, run.facts) == (0, expected), str(run)

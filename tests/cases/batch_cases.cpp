@@ -34,7 +34,8 @@ CUresult send_batch(int abi, const Copies& copies, CUstream stream,
   attributes.srcAccessOrder = order;
   std::size_t first_entry = 0;
   const auto call_with = [&](auto... last) {
-    return call("cuMemcpyBatchAsync", abi, to.data(), from.data(), sizes.data(), copies.size(), &attributes, &first_entry, std::size_t{1}, last...);
+    return call("cuMemcpyBatchAsync", abi, to.data(), from.data(), sizes.data(), copies.size(), &attributes,
+                &first_entry, std::size_t{1}, last...);
   };
   if (abi == kNewAbi) return call_with(stream);
   std::size_t failed = 99;

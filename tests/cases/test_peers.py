@@ -28,7 +28,9 @@ MAPPED = {
 
 def unreachable(name, call, facts=DELIVERED, **details):
     details.setdefault("bare", {"result": 1})
-    return Fault(name, "peer-unreachable", "fixed", call, guarded=facts, says=["device 0", "device 1"], **details)
+    return Fault(
+        name, "peer-unreachable", "fixed", call, guarded=facts, says=["device 0", "device 1"], **details
+    )
 
 
 def failing(name, call):
@@ -82,7 +84,9 @@ def test_report_mode_does_not_stage():
 def test_staging_leaves_a_copy_within_one_device_alone(tmp_path):
     def copies(launch, **options):
         trace = tmp_path / launch.__name__
-        assert_facts(launch("peer_cases", "within_one_device", env={"CUDASIM_TRACE": trace}, **options), DELIVERED)
+        assert_facts(
+            launch("peer_cases", "within_one_device", env={"CUDASIM_TRACE": trace}, **options), DELIVERED
+        )
         return [line.split()[0] for line in trace.read_text().splitlines() if line.startswith("cuMemcpy")]
 
     assert copies(harness.guarded, peer="stage") == copies(harness.bare)

@@ -25,7 +25,9 @@ def with_cupy():
         results.append(copy.get())
 
     corner = np.zeros((10, 20), np.float32)
-    cupy.cuda.runtime.memcpy2D(corner.ctypes.data, 80, matrix.data.ptr, 1024, 80, 10, cupy.cuda.runtime.memcpyDeviceToHost)
+    cupy.cuda.runtime.memcpy2D(
+        corner.ctypes.data, 80, matrix.data.ptr, 1024, 80, 10, cupy.cuda.runtime.memcpyDeviceToHost
+    )
     with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
         results += [corner, cupy.asarray(MATRIX[0]).get()]
     with cupy.cuda.using_allocator(cupy.cuda.malloc_async):

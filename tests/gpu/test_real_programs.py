@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 import pytest
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 TORCH = Path(__file__).with_name("torch_workloads.py")
 ARRAYS = Path(__file__).with_name("array_workloads.py")
@@ -83,7 +83,9 @@ def test_a_finding_carries_its_python_stack():
 @needs("cupy")
 def test_records_carry_the_ranks_of_torchrun():
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    run = harness.guarded(sys.executable, *launcher, ARRAYS, "cupy_overrun", env=SETTINGS, log="rank%r.jsonl", timeout=TIMEOUT)
+    run = harness.guarded(
+        sys.executable, *launcher, ARRAYS, "cupy_overrun", env=SETTINGS, log="rank%r.jsonl", timeout=TIMEOUT
+    )
     assert run.status == 0, str(run)
     for rank in (0, 1):
         records = harness.parse_log(run.files[f"rank{rank}.jsonl"])
