@@ -63,13 +63,18 @@ CUmemcpy3DOperand operand(const Side& side) {
   return result;
 }
 
-template <int kAbi>
-CUresult as_3d_batch(const Copy& copy, CUstream stream) {
+CUDA_MEMCPY3D_BATCH_OP describe_entry(const Copy& copy) {
   CUDA_MEMCPY3D_BATCH_OP entry{};
   entry.src = operand(copy.from);
   entry.dst = operand(copy.to);
   entry.extent = {copy.extent.width, copy.extent.height, copy.extent.depth};
   entry.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  return entry;
+}
+
+template <int kAbi>
+CUresult as_3d_batch(const Copy& copy, CUstream stream) {
+  CUDA_MEMCPY3D_BATCH_OP entry = describe_entry(copy);
   if (kAbi == kNewAbi) return call("cuMemcpy3DBatchAsync", kAbi, std::size_t{1}, &entry, 0ULL, stream);
   std::size_t failed = 0;
   return call("cuMemcpy3DBatchAsync", kAbi, std::size_t{1}, &entry, &failed, 0ULL, stream);
@@ -189,4 +194,23 @@ CASE(bad_entry_after_a_repairable_one) {
   Copies copies{upload_across_registrations(scene, true), upload(scene, kEntry)};
   copies[1].to = on_device(scene.device(1000));
   conclude(scene, copies, send_batch(kOldAbi, copies, nullptr));
+}
+
+// CUDA 13.2 has single copies that take a batch's attributes.
+CASE_AND_TWIN(with_attributes) {
+  Scene scene;
+  scene.gated(upload_across_registrations(scene, faulty), [](const Copy& copy, CUstream stream) {
+    CUmemcpyAttributes attributes{};
+    attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    return call("cuMemcpyWithAttributesAsync", 13020, copy.to.base, copy.from.base, copy.extent.width,
+                &attributes, stream);
+  });
+}
+
+CASE_AND_TWIN(slices_with_attributes) {
+  Scene scene;
+  scene.gated(slices(scene, faulty ? "#.#" : "###"), [](const Copy& copy, CUstream stream) {
+    CUDA_MEMCPY3D_BATCH_OP entry = describe_entry(copy);
+    return call("cuMemcpy3DWithAttributesAsync", 13020, &entry, 0ULL, stream);
+  });
 }

@@ -92,3 +92,18 @@ CASE(pageable_range_covers_a_registration) {
   scene.register_host(host + kPart, kPart);
   scene.blocking({on_host(host), on_device(scene.device(3 * kPart)), {3 * kPart}}, copy_1d);
 }
+
+CASE_AND_TWIN(through_an_array) {
+  Scene scene;
+  const Copy copy{
+      on_host(registered(scene, faulty, 2) + kPart - 500), upload_across_two(scene, faulty).from, {3000}};
+  const CUDA_ARRAY_DESCRIPTOR shape{4096, 0, CU_AD_FORMAT_UNSIGNED_INT8, 1};
+  CUarray array = nullptr;
+  OK(cuArrayCreate(&array, &shape));
+  scene.model.copy(copy.to, copy.from, copy.extent);
+  CUresult result = cuMemcpyHtoA(array, 100, pointer(copy.from.base), 3000);
+  if (result == CUDA_SUCCESS)
+    result = cuMemcpyAtoHAsync(pointer(copy.to.base), array, 100, 3000, scene.stream);
+  scene.conclude(result);
+  OK(cuArrayDestroy(array));
+}

@@ -236,3 +236,16 @@ CASE(empty_copies) {
   OK(cuMemcpyHtoD(0, nullptr, 0));
   scene.blocking({on_host(scene.pageable(64)), on_device(hole), {0}}, copy_1d);
 }
+
+CASE(linear_across_reservations) {
+  Scene scene;
+  const Address first = reserve_blocks(2);
+  OK(cuMemAddressFree(first, 2 * kGranule));
+  for (const Address block : {first, first + kGranule}) {
+    if (reserve_blocks(1, block) != block)
+      return note("skipped", "the driver did not place two reservations side by side");
+    map_block(block);
+    scene.model.watch(Label::kDevice, block, kGranule);
+  }
+  scene.blocking({on_host(scene.pageable(4096)), on_device(first + kGranule - 1000), {3000}}, copy_1d);
+}

@@ -19,8 +19,8 @@ def unsupported(name, call=LINEAR, **details):
     return Fault(name, "batch-unsupported", "fixed", call, **details)
 
 
-def sparse(name):
-    return Fault(name, "sparse-span", "fixed", SLICES, bare={"result": 1}, guarded=GATED, twin=GATED)
+def queued(name, rule, call, **details):
+    return Fault(name, rule, "fixed", call, bare={"result": 1}, guarded=GATED, twin=GATED, **details)
 
 
 def bad_entry(name, number, **details):
@@ -38,8 +38,10 @@ class TestBatches(CaseTests):
         unsupported("slices_on_the_legacy_stream", SLICES, twin=None),
         unsupported("captured_slices", SLICES, bare=NOT_IN_CAPTURE, twin=None),
         unsupported("source_read_during_the_call"),
-        sparse("sparse_slices"),
-        sparse("sparse_slices_old_abi"),
+        queued("sparse_slices", "sparse-span", SLICES),
+        queued("sparse_slices_old_abi", "sparse-span", SLICES),
+        queued("with_attributes", "split-registration", "cuMemcpyWithAttributesAsync", only="simulator"),
+        queued("slices_with_attributes", "sparse-span", "cuMemcpy3DWithAttributesAsync", only="simulator"),
         Fault("entry_across_registrations", "split-registration", "fixed", LINEAR, says=["register_host"]),
         Fault("overlapping_entry", "overlap", "fixed", LINEAR, bare={"result": 0}, racy=True, twin=None),
         bad_entry("third_entry_past_the_end", 2),

@@ -27,7 +27,7 @@ def calls(launch, program, case, trace, prefixes):
 
 
 def added_calls(program, case, folder, prefixes):
-    """(symbol, its number among the calls of that symbol) for what a guarded run has between the bare run's calls."""
+    """What only the guarded run calls: (symbol, its number among the calls of that symbol)."""
     bare = calls(harness.bare, program, case, folder / "bare", prefixes)
     guarded = calls(harness.guarded, program, case, folder / "guarded", prefixes)
     start = len(os.path.commonprefix([bare, guarded]))

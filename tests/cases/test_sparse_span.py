@@ -51,6 +51,7 @@ class TestSparseSpan(CaseTests):
     ]
     correct = [
         Correct("linear_across_mappings"),
+        Correct("linear_across_reservations"),
         Correct("one_row_with_pitch_0"),
         Correct("last_row_ends_with_its_block"),
         Correct("empty_copies"),
