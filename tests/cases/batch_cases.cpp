@@ -40,7 +40,7 @@ CUresult send_batch(int abi, const Copies& copies, CUstream stream,
   if (abi == kNewAbi) return call_with(stream);
   std::size_t failed = 99;
   const CUresult result = call_with(&failed, stream);
-  if (result != CUDA_SUCCESS) note("failed_entry", static_cast<long long>(failed));
+  if (result != CUDA_SUCCESS) note_unsigned("failed_entry", failed);
   return result;
 }
 

@@ -31,7 +31,7 @@ void copy_image(bool faulty, bool upload) {
   padded.base = scene.pitched(kImage.width, kImage.height, &padded.pitch);
   const Side dense = on_host(scene.pageable(40000) + 64, kImage.width);
   const Copy copy{upload ? padded : dense, upload ? dense : padded, kImage};
-  note("pitch", static_cast<long long>(padded.pitch));
+  note_unsigned("pitch", padded.pitch);
   scene.model.copy(copy.to, copy.from, copy.extent);
   scene.conclude(faulty ? copy_as_if_dense(copy, nullptr) : copy_2d(copy, nullptr));
 }

@@ -11,7 +11,7 @@ struct Unmapped {
   const Address address = reserve_blocks(2);
   const CUmemGenericAllocationHandle handle = create_handle(kSize);
 
-  Unmapped() { note("at_reservation", static_cast<long long>(address)); }
+  Unmapped() { note_unsigned("at_reservation", address); }
   void map_whole() const { OK(cuMemMap(address, kSize, 0, handle, 0)); }
 };
 
@@ -62,7 +62,7 @@ CASE_AND_TWIN(rows_above_slice_height) {
 
 CASE_AND_TWIN(double_free) {
   const Address address = allocate_device(3000);
-  note("at_allocation", static_cast<long long>(address));
+  note_unsigned("at_allocation", address);
   if (faulty) free_device(address);
   note("result", cuMemFree(address));
 }
@@ -138,7 +138,7 @@ CASE(map_after_ignored_out_of_memory) {
 CASE_AND_TWIN(access_over_a_hole) {
   Scene scene;
   const Address base = scene.blocks(faulty ? "#.#" : "###");
-  note("at_hole", static_cast<long long>(base + kGranule));
+  note_unsigned("at_hole", base + kGranule);
   note("result", set_access(base, 3 * kGranule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
 }
 
@@ -158,7 +158,7 @@ CASE_AND_TWIN(ipc_export_of_a_mapping) {
 CASE_AND_TWIN(misaligned_fill) {
   Scene scene;
   const Address to = scene.device(3000) + (faulty ? 2 : 4);
-  note("at_target", static_cast<long long>(to));
+  note_unsigned("at_target", to);
   scene.model.fill(on_device(to), {400}, 0x02020202);
   scene.conclude(cuMemsetD32(to, 0x02020202, 100));
 }
@@ -172,7 +172,7 @@ CASE(kernel_fault_after_unmap) {
   map_block(cache);
   unmap_block(cache);
   free_device(weights);
-  note("at_cache", static_cast<long long>(cache));
+  note_unsigned("at_cache", cache);
   launch_kernel("crash");
   char host[64];
   cuCtxSynchronize();

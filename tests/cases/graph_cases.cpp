@@ -79,7 +79,7 @@ CASE_AND_TWIN(launch_after_free) {
   Scene scene;
   const Copy upload = linear(on_device(scene.device(kLarge)), on_host(scene.pinned(kSize)));
   CUgraphExec executable = instantiate(capture(scene, upload));
-  note("at_freed", static_cast<long long>(upload.to.base));
+  note_unsigned("at_freed", upload.to.base);
   if (faulty) scene.free_early(upload.to.base);
   launch(scene, executable, upload);
 }

@@ -51,7 +51,7 @@ CASE_AND_TWIN(download_after_free) {
   Scene scene;
   const Address from = scene.device(3000);
   if (faulty) scene.free_early(from);
-  note("at_fault", static_cast<long long>(from + 100));
+  note_unsigned("at_fault", from + 100);
   scene.blocking({on_host(scene.pageable(4096)), on_device(from + 100), {2000}}, copy_1d);
 }
 

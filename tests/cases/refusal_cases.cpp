@@ -5,7 +5,7 @@ using namespace memguard::test;
 
 namespace {
 
-void note_fault(Address address) { note("at_fault", static_cast<long long>(address)); }
+void note_fault(Address address) { note_unsigned("at_fault", address); }
 
 void fill_linear(Scene& scene, Address address, std::size_t words) {
   scene.model.fill(on_device(address), {words * 4}, 0x02020202);

@@ -101,7 +101,7 @@ def assert_record(fault, run):
     if "at_source" in run.facts and "transfer" in first:
         transfer = first["transfer"]
         for key in ("width", "height", "depth"):
-            assert transfer[key] == run.facts[key] % 2**64, transfer
+            assert transfer[key] == run.facts[key], transfer
         for end in ("source", "destination"):
             assert int(transfer[end]["first"], 16) == run.facts[f"at_{end}"], transfer
 

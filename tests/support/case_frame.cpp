@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -87,6 +88,8 @@ void end_process_after_case() { process_spoiled = true; }
 void note(const char* key, long long value) { std::printf("%s=%lld\n", key, value); }
 
 void note(const char* key, const char* value) { std::printf("%s=%s\n", key, value); }
+
+void note_unsigned(const char* key, std::uint64_t value) { std::printf("%s=%" PRIu64 "\n", key, value); }
 
 void check_equal(long long actual, long long expected, const char* text, const char* file, int line) {
   if (actual == expected) return;

@@ -22,6 +22,7 @@ void end_process_after_case();
 // Prints `key=value`. Keys that begin with `at_` are for addresses, which differ from run to run.
 void note(const char* key, long long value);
 void note(const char* key, const char* value);
+void note_unsigned(const char* key, std::uint64_t value);
 
 // Fails the case, and unwinds it, unless the values are equal.
 void check_equal(long long actual, long long expected, const char* text, const char* file, int line);

@@ -30,11 +30,11 @@ struct HostWrite {
 };
 
 void note_geometry(const Copy& copy) {
-  note("width", static_cast<long long>(copy.extent.width));
-  note("height", static_cast<long long>(copy.extent.height));
-  note("depth", static_cast<long long>(copy.extent.depth));
-  note("at_source", static_cast<long long>(copy.from.row(0, 0)));
-  note("at_destination", static_cast<long long>(copy.to.row(0, 0)));
+  note_unsigned("width", copy.extent.width);
+  note_unsigned("height", copy.extent.height);
+  note_unsigned("depth", copy.extent.depth);
+  note_unsigned("at_source", copy.from.row(0, 0));
+  note_unsigned("at_destination", copy.to.row(0, 0));
 }
 
 Address last_byte(const Side& side, const Extent& extent) {
