@@ -1,0 +1,7 @@
+# Reading and summarising logs. Only the command needs it, so tools/ adds this folder.
+find_package(simdjson REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_library(memguard_logs STATIC bytes.cpp lines.cpp parser.cpp reader.cpp records.cpp summary.cpp)
+target_compile_definitions(memguard_logs PRIVATE ZLIB_CONST)
+target_link_libraries(memguard_logs PUBLIC memguard_analysis PRIVATE simdjson::simdjson ZLIB::ZLIB)

@@ -1,0 +1,247 @@
+#include "analysis/logs/parser.h"
+
+#include <simdjson.h>
+
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "analysis/logs/lines.h"
+
+namespace memguard::logs {
+namespace {
+
+static_assert(kLinePadding >= simdjson::SIMDJSON_PADDING);
+
+using Element = simdjson::dom::element;
+// A value that may be absent. One of the wrong type counts as absent too.
+using Value = simdjson::simdjson_result<Element>;
+
+template <typename T, typename V>
+std::optional<T> as(const V& value) {
+  T result{};
+  if (value.get(result) != simdjson::SUCCESS) return std::nullopt;
+  return result;
+}
+
+template <typename V>
+std::string_view view(const V& value) {
+  return as<std::string_view>(value).value_or("");
+}
+std::string string(const Value& value) { return std::string(view(value)); }
+
+// Addresses are hex strings. Tools that rewrite JSON also turn 5 into 5.0 or "5".
+template <typename V>
+std::optional<uint64_t> number(const V& value) {
+  if (const auto whole = as<uint64_t>(value)) return whole;
+  if (const auto real = as<double>(value)) {
+    if (*real < 0 || *real >= 0x1p64 || std::floor(*real) != *real) return std::nullopt;
+    return static_cast<uint64_t>(*real);
+  }
+  std::string_view digits = view(value);
+  const bool hex = digits.starts_with("0x") || digits.starts_with("0X");
+  if (hex) digits.remove_prefix(2);
+  uint64_t result = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), result, hex ? 16 : 10);
+  if (error != std::errc() || end != digits.end()) return std::nullopt;
+  return result;
+}
+
+// Visits at most `limit` items of a list, and returns how many it left out.
+template <typename Visit>
+size_t for_each(const Value& list, size_t limit, Visit visit) {
+  const auto items = as<simdjson::dom::array>(list);
+  if (!items) return 0;
+  size_t count = 0;
+  for (const Element item : *items) {
+    if (count++ < limit) visit(item);
+  }
+  return count - std::min(count, limit);
+}
+
+Stack read_stack(const Value& list) {
+  Stack stack;
+  for_each(list, kMaxFrames, [&](Element frame) {
+    stack.push_back({.module = string(frame["module"]),
+                     .build_id = string(frame["build_id"]),
+                     .offset = number(frame["offset"]).value_or(0),
+                     .function = string(frame["function"]),
+                     .file = string(frame["file"]),
+                     .line = number(frame["line"]).value_or(0)});
+  });
+  return stack;
+}
+
+Shape read_shape(Element object) {
+  return {number(object["width"]).value_or(0), number(object["height"]).value_or(1),
+          number(object["depth"]).value_or(1)};
+}
+
+std::optional<End> read_end(const Value& end) {
+  if (!end.is_object()) return std::nullopt;
+  const uint64_t base = number(end["base"]).value_or(0);
+  return End{.base = base,
+             .first = number(end["first"]).value_or(base),
+             .pitch = number(end["pitch"]).value_or(0),
+             .slice_pitch = number(end["slice_pitch"]).value_or(0),
+             .claimed = string(end["claimed"]),
+             .memory = string(end["memory"])};
+}
+
+std::optional<Transfer> read_transfer(const Value& transfer) {
+  const auto destination = read_end(transfer["destination"]);
+  if (!destination) return std::nullopt;
+  return Transfer{read_shape(transfer.value_unsafe()), read_end(transfer["source"]), *destination};
+}
+
+void read_ranges(const Value& list, Detail& detail) {
+  size_t shared_bytes = 0;
+  const auto stack_at = [&](const Value& value, Stack Range::*key) {
+    const auto index = as<uint64_t>(value);
+    if (!index || *index >= detail.ranges.size()) return read_stack(value);
+    const Stack& shared = detail.ranges[*index].*key;
+    for (const Frame& frame : shared) {
+      shared_bytes += sizeof frame + frame.module.size() + frame.build_id.size() + frame.function.size() +
+                      frame.file.size();
+    }
+    return shared_bytes <= kMaxSharedStackBytes ? shared : Stack{};
+  };
+  const size_t dropped = for_each(list, kMaxRanges, [&](Element range) {
+    detail.ranges.push_back({.kind = string(range["kind"]),
+                             .address = number(range["address"]).value_or(0),
+                             .size = number(range["size"]).value_or(0),
+                             .state = string(range["state"]),
+                             .serial = number(range["serial"]).value_or(0),
+                             .side = string(range["side"]),
+                             .device = number(range["device"]),
+                             .access = string(range["access"]),
+                             .pitch = number(range["pitch"]).value_or(0),
+                             .owner_pid = number(range["owner_pid"]),
+                             .made = stack_at(range["made"], &Range::made),
+                             .ended = stack_at(range["ended"], &Range::ended)});
+  });
+  detail.ranges_omitted = capped_sum(detail.ranges_omitted, dropped);
+}
+
+std::string with_valid_utf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    const int ones = std::countl_one(static_cast<unsigned char>(text[0]));
+    const std::string_view character = text.substr(0, std::max(ones, 1));
+    const bool whole = ones == 0 || simdjson::validate_utf8(character);
+    valid += whole ? character : "\ufffd";
+    text.remove_prefix(whole ? character.size() : 1);
+  }
+  return valid;
+}
+
+void append_place(std::string_view name, uint64_t position, std::string& key) {
+  key.append(name).push_back('\0');
+  key.append(reinterpret_cast<const char*>(&position), sizeof position);
+}
+
+// One build may lie at another path on each host, so the path matters only without a build id.
+void append_frame(std::string_view module, std::string_view build_id, uint64_t offset, std::string& key) {
+  append_place(build_id.empty() ? module : build_id, offset, key);
+}
+
+}  // namespace
+
+struct RecordParser::Document {
+  simdjson::dom::parser parser;
+  Element root;
+};
+
+RecordParser::RecordParser() : document_(std::make_unique<Document>()) {
+  // The parser's depth counts the document too. Its capacity grows by itself.
+  if (document_->parser.allocate(4096, kMaxNesting + 1) != simdjson::SUCCESS) throw std::bad_alloc();
+}
+RecordParser::~RecordParser() = default;
+
+Parsed RecordParser::parse(std::string_view json) {
+  auto error = document_->parser.parse(json.data(), json.size(), false).get(document_->root);
+  // An editor may have saved a path in another encoding. That should not cost the record.
+  if (error == simdjson::UTF8_ERROR)
+    error = document_->parser.parse(with_valid_utf8(json)).get(document_->root);
+  if (error == simdjson::DEPTH_ERROR) return Parsed::kTooDeep;
+  if (error != simdjson::SUCCESS) return Parsed::kBroken;
+  const auto record = as<simdjson::dom::object>(document_->root);
+  if (!record) return Parsed::kForeign;
+
+  header_ = {};
+  for (const auto& [key, value] : *record) {
+    if (key == "v") header_.version = number(value).value_or(0);
+    if (key == "type") header_.type = view(value);
+    if (key == "run") header_.run = view(value);
+    if (key == "pid") header_.pid = number(value).value_or(0);
+    if (key == "host") header_.host = view(value);
+    if (key == "rank") header_.rank = number(value);
+    if (key == "time") header_.time = number(value).value_or(0);
+    if (key == "rule") header_.rule = view(value);
+    if (key == "action") header_.action = view(value);
+    if (key == "call") header_.call = view(value);
+    if (key == "site") header_.site = number(value);
+    if (key == "count") header_.count = number(value).value_or(0);
+    if (key == "stack" || key == "message") header_.has_detail = true;
+  }
+  if (header_.version == 0 || header_.type.empty()) return Parsed::kForeign;
+  if (header_.version > kFormatVersion) return Parsed::kNewer;
+  const bool needs_rule = header_.type == "finding" || header_.type == "repeats";
+  return needs_rule && (header_.rule.empty() || header_.action.empty()) ? Parsed::kBroken : Parsed::kRecord;
+}
+
+std::string RecordParser::text(std::string_view key) const { return string(document_->root[key]); }
+
+Detail RecordParser::detail() const {
+  const Element root = document_->root;
+  Detail detail{.stack = read_stack(root["stack"]),
+                .python = read_stack(root["python"]),
+                .runtime_call = string(root["runtime_call"]),
+                .result = as<int64_t>(root["result"]),
+                .address = number(root["address"]),
+                .transfer = read_transfer(root["transfer"]),
+                .ranges_omitted = number(root["ranges_omitted"]).value_or(0)};
+  if (root["message"].is_string()) detail.message.push_back(string(root["message"]));
+  for_each(root["message"], kMaxRanges, [&](Element line) { detail.message.emplace_back(view(line)); });
+  read_ranges(root["ranges"], detail);
+  for_each(root["pieces"], kMaxRanges, [&](Element piece) {
+    detail.pieces.push_back(
+        {string(piece["step"]), read_shape(piece), number(piece["source"]), number(piece["destination"])});
+  });
+  detail.piece_count = std::max<uint64_t>(number(root["piece_count"]).value_or(0), detail.pieces.size());
+  if (const Value failure = root["earlier_failure"]; failure.is_object()) {
+    detail.earlier_failure = {string(failure["call"]), as<int64_t>(failure["result"]).value_or(0),
+                              read_stack(failure["stack"])};
+  }
+  return detail;
+}
+
+Totals RecordParser::totals() const {
+  const auto at = [&](std::string_view key) { return number(document_->root[key]).value_or(0); };
+  return {at("copies"),     at("fills"),      at("allocations"), at("frees"),
+          at("suppressed"), at("held_count"), at("held_bytes")};
+}
+
+std::vector<Held> RecordParser::held() const {
+  std::vector<Held> groups;
+  for_each(document_->root["held"], kMaxRanges, [&](Element group) {
+    groups.push_back({string(group["kind"]), number(group["count"]).value_or(0),
+                      number(group["bytes"]).value_or(0), number(group["address"]).value_or(0),
+                      read_stack(group["made"])});
+  });
+  return groups;
+}
+
+void RecordParser::append_stack_key(std::string& key) const {
+  for_each(document_->root["stack"], kMaxFrames, [&](Element frame) {
+    append_frame(view(frame["module"]), view(frame["build_id"]), number(frame["offset"]).value_or(0), key);
+  });
+  for_each(document_->root["python"], kMaxFrames,
+           [&](Element frame) { append_place(view(frame["file"]), number(frame["line"]).value_or(0), key); });
+}
+
+void append_stack_key(const Stack& stack, std::string& key) {
+  for (const Frame& frame : stack) append_frame(frame.module, frame.build_id, frame.offset, key);
+}
+
+}  // namespace memguard::logs

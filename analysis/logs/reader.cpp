@@ -1,0 +1,257 @@
+#include "analysis/logs/reader.h"
+
+#include <fcntl.h>
+#include <fts.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "analysis/logs/lines.h"
+
+namespace memguard::logs {
+namespace {
+
+constexpr std::string_view kRecordStart = R"({"v":)";
+constexpr size_t kNone = std::string_view::npos;
+// A job's folder also holds checkpoints and data sets. A file that is not named like a log is
+// left once this much of it has shown no record.
+constexpr uint64_t kPatienceBytes = 64 * 1024;
+
+bool named_like_log(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{"memguard", ".jsonl", ".log", "out", "err"},
+      [&](std::string_view part) { return name.find(part) != kNone; });
+}
+
+bool named_like_ours(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return name.starts_with("memguard") && name.find(".jsonl") != kNone;
+}
+
+void note(Skipped& skipped, const Input& input) {
+  if (skipped.count++ == 0) skipped.first_line = input.lines;
+}
+
+bool blank(std::string_view line) {
+  using namespace std::string_view_literals;
+  // With the bytes of a BOM, of a DOS end-of-file mark, and of the holes that a crash leaves in a file.
+  return line.find_first_not_of(" \t\f\v\xef\xbb\xbf\x1a\0"sv) == kNone;
+}
+
+// The length of the JSON object that opens `text`, or all of it if the object does not close.
+size_t object_length(std::string_view text) {
+  size_t depth = 0;
+  bool quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (quoted && text[at] == '\\') {
+      ++at;
+    } else if (text[at] == '"') {
+      quoted = !quoted;
+    } else if (!quoted && text[at] == '{') {
+      ++depth;
+    } else if (!quoted && text[at] == '}' && --depth == 0) {
+      return at + 1;
+    }
+  }
+  return text.size();
+}
+
+std::string why_no_records(const Input& input, bool indented) {
+  const auto at = [](const Skipped& skipped) { return "line " + std::to_string(skipped.first_line); };
+  if (input.too_long.count != 0) {
+    return "holds no memguard record; " + at(input.too_long) + " is over the limit of " +
+           std::to_string(kMaxLineBytes >> 20) + " MiB";
+  }
+  if (input.too_deep.count != 0) {
+    return "holds no memguard record; " + at(input.too_deep) + " is nested past the limit of " +
+           std::to_string(kMaxNesting) + " levels";
+  }
+  if (input.damaged.count != 0) return "holds no whole memguard record; " + at(input.damaged) + " is damaged";
+  if (input.cut_short) return "is gzip data that ends before its first record";
+  if (indented) {
+    return "is not a memguard log, but indented JSON. A log has one record on each line; if this one was "
+           "reformatted, `jq -c . FILE` restores it";
+  }
+  if (input.other.count == 0) return {};
+  return R"(is not a memguard log: no line holds a record that starts with {"v":1,"type":)";
+}
+
+struct Listing {
+  std::vector<std::string> files;
+  std::vector<Input> failures;
+  uint64_t bytes = 0;
+};
+
+// Hidden folders and links to folders are left alone.
+Listing list_folder(std::string folder) {
+  Listing listing;
+  char* roots[] = {folder.data(), nullptr};
+  FTS* walk = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, nullptr);
+  if (walk == nullptr) throw std::bad_alloc();
+  while (FTSENT* entry = fts_read(walk)) {
+    struct stat status {};
+    if (entry->fts_info == FTS_D && entry->fts_level > 0 && entry->fts_name[0] == '.') {
+      fts_set(walk, entry, FTS_SKIP);
+    } else if (entry->fts_info == FTS_DNR) {
+      listing.failures.push_back(
+          {.name = entry->fts_path,
+           .error = std::string("cannot be listed: ") + std::strerror(entry->fts_errno)});
+    } else if (stat(entry->fts_path, &status) == 0 && S_ISREG(status.st_mode)) {
+      listing.files.emplace_back(entry->fts_path);
+      if (named_like_log(entry->fts_path)) listing.bytes += status.st_size;
+    }
+  }
+  fts_close(walk);
+  std::ranges::sort(listing.files);
+  return listing;
+}
+
+}  // namespace
+
+LogReader::LogReader(Summarizer& summarizer, Progress progress)
+    : summarizer_(summarizer), progress_(std::move(progress)) {}
+
+void LogReader::read_paths(const std::vector<std::string>& paths) {
+  std::vector<std::pair<std::string, Listing>> folders;
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    struct stat status {};
+    const bool found = (path == "-" ? fstat(STDIN_FILENO, &status) : stat(path.c_str(), &status)) == 0;
+    if (found && S_ISDIR(status.st_mode) && path != "-") {
+      bytes_total_ += folders.emplace_back(path, list_folder(path)).second.bytes;
+    } else {
+      files.push_back(path);
+      bytes_total_ += status.st_size;
+    }
+  }
+  for (const std::string& path : files) {
+    if (path == "-") read(watched(STDIN_FILENO), "standard input");
+    if (path != "-") read_file(path);
+  }
+  for (const auto& [folder, listing] : folders) {
+    inputs_.insert(inputs_.end(), listing.failures.begin(), listing.failures.end());
+    read_folder(folder, listing.files);
+  }
+}
+
+void LogReader::read_folder(const std::string& folder, const std::vector<std::string>& files) {
+  bool found = false;
+  for (const std::string& path : files) {
+    const size_t before = inputs_.size();
+    patience_ = named_like_log(path) ? UINT64_MAX : kPatienceBytes;
+    read_file(path);
+    const bool read_earlier = inputs_.size() == before;
+    if (read_earlier || inputs_.back().records != 0 || inputs_.back().newer.count != 0 ||
+        named_like_ours(path)) {
+      found = true;
+    } else {
+      inputs_.pop_back();
+    }
+  }
+  patience_ = UINT64_MAX;
+  if (!found) {
+    inputs_.push_back({.name = folder,
+                       .error =
+                           "holds no memguard log. A run without findings leaves none, unless it was given "
+                           "--log or MEMGUARD_LOG"});
+  }
+}
+
+void LogReader::read_file(const std::string& path, uint64_t offset) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  struct stat status {};
+  if (descriptor < 0 || fstat(descriptor, &status) != 0) {
+    inputs_.push_back({.name = path, .error = std::string("cannot be opened: ") + std::strerror(errno)});
+  } else if (!S_ISREG(status.st_mode) || seen_files_.emplace(status.st_dev, status.st_ino).second) {
+    if (offset != 0) lseek(descriptor, static_cast<off_t>(offset), SEEK_SET);
+    read(watched(descriptor), path);
+  }
+  if (descriptor >= 0) close(descriptor);
+}
+
+std::unique_ptr<ByteSource> LogReader::watched(int descriptor) {
+  return descriptor_source(descriptor, [this](size_t count) {
+    bytes_done_ += count;
+    if (progress_) progress_(bytes_done_, bytes_done_ <= bytes_total_ ? bytes_total_ : 0);
+  });
+}
+
+void LogReader::read(std::unique_ptr<ByteSource> raw, std::string name) {
+  Input& input = inputs_.emplace_back(Input{.name = std::move(name)});
+  bool indented = false;
+  try {
+    const std::unique_ptr<ByteSource> text = decoded(std::move(raw));
+    LineReader lines(*text);
+    while (input.records != 0 || input.bytes < patience_) {
+      const std::optional<Line> line = lines.next();
+      if (!line) break;
+      if (++input.lines == 1) indented = line->text == "{" || line->text == "[";
+      input.bytes += line->too_long ? kMaxLineBytes : line->text.size() + 1;
+      if (line->too_long) note(input.too_long, input);
+      if (!blank(line->text)) read_line(line->text, input);
+    }
+    input.cut_short = text->cut_short();
+  } catch (const ReadError& error) {
+    input.error = error.what();
+    return;
+  }
+  if (input.newer.count != 0) {
+    input.error = "has log format version " + std::to_string(newest_version_) + " (line " +
+                  std::to_string(input.newer.first_line) + "), and this memguard reads version " +
+                  std::to_string(kFormatVersion) + ". Use a newer memguard";
+  } else if (input.records == 0) {
+    input.error = why_no_records(input, indented);
+  }
+}
+
+void LogReader::read_line(std::string_view line, Input& input) {
+  // As written, a record is its whole line. One that jq or Python rewrote may have its keys in any order.
+  if (line.starts_with('{') && line.ends_with('}') && read_record(line, input)) return;
+
+  size_t start = line.find(kRecordStart);
+  if (start == kNone) {
+    start = line.find(R"({")");
+    const bool ours = start != kNone && line.find(R"("v")") != kNone && line.find(R"("type")") != kNone;
+    if (ours && read_record(line.substr(start, object_length(line.substr(start))), input)) return;
+    // The torn end of a log may be shorter than a record's first key.
+    return note(kRecordStart.starts_with(line) && input.records != 0 ? input.damaged : input.other, input);
+  }
+  // Other output may stand before and after a record, and a torn record may run into the next one.
+  bool damaged = false;
+  while (start != kNone) {
+    const size_t next = line.find(kRecordStart, start + 1);
+    const std::string_view rest = line.substr(start, next - start);
+    damaged |= !read_record(rest.substr(0, object_length(rest)), input);
+    start = next;
+  }
+  if (damaged) note(input.damaged, input);
+}
+
+// Returns false if the text is no complete JSON value.
+bool LogReader::read_record(std::string_view json, Input& input) {
+  switch (parser_.parse(json)) {
+    case Parsed::kRecord:
+      ++input.records;
+      summarizer_.add(parser_);
+      break;
+    case Parsed::kNewer:
+      newest_version_ = parser_.header().version;
+      note(input.newer, input);
+      break;
+    case Parsed::kTooDeep:
+      note(input.too_deep, input);
+      break;
+    case Parsed::kForeign:
+      note(input.other, input);
+      break;
+    case Parsed::kBroken:
+      return false;
+  }
+  return true;
+}
+
+}  // namespace memguard::logs

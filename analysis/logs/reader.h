@@ -1,0 +1,71 @@
+// Finds the records in files and folders, whatever else these hold.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "analysis/logs/bytes.h"
+#include "analysis/logs/parser.h"
+#include "analysis/logs/summary.h"
+
+namespace memguard::logs {
+
+struct Skipped {
+  uint64_t count = 0;
+  uint64_t first_line = 0;
+};
+
+// How reading one file went.
+struct Input {
+  std::string name;
+  uint64_t bytes = 0;  // unpacked
+  uint64_t lines = 0;
+  uint64_t records = 0;
+  Skipped other;  // a job's own output; blank lines are not counted
+  Skipped damaged;
+  Skipped too_long;
+  Skipped too_deep;
+  Skipped newer;
+  bool cut_short = false;
+  std::string error;  // why the file, or a part of it, cannot be read; follows its name in a sentence
+
+  uint64_t skipped() const {
+    return other.count + damaged.count + too_long.count + too_deep.count + newer.count;
+  }
+};
+
+// Is told the bytes read so far, and the bytes in all (0 if unknown).
+using Progress = std::function<void(uint64_t done, uint64_t total)>;
+
+class LogReader {
+ public:
+  explicit LogReader(Summarizer& summarizer, Progress progress = {});
+
+  // Each path is a file, a folder to search, or "-" for standard input.
+  void read_paths(const std::vector<std::string>& paths);
+  // Reads what was appended to a file after it had `offset` bytes.
+  void read_file(const std::string& path, uint64_t offset = 0);
+  void read(std::unique_ptr<ByteSource> raw, std::string name);
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+
+ private:
+  std::unique_ptr<ByteSource> watched(int descriptor);
+  void read_folder(const std::string& folder, const std::vector<std::string>& files);
+  void read_line(std::string_view line, Input& input);
+  bool read_record(std::string_view json, Input& input);
+
+  Summarizer& summarizer_;
+  Progress progress_;
+  RecordParser parser_;
+  std::vector<Input> inputs_;
+  std::set<std::pair<uint64_t, uint64_t>> seen_files_;  // device and inode
+  uint64_t patience_ = UINT64_MAX;                      // bytes to read in search of a first record
+  uint64_t newest_version_ = 0;
+  uint64_t bytes_done_ = 0;
+  uint64_t bytes_total_ = 0;
+};
+
+}  // namespace memguard::logs

@@ -1,0 +1,136 @@
+// What a log says, as plain values. docs/log-format.md describes each field.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/address.h"
+
+namespace memguard::logs {
+
+constexpr uint64_t kFormatVersion = 1;
+
+// Where a frame's names come from. A reader starts every frame as kLogged.
+enum class Resolution : uint8_t {
+  kLogged,   // from the process itself, if it gave any
+  kBinary,   // from the very binary that ran
+  kMissing,  // the binary cannot be read here
+  kChanged,  // the file at that path is another build
+};
+
+struct Frame {
+  std::string module;
+  std::string build_id;
+  uint64_t offset = 0;
+  std::string function;
+  std::string file;
+  uint64_t line = 0;
+  bool inlined = false;           // into the next frame, whose module and offset it shares
+  bool file_from_binary = false;  // rather than from the log, which could name any file
+  Resolution resolution = Resolution::kLogged;
+};
+using Stack = std::vector<Frame>;
+
+struct End {
+  uint64_t base = 0;
+  uint64_t first = 0;
+  uint64_t pitch = 0;
+  uint64_t slice_pitch = 0;
+  std::string claimed;
+  std::string memory;
+};
+
+struct Shape {
+  uint64_t width = 0;
+  uint64_t height = 1;
+  uint64_t depth = 1;
+};
+
+struct Transfer {
+  Shape shape;
+  std::optional<End> source;  // absent for a fill
+  End destination;
+};
+
+struct Range {
+  std::string kind;
+  uint64_t address = 0;
+  uint64_t size = 0;
+  std::string state;
+  uint64_t serial = 0;
+  std::string side;
+  std::optional<uint64_t> device;
+  std::string access;
+  uint64_t pitch = 0;
+  std::optional<uint64_t> owner_pid;
+  Stack made;
+  Stack ended;
+
+  bool live() const { return state == "live"; }
+  // A handle's "address" is only its name.
+  bool has_addresses() const { return kind != "handle"; }
+  bool contains(uint64_t byte) const { return has_addresses() && byte >= address && byte - address < size; }
+};
+
+struct Piece {
+  std::string step;
+  Shape shape;
+  std::optional<uint64_t> source;
+  std::optional<uint64_t> destination;
+};
+
+struct Failure {
+  std::string call;
+  int64_t result = 0;
+  Stack stack;
+};
+
+// What the first finding from a site adds.
+struct Detail {
+  std::vector<std::string> message;
+  Stack stack;
+  Stack python;
+  std::string runtime_call;
+  std::optional<int64_t> result;
+  std::optional<uint64_t> address;
+  std::optional<Transfer> transfer;
+  std::vector<Range> ranges;
+  uint64_t ranges_omitted = 0;
+  std::vector<Piece> pieces;
+  uint64_t piece_count = 0;
+  std::optional<Failure> earlier_failure;
+};
+
+struct Held {
+  std::string kind;
+  uint64_t count = 0;
+  uint64_t bytes = 0;
+  uint64_t address = 0;
+  Stack made;
+};
+
+struct Totals {
+  uint64_t copies = 0;
+  uint64_t fills = 0;
+  uint64_t allocations = 0;
+  uint64_t frees = 0;
+  uint64_t suppressed = 0;
+  uint64_t held_count = 0;
+  uint64_t held_bytes = 0;
+
+  void add(const Totals& other);
+};
+
+// A log may hold any number, so sums and products stop at the largest one.
+inline uint64_t capped_sum(uint64_t a, uint64_t b) { return (Checked(a) + b).saturated(); }
+inline uint64_t capped_product(uint64_t a, uint64_t b) { return (Checked(a) * b).saturated(); }
+
+// Bytes from the first one named to just past the last.
+uint64_t span(const Shape& shape, uint64_t pitch, uint64_t slice_pitch);
+
+// Whether `byte` lies in one of the rows at this end, rather than between them.
+bool names_byte(const Shape& shape, const End& end, uint64_t byte);
+
+}  // namespace memguard::logs

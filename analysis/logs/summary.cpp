@@ -1,0 +1,298 @@
+#include "analysis/logs/summary.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+
+#include "analysis/rules.h"
+
+namespace memguard::logs {
+namespace {
+
+constexpr size_t kNoSite = SIZE_MAX;
+constexpr size_t kMostWarnings = 1000;
+
+// The findings from one site of one process.
+struct Tally {
+  size_t site = kNoSite;  // known once the record with the stack has been read
+  size_t label = 0;       // the site that has the same rule, action and call, and no stack
+  uint64_t records = 0;   // in this copy of the process's log
+  uint64_t count = 0;
+  uint64_t first_time = UINT64_MAX;
+  uint64_t last_time = 0;
+  bool touches_address = false;
+};
+
+struct Reading {
+  Process process;
+  bool announced = false;
+  bool repeated = false;
+  std::unordered_map<uint64_t, Tally> tallies;
+};
+
+// Values in the order of their arrival, found by a key.
+template <typename Value>
+struct Keyed {
+  std::unordered_map<std::string, size_t> indices;
+  std::vector<Value> values;
+
+  template <typename Make>
+  size_t find_or_add(const std::string& key, Make make) {
+    const auto [entry, added] = indices.try_emplace(key, values.size());
+    if (added) values.push_back(make());
+    return entry->second;
+  }
+};
+
+bool allows(const std::vector<std::string>& wanted, const std::string& value) {
+  return wanted.empty() || std::ranges::find(wanted, value) != wanted.end();
+}
+
+// A refused call did not happen, and a reported one did its damage; a fixed one did no harm.
+auto badness(const Site& site) {
+  const std::optional<Rule> rule = rule_named(site.rule);
+  return std::tuple(site.action != "fixed", rule ? info(*rule).severity : Severity::wrong_data,
+                    site.action == "reported", site.count, UINT64_MAX - site.first_time);
+}
+
+}  // namespace
+
+uint64_t Summary::count(std::string_view action) const {
+  uint64_t total = 0;
+  for (const Site& site : sites) {
+    if (action.empty() || site.action == action) total = capped_sum(total, site.count);
+  }
+  return total;
+}
+
+size_t Summary::unfinished() const {
+  return std::ranges::count_if(processes, [](const Process& process) { return !process.totals; });
+}
+
+class Summarizer::State {
+ public:
+  explicit State(Filter filter) : filter_(std::move(filter)) {}
+
+  void add(const RecordParser& record) {
+    const std::string_view type = record.header().type;
+    if (type == "finding" || type == "repeats") return add_finding(record);
+    if (type == "process") return add_process(record);
+    if (type == "summary") return add_summary(record);
+    if (type == "warning") return add_warning(record);
+  }
+
+  Summary finish() {
+    Summary summary{.address = filter_.address};
+    const std::vector<size_t> order = process_order();
+    std::vector<size_t> position(order.size());
+    for (const size_t index : order) {
+      Reading& reading = readings_.values[index];
+      position[index] = summary.processes.size();
+      count_tallies(reading, position[index], summary);
+      if (!wanted(reading.process)) continue;
+      if (reading.process.totals) summary.totals.add(*reading.process.totals);
+      summary.repeated_processes += reading.repeated;
+      summary.processes.push_back(std::move(reading.process));
+    }
+    const auto renumber = [&](ProcessSet& set) {
+      for (size_t& index : set) index = position[index];
+      std::ranges::sort(set);
+      set.erase(std::unique(set.begin(), set.end()), set.end());
+    };
+
+    for (Site& site : sites_.values) {
+      if (site.count == 0) continue;
+      site.detail_process = position[site.detail_process];
+      summary.sites.push_back(std::move(site));
+    }
+    std::ranges::stable_sort(summary.sites, std::greater(), badness);
+    summary.holdings = std::move(holdings_.values);
+    for (Holding& holding : summary.holdings) renumber(holding.processes);
+    std::ranges::stable_sort(summary.holdings, std::greater(),
+                             [](const Holding& one) { return one.held.bytes; });
+    summary.warnings = std::move(warnings_.values);
+    for (Warning& warning : summary.warnings) renumber(warning.processes);
+    for (const size_t index : order) {
+      for (auto& [serial, range] : sightings_[index])
+        summary.sightings.push_back({std::move(range), position[index]});
+    }
+    return summary;
+  }
+
+ private:
+  bool wanted(const Process& process) const {
+    return filter_.ranks.empty() || std::ranges::any_of(filter_.ranks, [&](const auto& span) {
+             return process.rank && span.first <= *process.rank && *process.rank <= span.second;
+           });
+  }
+
+  size_t process_of(const Header& header) {
+    key_ = header.run;
+    if (header.run.empty()) key_.append(header.host).append(" ").append(std::to_string(header.pid));
+    return readings_.find_or_add(key_, [&] {
+      return Reading{{.run = std::string(header.run),
+                      .host = std::string(header.host),
+                      .pid = header.pid,
+                      .rank = header.rank,
+                      .first_time = header.time}};
+    });
+  }
+
+  void add_process(const RecordParser& record) {
+    Reading& reading = readings_.values[process_of(record.header())];
+    // The same log again, say a file beside its gzipped copy: count afresh, and keep the larger count.
+    if (std::exchange(reading.announced, true) && !record.header().run.empty()) {
+      reading.repeated = true;
+      for (auto& entry : reading.tallies) entry.second.records = 0;
+    }
+    reading.process.program = record.text("program");
+    reading.process.mode = record.text("mode");
+    reading.process.version = record.text("version");
+  }
+
+  size_t site_of(const RecordParser& record, bool with_stack) {
+    const Header& header = record.header();
+    key_.assign(header.rule).append(1, '\0').append(header.action).append(1, '\0').append(header.call);
+    key_.push_back('\0');
+    if (with_stack) record.append_stack_key(key_);
+    return sites_.find_or_add(key_, [&] {
+      return Site{std::string(header.rule), std::string(header.action), std::string(header.call)};
+    });
+  }
+
+  void add_finding(const RecordParser& record) {
+    const Header& header = record.header();
+    const size_t process = process_of(header);
+    // A record without a site number can only be told from others by its own stack.
+    const uint64_t number = header.site ? *header.site : UINT64_MAX - site_of(record, true);
+    const auto [entry, added] = readings_.values[process].tallies.try_emplace(number);
+    Tally& tally = entry->second;
+    if (added) tally.label = site_of(record, false);
+    tally.records += header.type == "finding";
+    tally.count = std::max({tally.count, tally.records, header.type == "repeats" ? header.count : 0});
+    tally.first_time = std::min(tally.first_time, header.time);
+    tally.last_time = std::max(tally.last_time, header.time);
+    if (header.has_detail && tally.site == kNoSite) add_detail(record, process, tally);
+  }
+
+  void add_detail(const RecordParser& record, size_t process, Tally& tally) {
+    tally.site = site_of(record, true);
+    if (!wanted(readings_.values[process].process)) return;
+    if (filter_.address) {
+      tally.touches_address = note_address(record.detail(), process);
+      if (!tally.touches_address) return;
+    }
+    Site& site = sites_.values[tally.site];
+    if (site.detail && site.detail_time <= record.header().time) return;
+    site.detail = record.detail();
+    site.detail_process = process;
+    site.detail_time = record.header().time;
+  }
+
+  // Keeps the ranges that hold the address, and says whether the finding concerns it.
+  bool note_address(const Detail& detail, size_t process) {
+    const uint64_t address = *filter_.address;
+    bool touches = detail.address == address;
+    for (const Range& range : detail.ranges) {
+      if (!range.contains(address)) continue;
+      touches = true;
+      Range& known = sightings_[process].try_emplace(range.serial, range).first->second;
+      if (known.live()) known = range;
+    }
+    if (const auto& transfer = detail.transfer) {
+      touches |= names_byte(transfer->shape, transfer->destination, address);
+      touches |= transfer->source && names_byte(transfer->shape, *transfer->source, address);
+    }
+    return touches;
+  }
+
+  void add_summary(const RecordParser& record) {
+    const size_t index = process_of(record.header());
+    Process& process = readings_.values[index].process;
+    if (process.totals) return;
+    process.totals = record.totals();
+    if (!wanted(process)) return;
+    for (Held& held : record.held()) {
+      if (filter_.address && !note_held_address(held, index)) continue;
+      key_ = held.kind;
+      append_stack_key(held.made, key_);
+      Holding& holding = holdings_.values[holdings_.find_or_add(key_, [&] {
+        return Holding{{.kind = held.kind, .address = held.address, .made = std::move(held.made)}};
+      })];
+      holding.held.count = capped_sum(holding.held.count, held.count);
+      holding.held.bytes = capped_sum(holding.held.bytes, held.bytes);
+      holding.processes.push_back(index);
+    }
+  }
+
+  // A group gives the address of one member, and that member's size only if it is the sole one.
+  bool note_held_address(const Held& held, size_t process) {
+    const Range range{.kind = held.kind,
+                      .address = held.address,
+                      .size = held.count == 1 ? held.bytes : 1,
+                      .state = "live",
+                      .made = held.made};
+    if (!range.contains(*filter_.address)) return false;
+    auto& known = sightings_[process];
+    const bool seen = std::ranges::any_of(known, [&](const auto& entry) {
+      return entry.second.live() && entry.second.kind == range.kind && entry.second.address == range.address;
+    });
+    if (!seen && held.count == 1) known.try_emplace(UINT64_MAX - known.size(), range);
+    return true;
+  }
+
+  void add_warning(const RecordParser& record) {
+    const size_t process = process_of(record.header());
+    if (!wanted(readings_.values[process].process)) return;
+    key_ = record.text("message");
+    if (warnings_.values.size() >= kMostWarnings && !warnings_.indices.contains(key_)) {
+      key_ = "further warnings, which are not shown";
+    }
+    const size_t warning = warnings_.find_or_add(key_, [&] { return Warning{key_}; });
+    if (warned_.emplace(warning, process).second) warnings_.values[warning].processes.push_back(process);
+  }
+
+  std::vector<size_t> process_order() const {
+    std::vector<size_t> order(readings_.values.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](size_t index) {
+      const Process& process = readings_.values[index].process;
+      return std::tie(process.rank, process.host, process.pid, process.run);
+    });
+    return order;
+  }
+
+  void count_tallies(const Reading& reading, size_t position, Summary& summary) {
+    for (const auto& [number, tally] : reading.tallies) {
+      Site& site = sites_.values[tally.site != kNoSite ? tally.site : tally.label];
+      if (!wanted(reading.process) || !allows(filter_.rules, site.rule) ||
+          !allows(filter_.actions, site.action) || (filter_.address && !tally.touches_address)) {
+        summary.filtered_out = capped_sum(summary.filtered_out, tally.count);
+        continue;
+      }
+      site.count = capped_sum(site.count, tally.count);
+      site.first_time = std::min(site.first_time, tally.first_time);
+      site.last_time = std::max(site.last_time, tally.last_time);
+      if (site.processes.empty() || site.processes.back() != position) site.processes.push_back(position);
+    }
+  }
+
+  Filter filter_;
+  Keyed<Reading> readings_;
+  Keyed<Site> sites_;
+  Keyed<Holding> holdings_;
+  Keyed<Warning> warnings_;
+  std::set<std::pair<size_t, size_t>> warned_;
+  std::map<size_t, std::map<uint64_t, Range>> sightings_;  // by process and serial
+  std::string key_;                                        // kept, so that a known site allocates nothing
+};
+
+Summarizer::Summarizer(Filter filter) : state_(std::make_unique<State>(std::move(filter))) {}
+Summarizer::~Summarizer() = default;
+void Summarizer::add(const RecordParser& record) { state_->add(record); }
+Summary Summarizer::finish() && { return state_->finish(); }
+
+}  // namespace memguard::logs

@@ -1,0 +1,98 @@
+// What a set of logs comes to: their processes, and their findings grouped by site.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "analysis/logs/parser.h"
+#include "analysis/logs/records.h"
+
+namespace memguard::logs {
+
+// Which findings to keep. An empty list keeps all.
+struct Filter {
+  std::vector<std::string> rules;
+  std::vector<std::string> actions;
+  std::vector<std::pair<uint64_t, uint64_t>> ranks;  // first and last
+  std::optional<uint64_t> address;
+};
+
+struct Process {
+  std::string run;
+  std::string host;
+  uint64_t pid = 0;
+  std::optional<uint64_t> rank;
+  std::string program;
+  std::string mode;
+  std::string version;
+  uint64_t first_time = 0;
+  std::optional<Totals> totals;  // present after a clean exit
+};
+
+// Indices into Summary::processes, ascending.
+using ProcessSet = std::vector<size_t>;
+
+// The findings with one rule, action, call and stack, from every process.
+struct Site {
+  std::string rule;
+  std::string action;
+  std::string call;
+  uint64_t count = 0;
+  uint64_t first_time = UINT64_MAX;
+  uint64_t last_time = 0;
+  ProcessSet processes;
+  // The earliest finding, and whose it is. Absent if the logs lack each process's first record.
+  std::optional<Detail> detail;
+  size_t detail_process = 0;
+  uint64_t detail_time = 0;
+};
+
+struct Holding {
+  Held held;  // count and bytes are summed over the processes
+  ProcessSet processes;
+};
+
+struct Warning {
+  std::string message;
+  ProcessSet processes;
+};
+
+// A range that held Filter::address.
+struct Sighting {
+  Range range;
+  size_t process = 0;
+};
+
+struct Summary {
+  std::vector<Process> processes;  // by rank, host and pid
+  std::vector<Site> sites;         // the worst first
+  std::vector<Holding> holdings;   // the largest first
+  std::vector<Warning> warnings;
+  std::optional<uint64_t> address;
+  std::vector<Sighting> sightings;  // by process, the oldest range first
+  Totals totals;
+  uint64_t filtered_out = 0;      // findings
+  size_t repeated_processes = 0;  // whose log was given more than once, and counted once
+
+  uint64_t count(std::string_view action = {}) const;
+  size_t unfinished() const;
+};
+
+// Folds records into a Summary. Its memory follows the processes and their sites, not the records.
+class Summarizer {
+ public:
+  explicit Summarizer(Filter filter = {});
+  ~Summarizer();
+
+  void add(const RecordParser& record);
+  Summary finish() &&;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace memguard::logs

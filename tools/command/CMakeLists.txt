@@ -1,0 +1,25 @@
+find_package(CLI11 2 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+find_path(LIBDW_INCLUDE_DIR elfutils/libdw.h REQUIRED)
+find_library(LIBDW dw REQUIRED)
+find_library(LIBELF elf REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(memguard_command ${sources})
+target_include_directories(memguard_command SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
+target_link_libraries(memguard_command PRIVATE
+  memguard_logs cuda_headers CLI11::CLI11 nlohmann_json::nlohmann_json ${LIBDW} ${LIBELF} ${CMAKE_DL_LIBS})
+target_link_options(memguard_command PRIVATE -Wl,--gc-sections)
+# The hot path is in memguard_logs; this code, and CLI11 above all, builds far faster with less optimisation.
+target_compile_options(memguard_command PRIVATE $<$<CONFIG:RelWithDebInfo>:-O1>)
+set_source_files_properties(main.cpp report_json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo>:-O0>)
+target_compile_definitions(memguard_command PRIVATE MEMGUARD_VERSION="${PROJECT_VERSION}")
+set_target_properties(memguard_command PROPERTIES OUTPUT_NAME memguard
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+                      BUILD_RPATH "$ORIGIN/../lib/memguard")
+
+# A build folder that is copied to a GPU machine takes along the libraries that such machines lack.
+add_custom_command(TARGET memguard_command POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:memguard_command> -DFOLDER=${PROJECT_BINARY_DIR}/lib/memguard
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/carry_libraries.cmake
+  VERBATIM)

@@ -1,0 +1,21 @@
+// The parts of the HTML report.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "analysis/logs/records.h"
+
+namespace memguard::command {
+
+// Safe between tags and inside a quoted attribute. Everything from a log goes through it.
+std::string escaped(std::string_view text);
+
+// A <figure> for each end of the finding's copy, or one for its ranges if it has no copy.
+std::string drawings(const logs::Detail& detail);
+// The fill patterns that the drawings refer to; once in a page.
+extern const std::string_view kDrawingPatterns;
+
+extern const std::string_view kPageStyle;
+
+}  // namespace memguard::command

@@ -1,0 +1,246 @@
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "analysis/table/snapshot.h"
+#include "analysis/text.h"
+#include "tools/command/commands.h"
+#include "tools/command/report.h"
+#include "tools/command/report_text.h"
+#include "tools/command/symbols.h"
+#include "tools/command/wording.h"
+
+namespace memguard::command {
+namespace {
+
+constexpr size_t kBriefRows = 200;
+constexpr size_t kBriefEnded = 10;
+
+std::string_view state_of(const TableFile& table, const Snapshot& snapshot) {
+  return table.alive ? "running" : snapshot.exited ? "exited" : "killed or crashed";
+}
+
+// Reservations and handles are not memory that anything can use.
+std::string held_text(const Snapshot& snapshot) {
+  uint64_t count = 0;
+  uint64_t bytes = 0;
+  for (const Record& record : snapshot.records) {
+    if (!record.live() || record.kind == Kind::reservation || record.kind == Kind::handle) continue;
+    ++count;
+    bytes = logs::capped_sum(bytes, record.size);
+  }
+  return concat(short_size(bytes), " in ", counted(count, "range"));
+}
+
+std::string table_list(const Palette& palette) {
+  std::vector<Row> rows = {{"PID", "RANK", "STATE", "STARTED", "HOLDS", "PROGRAM", "TABLE"}};
+  for (std::string& title : rows[0]) title = palette.bold(title);
+  for (const TableFile& table : list_tables()) {
+    try {
+      const Snapshot snapshot = read_snapshot(table.name);
+      rows.push_back({concat(table.pid), snapshot.rank ? concat(*snapshot.rank) : "-",
+                      std::string(state_of(table, snapshot)), time_text(snapshot.started),
+                      held_text(snapshot), printable(file_name(snapshot.program)), printable(table.name)});
+    } catch (const TableError&) {
+      rows.push_back(
+          {concat(table.pid), "-", palette.bad("unreadable"), "-", "-", "-", printable(table.name)});
+    }
+  }
+  if (rows.size() > 1) return columns(rows, "");
+  return "No tables. A process has one while it uses a GPU under memguard, and leaves it only if it is "
+         "killed.\n";
+}
+
+TableFile find_table(const std::string& target) {
+  std::vector<TableFile> tables = list_tables();
+  std::erase_if(tables, [&](const TableFile& table) {
+    return table.name != file_name(target) && concat(table.pid) != target;
+  });
+  if (tables.empty()) {
+    throw Error(concat("there is no table of yours for '", target,
+                       "'. The process may have exited cleanly, not used a GPU under memguard, or had "
+                       "MEMGUARD_TABLE=private. `memguard inspect` lists the tables."));
+  }
+  // Pids repeat, over time and between containers: take the living one, or else the latest.
+  std::ranges::stable_sort(tables, {}, &TableFile::alive);
+  if (tables.size() > 1) {
+    complain(concat(tables.size(), " tables have that pid; this is ", tables.back().name,
+                    ". Give a table's name to see another."));
+  }
+  return tables.back();
+}
+
+class MapWriter {
+ public:
+  MapWriter(const TableFile& table, const InspectArguments& arguments)
+      : table_(table),
+        snapshot_(read_snapshot(table.name)),
+        symbolizer_(arguments.binaries),
+        palette_(arguments.colour, STDOUT_FILENO),
+        full_(arguments.full) {
+    // A reservation comes before the blocks inside it.
+    std::ranges::sort(snapshot_.records, {}, [](const Record& record) {
+      return std::tuple(record.address, record.kind != Kind::reservation, record.serial);
+    });
+  }
+
+  std::string write(std::optional<uint64_t> address) {
+    const logs::Process process{
+        .host = snapshot_.host, .pid = static_cast<uint64_t>(table_.pid), .rank = snapshot_.rank};
+    append(text_, palette_.bold(printable(concat(process_text(process), ": ", snapshot_.program))), "\n  ",
+           state_of(table_, snapshot_), "; started ", time_text(snapshot_.started), "; holds ",
+           held_text(snapshot_), '\n');
+    if (address) {
+      write_address(*address);
+    } else {
+      write_live();
+      write_others("Physical handles", SIZE_MAX,
+                   [](const Record& record) { return record.live() && record.kind == Kind::handle; });
+      write_others("Ended, the newest first", kBriefEnded,
+                   [](const Record& record) { return !record.live(); });
+    }
+    write_notes();
+    return std::move(text_);
+  }
+
+ private:
+  const logs::Stack& stack(StackId id) {
+    const auto [entry, added] = stacks_.try_emplace(id);
+    const auto stored = snapshot_.stacks.find(id);
+    if (added && stored != snapshot_.stacks.end()) {
+      for (const Frame& frame : stored->second)
+        entry->second.push_back({frame.module, frame.build_id, frame.offset});
+      symbolizer_.resolve(entry->second, snapshot_.started);
+    }
+    return entry->second;
+  }
+
+  // Adds the record's line, and a line for each further frame or event.
+  void add_rows(const Record& record, std::string_view indent, std::vector<Row>& rows) {
+    std::vector<std::string> traits;
+    if (record.device != kNoDevice) traits.push_back(concat("device ", record.device));
+    if (record.kind == Kind::mapping && record.live())
+      traits.emplace_back(record.access() == Access::none ? "no access" : name(record.access()));
+    if (record.kind == Kind::pitched) traits.push_back("pitch " + size_text(record.pitch));
+    if (record.shared != 0 && record.kind != Kind::import) traits.emplace_back("shared");
+    if (record.vendor == Vendor::hip) traits.emplace_back("HIP");
+
+    std::vector<Row> sites;
+    add_stack_rows(concat(made_verb(name(record.kind)), " at"), stack(record.made), palette_, full_, sites);
+    add_stack_rows(concat(ended_verb(plain_range(record)), " at"), stack(record.ended), palette_, full_,
+                   sites);
+    sites.resize(std::max<size_t>(sites.size(), 1));
+    Row head = {concat(indent, hex_text(record.address)), short_size(record.size),
+                std::string(name(record.kind)), joined(traits, ", ")};
+    for (const Row& site : sites) {
+      rows.push_back(std::exchange(head, Row(head.size())));
+      rows.back().insert(rows.back().end(), site.begin(), site.end());
+    }
+  }
+
+  static logs::Range plain_range(const Record& record) {
+    logs::Range range{std::string(name(record.kind)), record.address, record.size,
+                      std::string(name(record.state))};
+    if (record.device != kNoDevice) range.device = record.device;
+    return range;
+  }
+
+  void write_live() {
+    std::vector<Row> rows;
+    Range rest;  // of the current reservation
+    size_t left_out = 0;
+    const auto add_hole = [&](uint64_t end) {
+      if (rest.begin < end)
+        rows.push_back({palette_.faint("  " + hex_text(rest.begin)),
+                        palette_.faint(short_size(end - rest.begin)), palette_.faint("not mapped")});
+    };
+    for (const Record& record : snapshot_.records) {
+      if (!record.live() || record.kind == Kind::handle) continue;
+      if (!full_ && rows.size() >= kBriefRows) {
+        ++left_out;
+        continue;
+      }
+      const bool inside = record.kind == Kind::mapping && rest.contains(record.address);
+      add_hole(inside ? record.address : rest.end);
+      add_rows(record, inside ? "  " : "", rows);
+      rest = inside                             ? Range{record.range().end, rest.end}
+             : record.kind == Kind::reservation ? record.range()
+                                                : Range{};
+    }
+    if (left_out == 0) add_hole(rest.end);
+    write_section("Address map", rows.empty() ? std::vector<Row>{{"nothing"}} : rows, left_out);
+  }
+
+  void write_others(std::string_view title, size_t brief, bool (*belongs)(const Record&)) {
+    std::vector<Record> records;
+    std::ranges::copy_if(snapshot_.records, std::back_inserter(records), belongs);
+    std::ranges::sort(records, std::greater(), &Record::serial);
+    const size_t shown = full_ ? records.size() : std::min({records.size(), brief, kBriefRows});
+    std::vector<Row> rows;
+    for (size_t i = 0; i < shown; ++i) add_rows(records[i], "", rows);
+    if (!rows.empty()) write_section(title, rows, records.size() - shown);
+  }
+
+  void write_section(std::string_view title, const std::vector<Row>& rows, size_t left_out) {
+    append(text_, '\n', palette_.bold(title), '\n', columns(rows, "  "));
+    if (left_out != 0) append(text_, "  and ", grouped(left_out), " more; --full lists them\n");
+  }
+
+  void write_address(uint64_t address) {
+    append(text_, '\n', palette_.bold("Address " + hex_text(address)), '\n');
+    std::erase_if(snapshot_.records, [&](const Record& record) {
+      return record.kind == Kind::handle || !record.range().contains(address);
+    });
+    std::ranges::sort(snapshot_.records, {}, &Record::serial);
+    if (snapshot_.records.empty()) text_ += "  No range in the table holds it, live or ended.\n";
+    for (const Record& record : snapshot_.records) {
+      logs::Range range = plain_range(record);
+      range.made = stack(record.made);
+      range.ended = stack(record.ended);
+      append(text_, "  ", sighting_text(range, address), '\n', range_sites(range, palette_, full_, "    "));
+    }
+  }
+
+  void write_notes() {
+    std::vector<std::string> notes = symbolizer_.notes();
+    if (!snapshot_.damage.empty())
+      notes.push_back(concat("The table is damaged, and only its start was read: ", snapshot_.damage, '.'));
+    if (snapshot_.torn != 0)
+      notes.push_back(
+          concat("Left out as half written or damaged: ", counted(snapshot_.torn, "record"), '.'));
+    if (snapshot_.changed)
+      notes.emplace_back("The process kept changing its table, so this map may mix two moments.");
+    if (snapshot_.partial)
+      notes.emplace_back("Shared memory ran out, so ranges that the process made later are missing.");
+    if (!notes.empty()) append(text_, '\n', palette_.wary("Notes"), '\n');
+    for (const std::string& note : notes) append(text_, "  ", printable(note), '\n');
+  }
+
+  TableFile table_;
+  Snapshot snapshot_;
+  Symbolizer symbolizer_;
+  std::map<StackId, logs::Stack> stacks_;
+  Palette palette_;
+  bool full_;
+  std::string text_;
+};
+
+}  // namespace
+
+int inspect(const InspectArguments& arguments) {
+  if (arguments.target.empty()) {
+    write_output(table_list(Palette(arguments.colour, STDOUT_FILENO)));
+    return kExitClean;
+  }
+  const auto address =
+      arguments.address.empty() ? std::nullopt : std::optional(parse_address(arguments.address));
+  const TableFile table = find_table(arguments.target);
+  try {
+    write_output(MapWriter(table, arguments).write(address));
+  } catch (const TableError& error) {
+    throw Error(concat("cannot read the table ", table.name, ": ", error.what(), '.'));
+  }
+  return kExitClean;
+}
+
+}  // namespace memguard::command

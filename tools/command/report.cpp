@@ -1,0 +1,254 @@
+#include "tools/command/report.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+
+#include "analysis/logs/lines.h"
+#include "analysis/rules.h"
+#include "analysis/text.h"
+#include "tools/command/symbols.h"
+#include "tools/command/wording.h"
+
+namespace memguard::command {
+namespace {
+
+std::optional<uint64_t> parse_number(std::string_view text, int base) {
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return number;
+}
+
+std::string chosen(std::string_view flag, const std::string& typed,
+                   const std::vector<std::string_view>& names) {
+  std::string value = folded(typed);
+  if (std::ranges::find(names, value) != names.end()) return value;
+  throw Error(
+      concat(flag, ": there is no '", typed, "'; did you mean '", nearest_spelling(typed, names), "'?"));
+}
+
+logs::Filter filter_of(const ReportArguments& arguments) {
+  logs::Filter filter;
+  for (const std::string& rule : arguments.rules)
+    filter.rules.push_back(chosen("--rule", rule, rule_names()));
+  for (const std::string& action : arguments.actions) {
+    filter.actions.push_back(chosen("--action", action, {kOutcomeNames.begin(), kOutcomeNames.end()}));
+  }
+  for (const std::string& span : arguments.ranks) {
+    const std::vector<std::string_view> ends = split(span, '-');
+    const auto first = parse_number(trimmed(ends.front()), 10);
+    const auto last = parse_number(trimmed(ends.back()), 10);
+    if (ends.size() > 2 || !first || !last || *first > *last) {
+      throw Error(concat("--rank: '", span, "' is neither a rank nor a span such as 0-7."));
+    }
+    filter.ranks.emplace_back(*first, *last);
+  }
+  if (!arguments.address.empty()) filter.address = parse_address(arguments.address);
+  return filter;
+}
+
+std::string format_of(const ReportArguments& arguments) {
+  const std::vector<std::string_view> formats = {"text", "json", "sarif", "html"};
+  if (!arguments.format.empty()) return chosen("--format", arguments.format, formats);
+  for (const std::string_view format : formats) {
+    if (folded(arguments.output).ends_with(concat('.', format))) return std::string(format);
+  }
+  return "text";
+}
+
+// A line on a terminal's stderr that appears only if reading takes a while.
+class ProgressLine {
+ public:
+  ~ProgressLine() {
+    if (shown_) std::fputs("\r\x1b[K", stderr);
+  }
+
+  void update(uint64_t done, uint64_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!on_terminal_ || now - last_ < std::chrono::milliseconds(250)) return;
+    last_ = now;
+    shown_ = true;
+    const std::string share =
+        total == 0 ? "" : concat(" of ", grouped(total >> 20), " MiB (", done * 100 / total, "%)");
+    std::fputs(
+        concat("\rmemguard: read ", grouped(done >> 20), total == 0 ? " MiB" : share, "\x1b[K").c_str(),
+        stderr);
+  }
+
+ private:
+  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool shown_ = false;
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+void resolve_stacks(logs::Summary& summary, Symbolizer& symbolizer) {
+  const auto resolve_range = [&](logs::Range& range, uint64_t time) {
+    symbolizer.resolve(range.made, time);
+    symbolizer.resolve(range.ended, time);
+  };
+  for (logs::Site& site : summary.sites) {
+    if (!site.detail) continue;
+    const uint64_t time = summary.processes[site.detail_process].first_time;
+    symbolizer.resolve(site.detail->stack, time);
+    if (site.detail->earlier_failure) symbolizer.resolve(site.detail->earlier_failure->stack, time);
+    for (logs::Range& range : site.detail->ranges) resolve_range(range, time);
+  }
+  for (logs::Holding& holding : summary.holdings) {
+    symbolizer.resolve(holding.held.made, summary.processes[holding.processes[0]].first_time);
+  }
+  for (logs::Sighting& sighting : summary.sightings) {
+    resolve_range(sighting.range, summary.processes[sighting.process].first_time);
+  }
+}
+
+void note_skipped(const std::vector<logs::Input>& inputs, logs::Skipped logs::Input::*kind,
+                  std::string_view what, std::vector<std::string>& notes) {
+  uint64_t count = 0;
+  std::string first;
+  for (const logs::Input& input : inputs) {
+    const logs::Skipped& skipped = input.*kind;
+    if (input.records == 0 || skipped.count == 0) continue;
+    if (count == 0) first = concat("line ", skipped.first_line, " of ", input.name);
+    count += skipped.count;
+  }
+  if (count != 0) {
+    notes.push_back(concat("Skipped ", counted(count, "line"), ' ', what, " (",
+                           count == 1 ? "" : "first: ", first, ")."));
+  }
+}
+
+std::vector<std::string> reading_notes(const logs::Summary& summary, const std::vector<logs::Input>& inputs) {
+  std::vector<std::string> notes;
+  note_skipped(inputs, &logs::Input::other, "of other output", notes);
+  note_skipped(inputs, &logs::Input::damaged, "with a damaged or cut-off record", notes);
+  note_skipped(inputs, &logs::Input::too_long, "over the limit of " + size_text(logs::kMaxLineBytes), notes);
+  note_skipped(inputs, &logs::Input::too_deep,
+               concat("nested past the limit of ", logs::kMaxNesting, " levels"), notes);
+  for (const logs::Input& input : inputs) {
+    if (!input.error.empty()) {
+      notes.push_back(concat("This report is incomplete: ", input.name, ' ', input.error, '.'));
+    } else if (input.cut_short) {
+      notes.push_back(input.name + " is gzip data that was cut short; what precedes the cut was read.");
+    } else if (input.records == 0) {
+      notes.push_back(input.name + " is empty.");
+    }
+  }
+  if (summary.repeated_processes != 0) {
+    notes.push_back(concat("The records of ", counted(summary.repeated_processes, "process", "processes"),
+                           " were given more than once, and counted once."));
+  }
+  if (summary.filtered_out != 0)
+    notes.push_back(concat("The filters hide ", counted(summary.filtered_out, "finding"), '.'));
+  if (summary.totals.suppressed != 0) {
+    notes.push_back(concat("Suppressions hid ", counted(summary.totals.suppressed, "finding"), '.'));
+  }
+  return notes;
+}
+
+void refuse_to_overwrite_logs(const std::string& output, const std::vector<logs::Input>& inputs) {
+  struct stat target {};
+  if (stat(output.c_str(), &target) != 0) return;
+  for (const logs::Input& input : inputs) {
+    struct stat log {};
+    if (input.records != 0 && stat(input.name.c_str(), &log) == 0 && log.st_dev == target.st_dev &&
+        log.st_ino == target.st_ino) {
+      throw Error(concat("--output: ", output, " is one of the logs, and would be overwritten."));
+    }
+  }
+}
+
+}  // namespace
+
+uint64_t parse_address(const std::string& text) {
+  const std::string digits = folded(text);
+  const auto address = parse_number(std::string_view(digits).substr(digits.starts_with("0x") ? 2 : 0), 16);
+  if (!address) throw Error(concat("--address: '", text, "' is not a hex address such as 0x7f40a0000000."));
+  return *address;
+}
+
+std::vector<SourceLine> source_lines(const logs::Frame& frame, uint64_t context) {
+  constexpr off_t kLargestSource = 16 * kMiB;
+  constexpr size_t kLongestLine = 200;
+  struct stat source {};
+  struct stat binary {};
+  if (!frame.file_from_binary || stat(frame.file.c_str(), &source) != 0 || !S_ISREG(source.st_mode) ||
+      source.st_size > kLargestSource || stat(frame.module.c_str(), &binary) != 0 ||
+      std::pair(source.st_mtim.tv_sec, source.st_mtim.tv_nsec) >
+          std::pair(binary.st_mtim.tv_sec, binary.st_mtim.tv_nsec)) {
+    return {};
+  }
+  std::vector<SourceLine> lines;
+  std::ifstream file(frame.file);
+  std::string text;
+  for (uint64_t number = 1; number <= frame.line + context && std::getline(file, text); ++number) {
+    if (number + context < frame.line) continue;
+    std::string line;
+    for (const char letter : text.substr(0, kLongestLine)) {
+      if (letter != '\r') line += letter == '\t' ? std::string(4, ' ') : std::string(1, letter);
+    }
+    lines.push_back({number, std::move(line)});
+  }
+  return lines;
+}
+
+Report make_report(logs::Summary summary, std::vector<logs::Input> inputs,
+                   const std::vector<std::string>& binaries) {
+  Symbolizer symbolizer(binaries);
+  resolve_stacks(summary, symbolizer);
+  std::vector<std::string> notes = reading_notes(summary, inputs);
+  for (std::string& note : symbolizer.notes()) notes.push_back(std::move(note));
+  return {std::move(summary), std::move(inputs), std::move(notes)};
+}
+
+int report(const ReportArguments& arguments) {
+  const std::string format = format_of(arguments);
+  for (const std::string& folder : arguments.binaries) {
+    struct stat status {};
+    if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode))
+      throw Error("--binaries: " + folder + " is not a folder.");
+  }
+  std::vector<std::string> paths = arguments.paths;
+  if (paths.empty()) {
+    struct stat input {};
+    const bool piped =
+        fstat(STDIN_FILENO, &input) == 0 && (S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode));
+    paths.emplace_back(piped ? "-" : ".");
+  }
+
+  logs::Summarizer summarizer(filter_of(arguments));
+  std::vector<logs::Input> inputs;
+  {
+    ProgressLine progress;
+    logs::LogReader reader(summarizer, [&](uint64_t done, uint64_t total) { progress.update(done, total); });
+    reader.read_paths(paths);
+    inputs = reader.inputs();
+  }
+  bool failed = false;
+  for (const logs::Input& input : inputs) {
+    if (!input.error.empty())
+      complain(concat(input.name == "." ? "this folder" : input.name, ' ', input.error, '.'));
+    failed |= !input.error.empty();
+  }
+  if (failed && std::ranges::all_of(inputs, [](const logs::Input& input) { return input.records == 0; })) {
+    return kExitTrouble;
+  }
+  refuse_to_overwrite_logs(arguments.output, inputs);
+
+  const Report made = make_report(std::move(summarizer).finish(), std::move(inputs), arguments.binaries);
+  const bool to_stdout = arguments.output.empty() || arguments.output == "-";
+  const Palette palette(arguments.colour, to_stdout ? STDOUT_FILENO : -1);
+  write_output(format == "json"    ? json_report(made)
+               : format == "sarif" ? sarif_report(made, arguments.source_root)
+               : format == "html"  ? html_report(made)
+                                   : text_report(made, palette, arguments.full),
+               arguments.output);
+  return failed ? kExitTrouble : made.summary.sites.empty() ? kExitClean : kExitFindings;
+}
+
+}  // namespace memguard::command

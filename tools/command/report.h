@@ -1,0 +1,57 @@
+// `memguard report`, and the formats that it writes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/logs/reader.h"
+#include "analysis/logs/summary.h"
+#include "tools/command/terminal.h"
+
+namespace memguard::command {
+
+struct ReportArguments {
+  std::vector<std::string> paths;
+  std::string format;  // empty: by the name of `output`, or else text
+  std::string output;
+  std::vector<std::string> rules;
+  std::vector<std::string> actions;
+  std::vector<std::string> ranks;
+  std::string address;
+  std::vector<std::string> binaries;
+  std::string source_root = ".";
+  bool full = false;
+  Colour colour = Colour::kAuto;
+};
+
+int report(const ReportArguments& arguments);
+
+// A summary whose stacks are resolved, and what a reader should know about its making.
+struct Report {
+  logs::Summary summary;
+  std::vector<logs::Input> inputs;
+  std::vector<std::string> notes;
+};
+
+Report make_report(logs::Summary summary, std::vector<logs::Input> inputs,
+                   const std::vector<std::string>& binaries);
+
+struct SourceLine {
+  uint64_t number;
+  std::string text;
+};
+// The frame's line and `context` lines around it. Empty unless the binary that ran names the file,
+// and the file has not been edited since that binary was built.
+std::vector<SourceLine> source_lines(const logs::Frame& frame, uint64_t context);
+
+std::string text_report(const Report& report, const Palette& palette, bool full);
+// One line for each site, as `memguard run` ends with.
+std::string site_lines(const logs::Summary& summary, const Palette& palette, size_t most);
+std::string json_report(const Report& report);
+std::string sarif_report(const Report& report, const std::string& source_root);
+std::string html_report(const Report& report);
+
+// Takes hex, with or without 0x. Throws Error.
+uint64_t parse_address(const std::string& text);
+
+}  // namespace memguard::command

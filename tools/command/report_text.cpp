@@ -1,0 +1,228 @@
+#include "tools/command/report_text.h"
+
+#include <algorithm>
+
+#include "analysis/text.h"
+#include "tools/command/report.h"
+#include "tools/command/wording.h"
+
+namespace memguard::command {
+namespace {
+
+constexpr size_t kBriefFrames = 12;
+constexpr size_t kBriefItems = 8;
+
+Row frame_row(std::string_view label, const logs::Frame& frame, const Palette& palette, bool stressed) {
+  const std::string function = printable(function_text(frame));
+  const std::string place = printable(place_text(frame));
+  const std::string_view remark = frame_remark(frame);
+  return {printable(label), stressed ? palette.bold(function) : function,
+          concat(is_own(frame) ? palette.place(place) : palette.faint(place),
+                 remark.empty() ? "" : palette.faint(concat(" (", remark, ')')))};
+}
+
+class TextWriter {
+ public:
+  TextWriter(const Report& report, const Palette& palette, bool full)
+      : report_(report), summary_(report.summary), palette_(palette), full_(full) {}
+
+  std::string write() {
+    append(text_, palette_.bold("memguard: " + headline(summary_)), '\n');
+    if (summary_.address) write_address();
+    if (summary_.sites.size() > 1) append(text_, '\n', site_lines(summary_, palette_, SIZE_MAX));
+    for (size_t i = 0; i < summary_.sites.size(); ++i) write_site(summary_.sites[i], i + 1);
+    write_holdings();
+    write_processes();
+    if (!summary_.warnings.empty() || !report_.notes.empty()) heading("Notes");
+    for (const logs::Warning& warning : summary_.warnings) {
+      append(text_, "  ", palette_.wary("warning"), " from ", processes_text(summary_, warning.processes),
+             ": ", printable(warning.message), '\n');
+    }
+    for (const std::string& note : report_.notes) append(text_, "  ", printable(note), '\n');
+    return std::move(text_);
+  }
+
+ private:
+  void heading(std::string_view title) { append(text_, '\n', palette_.bold(title), '\n'); }
+  size_t shown(size_t count) const { return full_ ? count : std::min(count, kBriefItems); }
+  void say_left_out(size_t count) {
+    if (count == shown(count)) return;
+    append(text_, "  ",
+           palette_.faint(concat("and ", grouped(count - shown(count)), " more; --full lists them")), '\n');
+  }
+
+  void write_address() {
+    const uint64_t address = *summary_.address;
+    heading("Address " + hex_text(address));
+    if (summary_.sightings.empty()) {
+      text_ +=
+          "  No range in the logs holds it. A log has only the ranges near a finding, and those held at "
+          "exit.\n";
+    }
+    for (size_t i = 0; i < shown(summary_.sightings.size()); ++i) {
+      const logs::Sighting& sighting = summary_.sightings[i];
+      append(text_, "  in ", printable(process_text(summary_.processes[sighting.process])), ": ",
+             printable(sighting_text(sighting.range, address)), '\n',
+             range_sites(sighting.range, palette_, full_, "    "));
+    }
+    say_left_out(summary_.sightings.size());
+  }
+
+  void write_site(const logs::Site& site, size_t number) {
+    append(text_, '\n', palette_.bold(concat('#', number)), ' ',
+           palette_.action(site.action, printable(concat(site.action, ' ', site.rule))), " in ",
+           printable(site.call));
+    if (site.detail && !site.detail->runtime_call.empty())
+      append(text_, ", from ", printable(site.detail->runtime_call));
+    append(text_, ": ", spread_text(summary_, site), '\n');
+    if (!site.detail) {
+      text_ += "  The logs lack the first record from this site, which has its message and stack.\n";
+      return;
+    }
+    const logs::Detail& detail = *site.detail;
+    for (const std::string& line : detail.message) append(text_, "  ", printable(line), '\n');
+
+    std::vector<Row> rows;
+    add_call_stack("in Python", detail.python, rows);
+    add_call_stack("called at", without_startup(detail.stack), rows);
+    if (const auto& failure = detail.earlier_failure) {
+      add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
+    }
+    append(text_, rows.empty() ? "" : "\n", columns(rows, "  "));
+    if (const logs::Frame* frame = own_frame(detail.stack)) {
+      for (const SourceLine& line : source_lines(*frame, 0)) {
+        append(text_, "  ", palette_.faint(concat("  ", line.number, " |")), ' ',
+               printable(trimmed(line.text)), '\n');
+      }
+    }
+    write_history(detail);
+    std::string when = concat("first in ", printable(process_text(summary_.processes[site.detail_process])));
+    if (site.first_time != 0) append(when, " at ", time_text(site.first_time));
+    if (time_text(site.last_time) != time_text(site.first_time))
+      append(when, "; last logged at ", time_text(site.last_time));
+    append(text_, "\n  ", palette_.faint(when), '\n');
+  }
+
+  void add_call_stack(std::string_view label, const logs::Stack& stack, std::vector<Row>& rows) const {
+    if (stack.empty()) return;
+    const size_t own = own_frame(stack) - stack.data();
+    const size_t end = full_ ? stack.size() : std::min(stack.size(), own + kBriefFrames);
+    // Of the vendor's frames, only the one that the user called says much.
+    const size_t begin = full_ || own == 0 ? 0 : own - 1;
+    for (size_t i = begin; i < end; ++i)
+      rows.push_back(frame_row(i == begin ? label : "", stack[i], palette_, i == own));
+    if (end < stack.size()) rows.push_back({"", palette_.faint(counted(stack.size() - end, "more frame"))});
+  }
+
+  void write_history(const logs::Detail& detail) {
+    const std::vector<RangeGroup> groups = history(detail.ranges);
+    if (!groups.empty()) text_ += '\n';
+    for (size_t i = 0; i < shown(groups.size()); ++i) {
+      const logs::Range& range = *groups[i].first;
+      append(text_, "  ", printable(range.side), range.side.empty() ? "" : ": ",
+             printable(group_text(groups[i])),
+             range.live() ? "" : ", " + palette_.bad(printable(ended_verb(range))), '\n',
+             range_sites(range, palette_, full_, "    "));
+    }
+    say_left_out(groups.size());
+    if (detail.ranges_omitted != 0) {
+      append(text_, "  ",
+             palette_.faint("the log leaves out " + counted(detail.ranges_omitted, "more range")), '\n');
+    }
+  }
+
+  void write_holdings() {
+    if (summary_.holdings.empty()) return;
+    heading(summary_.address ? "Still held at exit"
+                             : concat("Still held at exit: ", short_size(summary_.totals.held_bytes), " in ",
+                                      counted(summary_.totals.held_count, "range")));
+    std::vector<Row> rows;
+    for (size_t i = 0; i < shown(summary_.holdings.size()); ++i) {
+      const auto& [held, processes] = summary_.holdings[i];
+      Row row = {short_size(held.bytes), printable(kind_text(held.kind, held.count)),
+                 processes_text(summary_, processes)};
+      if (const logs::Frame* frame = own_frame(held.made)) {
+        row.push_back(printable(function_text(*frame)));
+        row.push_back(palette_.place(printable(place_text(*frame, true))));
+      }
+      rows.push_back(std::move(row));
+    }
+    text_ += columns(rows, "  ");
+    say_left_out(summary_.holdings.size());
+  }
+
+  void write_processes() {
+    if (summary_.processes.empty()) return;
+    heading("Processes");
+    // Those that died come first: one of them usually took the job down.
+    logs::ProcessSet order;
+    for (const bool finished : {false, true}) {
+      for (size_t i = 0; i < summary_.processes.size(); ++i) {
+        if (summary_.processes[i].totals.has_value() == finished) order.push_back(i);
+      }
+    }
+    std::vector<Row> rows;
+    for (size_t i = 0; i < shown(order.size()); ++i) {
+      const logs::Process& process = summary_.processes[order[i]];
+      rows.push_back(
+          {printable(process_text(process)), printable(file_name(process.program)),
+           process.totals
+               ? concat(calls_text(*process.totals), "; held ", short_size(process.totals->held_bytes))
+               : palette_.wary("no clean exit") + ": killed, crashed or still running"});
+    }
+    text_ += columns(rows, "  ");
+    say_left_out(order.size());
+    if (summary_.unfinished() > shown(order.size())) {
+      order.resize(summary_.unfinished());
+      append(text_, "  No clean exit: ", processes_text(summary_, order), '\n');
+    }
+  }
+
+  const Report& report_;
+  const logs::Summary& summary_;
+  const Palette& palette_;
+  bool full_;
+  std::string text_;
+};
+
+}  // namespace
+
+void add_stack_rows(std::string_view label, const logs::Stack& stack, const Palette& palette, bool full,
+                    std::vector<Row>& rows) {
+  if (stack.empty()) return;
+  if (!full) return rows.push_back(frame_row(label, *own_frame(stack), palette, false));
+  for (const logs::Frame& frame : without_startup(stack)) {
+    rows.push_back(frame_row(std::exchange(label, ""), frame, palette, false));
+  }
+}
+
+std::string range_sites(const logs::Range& range, const Palette& palette, bool full,
+                        std::string_view indent) {
+  std::vector<Row> rows;
+  add_stack_rows(concat(made_verb(range.kind), " at"), range.made, palette, full, rows);
+  add_stack_rows(concat(ended_verb(range), " at"), range.ended, palette, full, rows);
+  return columns(rows, indent);
+}
+
+std::string site_lines(const logs::Summary& summary, const Palette& palette, size_t most) {
+  std::vector<Row> rows;
+  for (const logs::Site& site : summary.sites) {
+    if (rows.size() == most) {
+      rows.push_back({"and " + counted(summary.sites.size() - most, "more site")});
+      break;
+    }
+    const logs::Frame* frame = culprit(site);
+    rows.push_back(
+        {concat('#', rows.size() + 1), palette.action(site.action, printable(site.action)),
+         printable(site.rule),
+         frame != nullptr ? palette.place(printable(place_text(*frame, true))) : printable(site.call),
+         frame != nullptr ? printable(function_text(*frame)) : "", spread_text(summary, site)});
+  }
+  return columns(rows, "  ");
+}
+
+std::string text_report(const Report& report, const Palette& palette, bool full) {
+  return TextWriter(report, palette, full).write();
+}
+
+}  // namespace memguard::command

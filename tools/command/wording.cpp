@@ -1,0 +1,230 @@
+#include "tools/command/wording.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <ctime>
+#include <map>
+#include <set>
+
+#include "analysis/rules.h"
+#include "analysis/stack.h"
+#include "analysis/text.h"
+#include "tools/command/terminal.h"
+
+namespace memguard::command {
+namespace {
+
+struct KindWords {
+  std::string_view kind;
+  std::string_view noun;
+  std::string_view made;
+  std::string_view freed;
+};
+constexpr KindWords kKindWords[] = {
+    {"reservation", "reservation", "reserved", "freed"},
+    {"mapping", "mapping", "mapped", "unmapped"},
+    {"handle", "physical handle", "created", "released"},
+    {"plain", "allocation", "allocated", "freed"},
+    {"pitched", "pitched allocation", "allocated", "freed"},
+    {"managed", "managed allocation", "allocated", "freed"},
+    {"pool", "pool allocation", "allocated", "freed"},
+    {"pinned", "pinned host allocation", "allocated", "freed"},
+    {"registration", "host registration", "registered", "unregistered"},
+    {"import", "IPC import", "opened", "closed"},
+    {"external", "external range", "first seen", "ended"},
+};
+
+KindWords words_for(std::string_view kind) {
+  const auto* found = std::ranges::find(kKindWords, kind, &KindWords::kind);
+  return found != std::end(kKindWords) ? *found : KindWords{kind, kind, "made", "ended"};
+}
+
+}  // namespace
+
+std::string grouped(uint64_t number) {
+  std::string digits = std::to_string(number);
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
+  return digits;
+}
+
+std::string counted(uint64_t number, std::string_view singular, std::string_view plural) {
+  const std::string text = count_text(number, singular, plural);
+  return grouped(number) + text.substr(text.find(' '));
+}
+
+std::string short_size(uint64_t bytes) {
+  constexpr size_t kMostDigits = 4;
+  std::string exact = size_text(bytes);
+  if (exact.find(' ') <= kMostDigits) return exact;
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1024; value /= 1024) ++unit;
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "%.1f %s", value, kUnits[unit]);
+  return text.data();
+}
+
+std::string time_text(uint64_t time) {
+  const auto seconds = static_cast<time_t>(time / 1'000'000);
+  std::tm parts{};
+  std::array<char, 48> text{};
+  std::strftime(text.data(), text.size(), "%F %T UTC", gmtime_r(&seconds, &parts));
+  return text.data();
+}
+
+std::string process_text(const logs::Process& process) {
+  const std::string text = concat("pid ", process.pid, process.host.empty() ? "" : " on ", process.host);
+  return process.rank ? concat("rank ", *process.rank, " (", text, ')') : text;
+}
+
+std::string rank_list(const logs::Summary& summary, const logs::ProcessSet& set) {
+  std::vector<std::pair<uint64_t, uint64_t>> spans;
+  for (const size_t index : set) {
+    const std::optional<uint64_t>& rank = summary.processes[index].rank;
+    if (!rank) return {};
+    if (spans.empty() || *rank - spans.back().second > 1) spans.emplace_back(*rank, *rank);
+    spans.back().second = *rank;
+  }
+  constexpr size_t kMostSpans = 12;
+  std::string text;
+  for (size_t i = 0; i < spans.size(); ++i) {
+    if (i == kMostSpans) return concat(text, " ... ", spans.back().second, " (", set.size(), " in all)");
+    append(text, i == 0 ? "" : ", ", spans[i].first);
+    if (spans[i].second != spans[i].first) append(text, '-', spans[i].second);
+  }
+  return text;
+}
+
+std::string processes_text(const logs::Summary& summary, const logs::ProcessSet& set) {
+  const std::string ranks = rank_list(summary, set);
+  if (!ranks.empty()) return (ranks.find_first_of("-,") == std::string::npos ? "rank " : "ranks ") + ranks;
+  if (set.size() == 1) return concat("pid ", summary.processes[set[0]].pid);
+  return counted(set.size(), "process", "processes");
+}
+
+std::string spread_text(const logs::Summary& summary, const logs::Site& site) {
+  return concat(processes_text(summary, site.processes), ", ",
+                site.count == 1 ? "once" : counted(site.count, "time"));
+}
+
+std::string headline(const logs::Summary& summary) {
+  std::set<std::string_view> hosts;
+  for (const logs::Process& process : summary.processes) hosts.insert(process.host);
+  std::string where = " in " + counted(summary.processes.size(), "process", "processes");
+  if (hosts.size() > 1) where += " on " + counted(hosts.size(), "host");
+  if (summary.sites.empty()) return "no findings" + where;
+  std::vector<std::string> parts;
+  for (const Outcome outcome : {Outcome::refused, Outcome::reported, Outcome::fixed}) {
+    if (const uint64_t count = summary.count(name(outcome)))
+      parts.push_back(concat(grouped(count), ' ', name(outcome)));
+  }
+  return concat(counted(summary.count(), "finding"), " at ", counted(summary.sites.size(), "site"), where,
+                parts.empty() ? "" : ": ", joined(parts, ", "));
+}
+
+std::string calls_text(const logs::Totals& totals) {
+  return concat(counted(totals.copies, "copy", "copies"), ", ", counted(totals.fills, "fill"), ", ",
+                counted(totals.allocations, "allocation"), " and ", counted(totals.frees, "free"));
+}
+
+bool is_own(const logs::Frame& frame) {
+  constexpr std::string_view kInstalled[] = {"/usr/include/",    "/include/c++/",   "/include/cuda",
+                                             "/include/thrust/", "/include/cccl/",  "/include/hip/",
+                                             "/lib/python3",     "/site-packages/", "/dist-packages/",
+                                             "<frozen ",         "/include/crt/"};
+  const bool installed = std::ranges::any_of(
+      kInstalled, [&](std::string_view part) { return frame.file.find(part) != std::string::npos; });
+  return !installed && !is_vendor_frame({.module = frame.module, .function = frame.function});
+}
+
+const logs::Frame* own_frame(const logs::Stack& stack) {
+  const auto own = std::ranges::find_if(stack, is_own);
+  return own != stack.end() ? &*own : stack.empty() ? nullptr : stack.data();
+}
+
+const logs::Frame* culprit(const logs::Site& site) {
+  if (!site.detail) return nullptr;
+  return own_frame(site.detail->python.empty() ? site.detail->stack : site.detail->python);
+}
+
+std::string function_text(const logs::Frame& frame) {
+  std::string name = frame.function.substr(0, frame.function.find(" [clone "));
+  constexpr std::string_view kUnnamed = "(anonymous namespace)::";
+  if (const size_t at = name.find(kUnnamed); at != std::string::npos) name.erase(0, at + kUnnamed.size());
+  if (name.ends_with(") const")) name.resize(name.rfind(' '));
+  size_t depth = 0;
+  for (size_t at = name.size(); name.ends_with(')') && at-- > 1;) {
+    depth += name[at] == ')';
+    if (name[at] == '(' && --depth == 0) return name.substr(0, at);
+  }
+  return name;
+}
+
+std::string place_text(const logs::Frame& frame, bool brief) {
+  if (frame.file.empty()) return concat(file_name(frame.module), '+', hex_text(frame.offset));
+  return concat(brief ? file_name(frame.file) : frame.file, ':', frame.line);
+}
+
+std::string_view frame_remark(const logs::Frame& frame) {
+  if (frame.resolution == logs::Resolution::kChanged) return "binary has changed";
+  return frame.inlined ? "inlined" : "";
+}
+
+logs::Stack without_startup(logs::Stack stack) {
+  while (stack.size() > 1 &&
+         (stack.back().function == "_start" || file_name(stack.back().module).starts_with("libc.so"))) {
+    stack.pop_back();
+  }
+  return stack;
+}
+
+std::string_view made_verb(std::string_view kind) { return words_for(kind).made; }
+
+std::string_view ended_verb(const logs::Range& range) {
+  return range.state == "freed" ? words_for(range.kind).freed : range.state;
+}
+
+std::string kind_text(std::string_view kind, uint64_t count) { return counted(count, words_for(kind).noun); }
+
+std::vector<RangeGroup> history(const std::vector<logs::Range>& ranges) {
+  std::vector<RangeGroup> groups;
+  std::map<std::string, size_t> indices;
+  std::set<std::tuple<uint64_t, uint64_t, std::string_view>> seen;  // a range may be listed for both ends
+  for (const logs::Range& range : ranges) {
+    if (!seen.emplace(range.serial, range.address, range.kind).second) continue;
+    std::string key = concat(range.kind, ' ', range.state, ' ', range.access, ' ', range.side, ' ',
+                             range.device.value_or(UINT64_MAX), ' ', range.owner_pid.value_or(0), ' ');
+    // Blocks of one reservation belong together, while separate allocations each tell their own story.
+    if (range.kind != "mapping") append(key, range.serial, ' ', range.address, ' ');
+    logs::append_stack_key(range.made, key);
+    logs::append_stack_key(range.ended, key += '|');
+    const auto [entry, added] = indices.try_emplace(key, groups.size());
+    if (added) groups.push_back({&range, 0, 0});
+    RangeGroup& group = groups[entry->second];
+    ++group.count;
+    group.bytes = logs::capped_sum(group.bytes, range.size);
+  }
+  std::ranges::stable_sort(groups, {}, [](const RangeGroup& group) { return group.first->serial; });
+  return groups;
+}
+
+std::string group_text(const RangeGroup& group) {
+  const logs::Range& range = *group.first;
+  std::string text =
+      group.count == 1 ? std::string(words_for(range.kind).noun) : kind_text(range.kind, group.count);
+  append(text, ", ", size_text(group.bytes), group.count == 1 ? " at " : " from ", hex_text(range.address));
+  if (range.pitch != 0) append(text, ", pitch ", size_text(range.pitch));
+  if (range.device) append(text, ", device ", *range.device);
+  if (!range.access.empty()) append(text, ", ", range.access == "none" ? "no access" : range.access);
+  if (range.owner_pid) append(text, ", of pid ", *range.owner_pid);
+  return text;
+}
+
+std::string sighting_text(const logs::Range& range, uint64_t address) {
+  return concat(address == range.address ? "at the start of" : size_text(address - range.address) + " into",
+                " the ", range.live() ? "live" : ended_verb(range), ' ', group_text({&range, 1, range.size}));
+}
+
+}  // namespace memguard::command

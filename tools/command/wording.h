@@ -1,0 +1,67 @@
+// The phrases that every format shares. They may hold text from a log, so each format escapes them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/logs/summary.h"
+
+namespace memguard::command {
+
+// "12,800".
+std::string grouped(uint64_t number);
+// "12,800 times", "1 time".
+std::string counted(uint64_t number, std::string_view singular, std::string_view plural = {});
+// Exact where that is short, as in "528 B" and "12 MiB"; otherwise "33.9 MiB".
+std::string short_size(uint64_t bytes);
+// "2026-03-01 04:12:09 UTC", from microseconds since 1970.
+std::string time_text(uint64_t time);
+
+// "rank 3 (pid 4121 on node7)".
+std::string process_text(const logs::Process& process);
+// "0-3, 7", or empty if a process has no rank.
+std::string rank_list(const logs::Summary& summary, const logs::ProcessSet& set);
+// "ranks 0-63", "pid 4121", "5 processes".
+std::string processes_text(const logs::Summary& summary, const logs::ProcessSet& set);
+// "ranks 0-63, 12,800 times".
+std::string spread_text(const logs::Summary& summary, const logs::Site& site);
+// "3 findings at 2 sites in 1 process: 2 refused, 1 fixed".
+std::string headline(const logs::Summary& summary);
+// "12 copies, 1 fill, 3 allocations and 3 frees".
+std::string calls_text(const logs::Totals& totals);
+
+// Whether a frame is in the user's code, rather than a vendor's, the system's or an installed package's.
+bool is_own(const logs::Frame& frame);
+// The first such frame, or failing that the first frame. Null for an empty stack.
+const logs::Frame* own_frame(const logs::Stack& stack);
+// The line to look at: in Python if there is a Python stack.
+const logs::Frame* culprit(const logs::Site& site);
+// Without its parameters.
+std::string function_text(const logs::Frame& frame);
+// "/src/grid.cpp:92" or "libgrid.so+0x1a2b". `brief` leaves out the folder.
+std::string place_text(const logs::Frame& frame, bool brief = false);
+// "inlined", "binary has changed", or nothing.
+std::string_view frame_remark(const logs::Frame& frame);
+// Without the C library's start-up frames at its end.
+logs::Stack without_startup(logs::Stack stack);
+
+// "reserved", "mapped", "allocated", and so on.
+std::string_view made_verb(std::string_view kind);
+std::string_view ended_verb(const logs::Range& range);
+// "3 mappings", "1 plain allocation".
+std::string kind_text(std::string_view kind, uint64_t count);
+
+// Ranges that differ only in their place and size.
+struct RangeGroup {
+  const logs::Range* first;
+  uint64_t count;
+  uint64_t bytes;
+};
+// The oldest first.
+std::vector<RangeGroup> history(const std::vector<logs::Range>& ranges);
+// "3 mappings, 6 MiB from 0x7f40a0000000, device 0, read-write".
+std::string group_text(const RangeGroup& group);
+// "4 MiB into a reservation, 12 MiB at 0x7f40a0000000, live".
+std::string sighting_text(const logs::Range& range, uint64_t address);
+
+}  // namespace memguard::command
