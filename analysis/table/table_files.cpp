@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <memory>
 
 #include "analysis/table/layout.h"
@@ -107,7 +108,11 @@ std::vector<TableFile> list_tables() {
 
 void reap_tables(size_t keep) {
   std::vector<TableFile> dead = list_tables();
-  std::erase_if(dead, [](const TableFile& table) { return table.alive; });
+  // An empty table may be one that its owner has made, and is about to mark.
+  const int64_t a_minute_ago = (time(nullptr) - 60) * 1'000'000'000;
+  std::erase_if(dead, [&](const TableFile& table) {
+    return table.alive || (table.bytes == 0 && table.modified > a_minute_ago);
+  });
   for (size_t i = 0; i + keep < dead.size(); ++i) unlink(path_of(dead[i].name).c_str());
 }
 

@@ -1,0 +1,71 @@
+// One finding, as a plain value: everything that its message and its log record say.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/plan.h"
+#include "analysis/stack.h"
+
+namespace memguard {
+
+struct RangeNote {
+  Record record;
+  std::optional<Side> side;
+  int owner_pid = 0;  // for a range of another process
+};
+
+// A line such as "freed at ..." under a message.
+struct Citation {
+  std::string_view label;
+  StackId stack = kNoStack;
+};
+
+struct PythonFrame {
+  std::string file;
+  unsigned line = 0;
+  std::string function;
+};
+
+struct Finding {
+  Rule rule = Rule::driver_error;
+  Outcome outcome = Outcome::reported;
+  std::string call;
+  std::string runtime_call;
+  StackId stack = kNoStack;
+  std::vector<PythonFrame> python;
+
+  std::vector<std::string> message;
+  std::vector<Citation> citations;
+  std::optional<int> result;
+  std::optional<Address> address;
+  std::optional<Transfer> transfer;
+  BothSides<std::string_view> memory{"unknown", "unknown"};
+  std::vector<RangeNote> ranges;
+  Size ranges_omitted = 0;
+  std::vector<Step> pieces;
+  Size piece_count = 0;
+  std::optional<Failure> earlier_failure;
+
+  void say(std::string line) { message.push_back(std::move(line)); }
+  // Adds a range to the log record, once.
+  void attach(const Record& record, std::optional<Side> side = {}, int owner_pid = 0);
+  // Attaches it, and names under the message the places that made and ended it.
+  void cite(const Record& record, std::optional<Side> side = {}, int owner_pid = 0);
+  // Names an earlier failed call as the likely cause.
+  void blame(const Failure& failure);
+  // The last line: what memguard did, and what to change. Without `advice`, the rule's own is given.
+  void conclude(std::string_view done, std::string_view advice = {});
+};
+
+// Gives a stack with its functions resolved.
+using StackSource = std::function<Stack(StackId)>;
+
+// "plain allocation of 256 B at 0x7f40a0000000 on device 0".
+std::string range_text(const Record& record);
+// "was freed", "ended with its context".
+std::string_view ending_text(const Record& record);
+
+}  // namespace memguard

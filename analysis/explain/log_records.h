@@ -1,0 +1,66 @@
+// The records of a log, each as one line of JSON. docs/log-format.md is their reference.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/explain/finding.h"
+#include "analysis/options.h"
+#include "analysis/process.h"
+
+namespace memguard {
+
+inline constexpr int kLogVersion = 1;
+// A site's later findings are only counted.
+inline constexpr uint64_t kRecordsForSite = 100;
+
+// What all findings of one site share.
+struct SiteLabel {
+  Rule rule;
+  Outcome outcome;
+  std::string call;
+  uint64_t number = 0;
+};
+
+struct CallCounts {
+  uint64_t copies = 0;
+  uint64_t fills = 0;
+  uint64_t allocations = 0;
+  uint64_t frees = 0;
+};
+
+struct FindingCounts {
+  std::array<uint64_t, kOutcomeNames.size()> by_outcome{};
+  uint64_t suppressed = 0;
+  uint64_t sites = 0;
+
+  uint64_t total() const { return by_outcome[0] + by_outcome[1] + by_outcome[2]; }
+};
+
+// Live ranges of one kind from one site.
+struct Holding {
+  Kind kind;
+  StackId made = kNoStack;
+  Address address = 0;
+  uint64_t count = 0;
+  Size bytes = 0;
+};
+// Largest first.
+std::vector<Holding> holdings(const Table::View& table);
+
+// Who writes a record, and when.
+struct Origin {
+  const ProcessInfo& process;
+  uint64_t time;
+};
+
+std::string process_record(const Origin& origin, std::string_view version, Mode mode);
+std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
+                                 const StackSource& stacks);
+std::string later_finding_record(const Origin& origin, const SiteLabel& site);
+std::string repeats_record(const Origin& origin, const SiteLabel& site, uint64_t count);
+std::string warning_record(const Origin& origin, std::string_view message);
+std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
+                           const std::vector<Holding>& held, const StackSource& stacks);
+
+}  // namespace memguard

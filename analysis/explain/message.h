@@ -1,0 +1,13 @@
+// A finding as people read it on a terminal.
+#pragma once
+
+#include <string>
+
+#include "analysis/explain/finding.h"
+
+namespace memguard {
+
+// Whole lines, safe to print.
+std::string message_text(const Finding& finding, int pid, std::optional<int> rank, const StackSource& stacks);
+
+}  // namespace memguard

@@ -1,0 +1,247 @@
+#include "analysis/explain/ownership.h"
+
+#include "analysis/text.h"
+
+namespace memguard {
+namespace {
+
+std::string call_name(Vendor vendor, std::string_view cuda, std::string_view hip) {
+  return std::string(vendor == Vendor::cuda ? cuda : hip);
+}
+
+std::string ending_call(Vendor vendor, Kind kind) {
+  switch (kind) {
+    case Kind::reservation:
+      return call_name(vendor, "cuMemAddressFree", "hipMemAddressFree");
+    case Kind::mapping:
+      return call_name(vendor, "cuMemUnmap", "hipMemUnmap");
+    case Kind::pinned:
+      return call_name(vendor, "cuMemFreeHost or cudaFreeHost", "hipHostFree");
+    case Kind::registration:
+      return call_name(vendor, "cuMemHostUnregister or cudaHostUnregister", "hipHostUnregister");
+    case Kind::import:
+      return call_name(vendor, "cuIpcCloseMemHandle or cudaIpcCloseMemHandle", "hipIpcCloseMemHandle");
+    default:
+      return call_name(vendor, "cuMemFree or cudaFree", "hipFree");
+  }
+}
+
+// Each check says its sentence and returns true if it has found the broken condition.
+class Inquest {
+ public:
+  Inquest(Finding& finding, const Table::View& table, Vendor vendor)
+      : finding_(finding), table_(table), vendor_(vendor) {}
+
+  bool say(std::string sentence, const Record* about = nullptr) {
+    finding_.say(std::move(sentence));
+    if (about != nullptr) finding_.cite(*about);
+    return true;
+  }
+
+  template <class Matches>
+  bool blame(Matches matches) {
+    const auto found = std::find_if(table_.failures().rbegin(), table_.failures().rend(), matches);
+    if (found != table_.failures().rend()) finding_.blame(*found);
+    return true;
+  }
+
+  bool dead_handle(uint64_t value) {
+    const Record* handle = table_.handle(value);
+    if (handle != nullptr && handle->live()) return false;
+    if (handle == nullptr) {
+      say("No call that memguard saw gave the handle " + hex_text(value) + '.');
+      return blame([](const Failure& failure) { return failure.kind == Kind::handle; });
+    }
+    say("The " + range_text(*handle) + ' ' + std::string(ending_text(*handle)) + " before.", handle);
+    for (const Record& ended : table_.ended_in({0, kLastAddress}, RecordStore::kHistory)) {
+      if (ended.kind == Kind::mapping && ended.handle == value) return finding_.cite(ended), true;
+    }
+    return true;
+  }
+
+  bool reservation_in_use(const FreeCall& call) {
+    const Record* reservation = table_.reservation_at(call.address);
+    if (reservation == nullptr) return false;
+    if (reservation->address != call.address || reservation->size != call.size) {
+      return say("The call names " + size_text(call.size) + " at " + hex_text(call.address) +
+                     ", but only the whole " + range_text(*reservation) + " can be freed.",
+                 reservation);
+    }
+    const Record* mapping = first_live(reservation->range());
+    finding_.cite(*reservation);
+    return mapping != nullptr &&
+           say("The " + range_text(*reservation) + " still holds the " + range_text(*mapping) + '.', mapping);
+  }
+
+  bool wrong_pointer(const FreeCall& call) {
+    const Record* live = table_.live_at(call.address);
+    if (live == nullptr) live = table_.reservation_at(call.address);
+    const bool fits = live != nullptr && live->address == call.address && call.kinds.contains(live->kind);
+    if (fits) return say("The " + range_text(*live) + " is live, and the call fits it.", live);
+    if (live != nullptr && !call.kinds.contains(live->kind)) {
+      return say(hex_text(call.address) + " is in the " + range_text(*live) + ", which needs " +
+                     ending_call(vendor_, live->kind) + " instead.",
+                 live);
+    }
+    for (const Record& ended : table_.ended_in(Range::of(call.address, 1), RecordStore::kHistory)) {
+      if (ended.address == call.address && (live == nullptr || ended.serial < live->serial) &&
+          ended.kind != Kind::mapping) {
+        say("The " + range_text(ended) + ' ' + std::string(ending_text(ended)) +
+                ", so this is a second free.",
+            &ended);
+        if (live == nullptr) return true;
+        break;
+      }
+    }
+    if (live != nullptr) {
+      return say(hex_text(call.address) + " is " + size_text(call.address - live->address) + " inside the " +
+                     range_text(*live) + ", not its first byte.",
+                 live);
+    }
+    return already_ended(call.address) ||
+           say(hex_text(call.address) + " is in no range that memguard knows.");
+  }
+
+  bool already_ended(Address address) {
+    const Record* ended = table_.at(address);
+    return ended != nullptr && !ended->live() &&
+           say(hex_text(address) + " was in the " + range_text(*ended) + ", which " +
+                   std::string(ending_text(*ended)) + " before.",
+               ended);
+  }
+
+  bool misaligned(const MappingCall& call) {
+    if (call.range.empty()) return say("The size is 0.");
+    if (call.granule == 0 || (call.range.begin % call.granule == 0 && call.range.size() % call.granule == 0))
+      return false;
+    return say("The address and the size must be multiples of the granule, " + size_text(call.granule) + '.');
+  }
+
+  bool unreserved(Range range) {
+    const Record* reservation = table_.reservation_at(range.begin);
+    if (reservation == nullptr) {
+      if (already_ended(range.begin)) return true;
+      say(hex_text(range.begin) + " is in no reservation.", table_.live_at(range.begin));
+      return blame([](const Failure& failure) { return failure.kind == Kind::reservation; });
+    }
+    finding_.cite(*reservation);
+    return table_.reservation_at(range.end - 1) == nullptr &&
+           say("The range ends " + size_text(range.end - reservation->range().end) + " past the " +
+               range_text(*reservation) + '.');
+  }
+
+  bool occupied(Range range) {
+    const Record* mapping = first_live(range);
+    return mapping != nullptr && say("The " + range_text(*mapping) + " is already there.", mapping);
+  }
+
+  bool part_of_handle(const MappingCall& call) {
+    const Record* handle = table_.handle(call.handle);
+    if (call.offset != 0)
+      return say("The offset into the handle is " + size_text(call.offset) + ", and must be 0.", handle);
+    return handle != nullptr && handle->size != 0 && handle->size != call.range.size() &&
+           say("The size must be that of the whole " + range_text(*handle) + '.', handle);
+  }
+
+  bool cuts_mapping(Range range) {
+    for (const Address edge : {range.begin, range.end - 1}) {
+      const Record* mapping = table_.live_at(edge);
+      if (mapping != nullptr && !range.contains(mapping->range()))
+        return say("The range covers only a part of the " + range_text(*mapping) + '.', mapping);
+    }
+    return false;
+  }
+
+  bool has_hole(Range range) {
+    Address at = range.begin;
+    for (const Record* mapping = nullptr; at < range.end && (mapping = table_.live_at(at)) != nullptr;)
+      at = mapping->range().end;
+    if (at >= range.end) return false;
+    if (!already_ended(at))
+      say("The range has a hole at " + hex_text(at) + ", " + size_text(at - range.begin) +
+          " in: reserved, never mapped.");
+    return blame([&](const Failure& failure) {
+      return failure.kind == Kind::mapping && !failure.setting_access && failure.range.contains(at);
+    });
+  }
+
+  bool not_exportable(Address address) {
+    const Record* owner = table_.live_at(address);
+    if (owner == nullptr)
+      return already_ended(address) || say(hex_text(address) + " is in no allocation that memguard knows.");
+    std::string sentence = hex_text(address) + " is in the " + range_text(*owner);
+    if (owner->kind == Kind::mapping) {
+      sentence += ", which this call cannot export. Export its physical handle with " +
+                  call_name(vendor_, "cuMemExportToShareableHandle", "hipMemExportToShareableHandle");
+    } else if (owner->kind == Kind::pool) {
+      sentence += ", which this call cannot export. Use " +
+                  call_name(vendor_, "cuMemPoolExportPointer", "hipMemPoolExportPointer");
+    } else if (owner->kind != Kind::plain && owner->kind != Kind::pitched) {
+      sentence += ", and only plain device allocations can be exported";
+    }
+    return say(sentence + '.', owner);
+  }
+
+ private:
+  const Record* first_live(Range range) const {
+    for (auto cursor = table_.seek(range.begin); cursor && (*cursor).range.begin < range.end;
+         cursor.advance()) {
+      if (((*cursor).flags & flag::kLive) != 0) return &table_.record(*cursor);
+    }
+    return nullptr;
+  }
+
+  Finding& finding_;
+  const Table::View& table_;
+  Vendor vendor_;
+};
+
+}  // namespace
+
+void explain_bad_free(Finding& finding, const Table::View& table, Vendor vendor, const FreeCall& call) {
+  Inquest inquest(finding, table, vendor);
+  finding.address = call.address;
+  if (call.kinds.contains(Kind::handle)) {
+    if (!inquest.dead_handle(call.address))
+      inquest.say("The " + range_text(*table.handle(call.address)) + " is live.", table.handle(call.address));
+  } else if (!call.kinds.contains(Kind::reservation) || !inquest.reservation_in_use(call)) {
+    inquest.wrong_pointer(call);
+  }
+}
+
+void explain_bad_mapping(Finding& finding, const Table::View& table, Vendor vendor, const MappingCall& call) {
+  using What = MappingCall::What;
+  Inquest inquest(finding, table, vendor);
+  const Range range = call.range;
+  finding.address = range.begin;
+  if (call.what == What::ipc_export) return void(inquest.not_exportable(range.begin));
+
+  const char* verb = call.what == What::map     ? " to map at "
+                     : call.what == What::unmap ? " to unmap at "
+                                                : " to set access on at ";
+  finding.say(size_text(range.size()) + verb + hex_text(range.begin));
+  const bool found = (range.empty() ? inquest.misaligned(call) : inquest.unreserved(range)) ||
+                     (call.what == What::map ? inquest.occupied(range) || inquest.dead_handle(call.handle) ||
+                                                   inquest.part_of_handle(call) || inquest.misaligned(call)
+                                             : inquest.cuts_mapping(range) || inquest.misaligned(call) ||
+                                                   inquest.has_hole(range));
+  if (!found)
+    inquest.say("The range is in order, so look at the call's other arguments and at the error code.",
+                table.live_at(range.begin));
+}
+
+void explain_gpu_fault(Finding& finding, const Table::View& table) {
+  constexpr size_t kListed = 8;
+  const std::vector<Record> ended = table.ended_in({0, kLastAddress}, kListed);
+  finding.say(
+      "Earlier work on the GPU faulted, and the context is lost. memguard cannot see which address a kernel "
+      "touched.");
+  finding.say(ended.empty() ? "No range was unmapped or freed before."
+                            : "These ranges were unmapped or freed last, newest first:");
+  for (const Record& record : ended) {
+    finding.say("  the " + range_text(record) + ' ' + std::string(ending_text(record)));
+    finding.cite(record);
+  }
+}
+
+}  // namespace memguard

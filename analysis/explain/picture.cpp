@@ -1,0 +1,101 @@
+#include "analysis/explain/picture.h"
+
+#include <numeric>
+
+#include "analysis/text.h"
+
+namespace memguard {
+namespace {
+
+constexpr Size kMostCells = 12;
+constexpr Size kMarksInCell = 4;
+constexpr Size kUsualBlock = 2 * kMiB;
+
+char letter_of(Side side) { return side == Side::source ? 'r' : 'w'; }
+const char* verb_of(Side side) { return side == Side::source ? " read" : " written"; }
+
+template <class Visit>
+void each_mapped(const Table::View& table, Range range, Visit visit) {
+  for (auto cursor = table.seek(range.begin); cursor && (*cursor).range.begin < range.end; cursor.advance()) {
+    if (((*cursor).flags & flag::kLive) != 0) visit((*cursor).range.clipped_to(range));
+  }
+}
+
+char mark_for(const Table::View& table, Range part, const Rows& rows, Side side) {
+  Size mapped = 0;
+  bool missing = false;
+  Address at = part.begin;
+  each_mapped(table, part, [&](Range block) {
+    missing = missing || rows.touches({at, block.begin});
+    mapped += block.size();
+    at = block.end;
+  });
+  if (missing || rows.touches({at, part.end})) return '!';
+  if (rows.touches(part)) return letter_of(side);
+  return mapped == 0 ? '.' : mapped == part.size() ? '#' : '+';
+}
+
+}  // namespace
+
+std::string reservation_picture(const Table::View& table, Range reservation, const Rows& rows, Side side) {
+  Size block = std::gcd(kUsualBlock, reservation.size());
+  Size mapped = 0;
+  each_mapped(table, reservation, [&](Range range) {
+    block = std::gcd(block, std::gcd(range.begin - reservation.begin, range.size()));
+    mapped += range.size();
+  });
+
+  // A large reservation is drawn only around the rows.
+  Range window = reservation;
+  const Range span = rows.span().clipped_to(reservation);
+  if (reservation.size() / block > kMostCells && !span.empty()) {
+    const Size first = (span.begin - reservation.begin) / block;
+    const Size last = (span.end - 1 - reservation.begin) / block;
+    window = Range::of(reservation.begin + (first == 0 ? 0 : first - 1) * block, (last - first + 3) * block)
+                 .clipped_to(reservation);
+  }
+  const Size cell = (window.size() / block + kMostCells - 1) / kMostCells * block;
+  const Size step = std::max<Size>(cell / kMarksInCell, 1);
+
+  std::string text = window.begin == reservation.begin ? "" : "~";
+  for (Address at = window.begin; at < window.end; at += cell) {
+    text += '[';
+    for (Size i = 0; i < kMarksInCell; ++i) {
+      const Range part = Range::of(at + i * step, step).clipped_to(window);
+      if (!part.empty()) text += mark_for(table, part, rows, side);
+    }
+    text += ']';
+  }
+  const bool missing = text.find('!') != std::string::npos;
+  const bool partly = text.find('+') != std::string::npos;
+  if (window.end != reservation.end) text += '~';
+  text += "   " + size_text(reservation.size()) + ", " + std::to_string(mapped / block) + " of " +
+          count_text(reservation.size() / block, "block") + " mapped, " + letter_of(side) + " = rows" +
+          verb_of(side);
+  if (missing) text += ", ! = rows in a hole";
+  if (partly) text += ", + = partly mapped";
+  return text;
+}
+
+std::string allocation_picture(const Record& allocation, const Rows& rows, Side side) {
+  constexpr Size kMarks = 32;
+  const Range inside = allocation.range();
+  const Range outside{inside.end, std::max(inside.end, rows.span().end)};
+  const double share = static_cast<double>(inside.size()) / static_cast<double>(outside.end - inside.begin);
+  const Size inner =
+      outside.empty() ? kMarks : std::clamp<Size>(static_cast<Size>(share * kMarks), 1, kMarks - 1);
+  const auto draw = [&](Range range, Size marks, char named, char other) {
+    std::string text;
+    const auto edge = [&](Size i) {
+      return range.begin + static_cast<Size>(static_cast<__int128>(range.size()) * i / marks);
+    };
+    for (Size i = 0; i < marks; ++i)
+      text += rows.touches({edge(i), std::max(edge(i + 1), edge(i) + 1)}) ? named : other;
+    return text;
+  };
+  return '[' + draw(inside, inner, letter_of(side), '#') + ']' + draw(outside, kMarks - inner, '!', '.') +
+         "   " + size_text(inside.size()) + ", " + letter_of(side) + " = bytes" + verb_of(side) +
+         (outside.empty() ? "" : ", ! = bytes outside it");
+}
+
+}  // namespace memguard
