@@ -51,6 +51,9 @@ class Rows {
   Size count_before(Address limit) const;
   // The first named byte at or after `address`; the span's end if there is none.
   Address next_byte(Address address) const;
+  Address end_of_row_at(Address named_byte) const {
+    return start_of(count_before(named_byte)) + extent_.width;
+  }
   bool touches(Range range) const { return next_byte(range.begin) < std::min(range.end, span_.end); }
   // Whether any byte is named by both.
   bool intersects(const Rows& other) const;

@@ -129,12 +129,12 @@ class Planner {
     return std::move(plan_);
   }
 
-  Plan staged(const Transfer& transfer, Route route, bool overlaps) {
-    const bool halves = route == Route::through_host;
+  Plan staged(const Transfer& transfer, Staging staging, bool overlaps) {
+    const bool halves = staging == Staging::through_host;
     const Size limit = halves ? method_.host_scratch / 2 : method_.device_scratch;
     std::vector<Transfer> chunks = chunks_of(transfer, limit);
     if (overlaps) order_like_memmove(chunks);
-    plan_.route = route;
+    plan_.staging = staging;
     for (unsigned i = 0; i < chunks.size(); ++i) {
       const Extent& extent = chunks[i].extent;
       const Endpoint scratch{halves ? i % 2 * limit : 0, Claim::scratch, extent.width, extent.height};
@@ -182,9 +182,9 @@ Plan plan(const Table::View& table, const Transfer& transfer, const Method& meth
   const std::optional<Rows> destination = rows_of(simple, Side::destination);
   const bool overlaps = source && destination && *source != *destination && source->intersects(*destination);
   Planner planner(table, method);
-  if (method.through_host) return planner.staged(simple, Route::through_host, overlaps);
+  if (method.through_host) return planner.staged(simple, Staging::through_host, overlaps);
   if (overlaps || (!simple.is_fill() && method.kernel.source != method.kernel.destination)) {
-    return planner.staged(simple, Route::through_device, overlaps);
+    return planner.staged(simple, Staging::through_device, overlaps);
   }
   return planner.direct(simple);
 }

@@ -20,15 +20,15 @@ struct Step {
   std::string_view name() const;
 };
 
-enum class Route : uint8_t {
-  direct,
+enum class Staging : uint8_t {
+  none,
   through_device,  // by way of device memory: for overlap, or for a side that the kernel cannot reach
   through_host,    // by way of pinned memory, whose two halves take chunks in turn: between devices
 };
 
 struct Plan {
   std::vector<Step> steps;
-  Route route = Route::direct;
+  Staging staging = Staging::none;
   Size scratch_bytes = 0;
 };
 

@@ -5,6 +5,17 @@
 
 namespace memguard {
 
+class KindSet {
+ public:
+  constexpr KindSet(std::initializer_list<Kind> kinds) {
+    for (const Kind kind : kinds) bits_ |= 1U << static_cast<unsigned>(kind);
+  }
+  constexpr bool contains(Kind kind) const { return (bits_ >> static_cast<unsigned>(kind) & 1) != 0; }
+
+ private:
+  unsigned bits_ = 0;
+};
+
 struct FreeCall {
   Address address = 0;  // or a handle's value
   KindSet kinds;        // what this call can free

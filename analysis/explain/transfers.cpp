@@ -159,9 +159,9 @@ std::string explain_plan(Finding& finding, const Plan& plan) {
     text += fill ? count_text(steps.size() - kernels, "fill")
                  : count_text(steps.size() - kernels, "copy", "copies");
   }
-  if (plan.route != Route::direct) {
+  if (plan.staging != Staging::none) {
     text += " through " + size_text(plan.scratch_bytes) +
-            (plan.route == Route::through_host ? " of pinned host memory" : " of scratch memory");
+            (plan.staging == Staging::through_host ? " of pinned host memory" : " of scratch memory");
   }
   return text + '.';
 }

@@ -34,7 +34,7 @@ class RangeCache {
     uint32_t flags = 0;
   };
 
-  uint32_t refill(const Table& table, Range span);
+  [[gnu::noinline]] uint32_t refill(const Table& table, Range span);
 
   std::array<Line, 8> lines_{};
   size_t victim_ = 0;

@@ -74,8 +74,9 @@ void Table::clear(Range range, bool keep_first) {
 void Table::end(RecordId id, State state, StackId stack) {
   records_.edit(id, [&](Record& record) { record.state = state, record.ended = stack; });
   const Record& record = records_[id];
-  if (record.kind == Kind::registration && state != State::replaced) {
-    index_.erase(record.address);  // the pages are still there, as pageable memory
+  if ((record.kind == Kind::registration || record.kind == Kind::external) && state != State::replaced) {
+    // Unregistered pages are still there, and a graph brings its own memory back without a call.
+    index_.erase(record.address);
   } else if (record.kind != Kind::handle && state != State::replaced) {
     place(id);
   }
@@ -173,19 +174,17 @@ void Table::adopt_handle(Record& mapping) {
   });
 }
 
-void Table::free(Address address, KindSet kinds, Ending ending) {
+std::optional<Kind> Table::free(Address address, Ending ending) {
   const std::lock_guard lock(mutex_);
-  if (kinds.contains(Kind::reservation)) return free_reservation(address, ending);
   const RecordId id = live_at(address);
-  if (id == kNoRecord) return;
-  const Record& record = records_[id];
-  if (record.address == address && record.serial <= ending.ticket &&
-      (kinds.contains(record.kind) || record.kind == Kind::external)) {
-    end(id, State::freed, ending.stack);
-  }
+  if (id == kNoRecord || records_[id].address != address || records_[id].serial > ending.ticket)
+    return std::nullopt;
+  end(id, State::freed, ending.stack);
+  return records_[id].kind;
 }
 
 void Table::free_reservation(Address address, Ending ending) {
+  const std::lock_guard lock(mutex_);
   const auto found = reservations_.find(address);
   if (found == reservations_.end() || records_[found->second].serial > ending.ticket) return;
   const RecordId id = found->second;

@@ -36,17 +36,6 @@ constexpr uint32_t home_right(Access access) {
 constexpr int device(uint32_t flags) { return static_cast<int>(flags >> kDeviceShift) - 1; }
 }  // namespace flag
 
-class KindSet {
- public:
-  constexpr KindSet(std::initializer_list<Kind> kinds) {
-    for (const Kind kind : kinds) bits_ |= 1U << static_cast<unsigned>(kind);
-  }
-  constexpr bool contains(Kind kind) const { return (bits_ >> static_cast<unsigned>(kind) & 1) != 0; }
-
- private:
-  unsigned bits_ = 0;
-};
-
 // Who ends a range, and when. Once the driver has freed an address it may hand it to another thread, whose
 // record can reach the table first. So the ticket is taken before the driver's call, and ends only older
 // records.
@@ -93,8 +82,9 @@ class Table {
   // A range that the driver told of after `ticket` was taken. It gives way to what other threads have added
   // since.
   void learn(const Record& record, uint64_t ticket);
-  // Ends the range that begins at `address`, if it is of one of these kinds.
-  void free(Address address, KindSet kinds, Ending ending);
+  // Ends the range that begins at `address`, and says what it was.
+  std::optional<Kind> free(Address address, Ending ending);
+  void free_reservation(Address address, Ending ending);
   void unmap(Range range, Ending ending);
   void set_access(Range range, DeviceMask devices, Access access);
   void end_context(Vendor vendor, uint64_t context, Ending ending);
@@ -126,7 +116,6 @@ class Table {
   void add_reservation(const Record& record);
   void add_handle(const Record& record);
   void adopt_handle(Record& mapping);
-  void free_reservation(Address address, Ending ending);
   RecordId live_at(Address address) const;
   void changed() {
     generation_.store(generation_.load(std::memory_order_relaxed) + 1, std::memory_order_release);

@@ -1,0 +1,110 @@
+// The dlsym hook. The CUDA runtime imports no driver symbol, so this is the only way to see its calls.
+#include <dlfcn.h>
+
+#include "interpose/attach/entry_point.h"
+
+namespace memguard {
+namespace {
+
+using Dlsym = void* (*)(void*, const char*);
+
+#if defined(__x86_64__)
+constexpr const char* kFirstGlibc = "GLIBC_2.2.5";
+#else
+constexpr const char* kFirstGlibc = "GLIBC_2.17";
+#endif
+
+std::atomic<Dlsym> g_plain{nullptr};
+std::atomic<Dlsym> g_next{nullptr};
+
+// Another preload's hook, or else the C library's.
+Dlsym next_dlsym() {
+  if (g_next.load() == nullptr) g_next.store(reinterpret_cast<Dlsym>(plain_dlsym(RTLD_NEXT, "dlsym")));
+  return g_next.load();
+}
+
+// A program that probes for a vendor must not find the wrapper of a library that is not there.
+// The failing lookup leaves the error for dlerror().
+void* answer_absent(void*, const char* symbol) { return plain_dlsym(RTLD_NEXT, symbol); }
+
+void* answer_from_handle(void* handle, const char* symbol) {
+  void* answer = next_dlsym()(handle, symbol);
+  if (answer == nullptr) return nullptr;
+  EntryPoint& entry = *entry_point_named(symbol);
+  if (answer == entry.exported)
+    return entry.linked.resolve() != nullptr ? answer : answer_absent(handle, symbol);
+  // Only the vendor's function has the ABI that the wrapper assumes; another library may use the name for
+  // anything.
+  void* genuine = entry.linked.library->find(symbol);
+  const bool vendors = genuine != nullptr && genuine == plain_dlsym(handle, symbol);
+  if (vendors) answer = wrapper_for(entry, answer);
+  dlerror();
+  return answer;
+}
+
+}  // namespace
+
+void* plain_dlsym(void* handle, const char* symbol) {
+  if (g_plain.load() == nullptr)
+    g_plain.store(reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", kFirstGlibc)));
+  void* answer = g_plain.load()(handle, symbol);
+  asm volatile("" ::: "memory");  // no tail call: RTLD_NEXT must count from this library
+  return answer;
+}
+
+// Chooses the function that the hook jumps to.
+extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym memguard_choose_dlsym(void* handle,
+                                                                                const char* symbol) {
+  const EntryPoint* entry = entry_point_named(symbol);
+  if (entry == nullptr) return next_dlsym();
+  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return answer_from_handle;
+  return entry->linked.resolve() != nullptr ? next_dlsym() : answer_absent;
+}
+
+}  // namespace memguard
+
+// dlsym takes its caller from the return address, to resolve RTLD_NEXT and RTLD_DEFAULT. So the hook must
+// jump to it with the caller's return address in place, which C++ cannot promise.
+asm(R"(
+  .pushsection .text
+  .balign 16
+  .globl dlsym
+  .type dlsym, %function
+dlsym:
+  .cfi_startproc
+)"
+#if defined(__x86_64__)
+    R"(
+  endbr64
+  sub $24, %rsp
+  .cfi_adjust_cfa_offset 24
+  mov %rdi, (%rsp)
+  mov %rsi, 8(%rsp)
+  call memguard_choose_dlsym
+  mov (%rsp), %rdi
+  mov 8(%rsp), %rsi
+  add $24, %rsp
+  .cfi_adjust_cfa_offset -24
+  jmp *%rax
+)"
+#else
+    R"(
+  hint 34
+  stp x29, x30, [sp, -32]!
+  .cfi_adjust_cfa_offset 32
+  .cfi_offset x30, -24
+  stp x0, x1, [sp, 16]
+  bl memguard_choose_dlsym
+  mov x16, x0
+  ldp x0, x1, [sp, 16]
+  ldp x29, x30, [sp], 32
+  .cfi_adjust_cfa_offset -32
+  .cfi_restore x30
+  br x16
+)"
+#endif
+    R"(
+  .cfi_endproc
+  .size dlsym, . - dlsym
+  .popsection
+)");

@@ -1,0 +1,113 @@
+// The CUDA driver as the front end sees it: its declarations, and the functions that memguard calls by
+// itself.
+#pragma once
+
+// This makes cuda.h declare every ABI variant under its own name, and keep no macro that renames one to
+// another.
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+
+#include "interpose/attach/entry_point.h"
+
+namespace memguard::cuda {
+
+extern Library g_library;
+
+// A row of the entry table. The compiler checks the handler against the header's declaration.
+#define CUDA_ENTRY(symbol, ...)                                                                  \
+  static_assert(::memguard::Hook<__VA_ARGS__>::fits(static_cast<decltype(&::symbol)>(nullptr))); \
+  MEMGUARD_ENTRY(::memguard::cuda::g_library, symbol, __VA_ARGS__)
+// The same with its twin for the per-thread default stream.
+#define CUDA_ENTRIES(symbol, suffix, ...) \
+  CUDA_ENTRY(symbol, __VA_ARGS__);        \
+  CUDA_ENTRY(symbol##suffix, __VA_ARGS__)
+// For entry points that CUDA 12.0's header lacks.
+#define CUDA_NEWER_ENTRY(symbol, ...) MEMGUARD_ENTRY(::memguard::cuda::g_library, symbol, __VA_ARGS__)
+#define CUDA_NEWER_ENTRIES(symbol, suffix, ...) \
+  CUDA_NEWER_ENTRY(symbol, __VA_ARGS__);        \
+  CUDA_NEWER_ENTRY(symbol##suffix, __VA_ARGS__)
+
+template <class Signature>
+class Function;
+
+// One that the driver lacks answers CUDA_ERROR_NOT_SUPPORTED.
+template <class... Args>
+class Function<CUresult(Args...)> {
+ public:
+  explicit Function(const char* symbol)
+      : function_(reinterpret_cast<CUresult (*)(Args...)>(g_library.find(symbol))) {}
+  CUresult operator()(Args... args) const {
+    return function_ != nullptr ? function_(args...) : CUDA_ERROR_NOT_SUPPORTED;
+  }
+
+ private:
+  CUresult (*function_)(Args...);
+};
+
+// Every member has the ABI of the symbol that it is named after, in drivers 12 and 13 alike.
+struct Driver {
+#define CALLS(symbol) \
+  Function<decltype(::symbol)> symbol { #symbol }
+  CALLS(cuGetErrorName);
+  CALLS(cuDeviceGetCount);
+  CALLS(cuDevicePrimaryCtxGetState);
+  CALLS(cuDevicePrimaryCtxRetain);
+  CALLS(cuDevicePrimaryCtxRelease_v2);
+  CALLS(cuCtxGetCurrent);
+  CALLS(cuCtxGetDevice);
+  CALLS(cuCtxPushCurrent_v2);
+  CALLS(cuCtxPopCurrent_v2);
+  CALLS(cuPointerGetAttributes);
+  CALLS(cuMemGetAddressRange_v2);
+  CALLS(cuMemGetAccess);
+  CALLS(cuMemGetAllocationGranularity);
+  CALLS(cuMemGetAllocationPropertiesFromHandle);
+  CALLS(cuArray3DGetDescriptor_v2);
+  CALLS(cuMemAlloc_v2);
+  CALLS(cuMemHostAlloc);
+
+  CALLS(cuStreamCreate);
+  CALLS(cuStreamGetCtx);
+  CALLS(cuStreamIsCapturing);
+  CALLS(cuStreamGetCaptureInfo_v2);
+  CALLS(cuThreadExchangeStreamCaptureMode);
+  CALLS(cuStreamWaitEvent);
+  CALLS(cuStreamSynchronize);
+  CALLS(cuEventCreate);
+  CALLS(cuEventRecord);
+  CALLS(cuEventQuery);
+  CALLS(cuUserObjectCreate);
+  CALLS(cuGraphRetainUserObject);
+  CALLS(cuGraphGetNodes);
+  CALLS(cuGraphNodeGetType);
+  CALLS(cuGraphMemcpyNodeGetParams);
+  CALLS(cuGraphMemsetNodeGetParams);
+  CALLS(cuGraphChildGraphNodeGetGraph);
+  CALLS(cuModuleLoadData);
+  CALLS(cuModuleGetFunction);
+  CALLS(cuLaunchKernel);
+
+  // The blocking form on the legacy stream, that on the thread's own, and the asynchronous form.
+  template <class Blocking, class Async>
+  struct Forms {
+    Forms(const char* legacy_name, const char* per_thread_name, const char* async_name)
+        : legacy(legacy_name), per_thread(per_thread_name), async(async_name) {}
+    Function<Blocking> legacy;
+    Function<Blocking> per_thread;
+    Function<Async> async;
+  };
+#define FORMS(blocking, async) \
+  Forms<decltype(::blocking), decltype(::async)> blocking { #blocking, #blocking "_ptds", #async }
+  FORMS(cuMemcpy, cuMemcpyAsync);
+  FORMS(cuMemcpyPeer, cuMemcpyPeerAsync);
+  FORMS(cuMemcpy2DUnaligned_v2, cuMemcpy2DAsync_v2);
+  FORMS(cuMemcpy3D_v2, cuMemcpy3DAsync_v2);
+  FORMS(cuMemcpy3DPeer, cuMemcpy3DPeerAsync);
+  FORMS(cuMemsetD2D8_v2, cuMemsetD2D8Async);
+  FORMS(cuMemsetD2D16_v2, cuMemsetD2D16Async);
+  FORMS(cuMemsetD2D32_v2, cuMemsetD2D32Async);
+#undef FORMS
+#undef CALLS
+};
+
+}  // namespace memguard::cuda

@@ -1,0 +1,38 @@
+// The entry points that start the driver, queue work that may write anywhere, or wait for the GPU.
+#include "interpose/cuda/driver.h"
+#include "interpose/engine/hooks.h"
+
+namespace memguard::cuda {
+
+#define LAUNCH(symbol) CUDA_ENTRIES(symbol, _ptsz, Opaque<decltype(::symbol)>::launch)
+#define OLD_LAUNCH(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::launch)
+#define WAIT(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::wait)
+
+CUDA_ENTRY(cuInit, Opaque<decltype(::cuInit)>::start);
+
+LAUNCH(cuLaunchKernel);
+LAUNCH(cuLaunchKernelEx);
+LAUNCH(cuLaunchCooperativeKernel);
+LAUNCH(cuStreamWriteValue32);
+LAUNCH(cuStreamWriteValue32_v2);
+LAUNCH(cuStreamWriteValue64);
+LAUNCH(cuStreamWriteValue64_v2);
+LAUNCH(cuStreamBatchMemOp);
+LAUNCH(cuStreamBatchMemOp_v2);
+OLD_LAUNCH(cuLaunch);
+OLD_LAUNCH(cuLaunchGrid);
+OLD_LAUNCH(cuLaunchGridAsync);
+OLD_LAUNCH(cuLaunchCooperativeKernelMultiDevice);
+CUDA_NEWER_ENTRIES(cuMemBatchDecompressAsync, _ptsz,
+                   Opaque<CUresult(void*, size_t, unsigned, size_t*, CUstream)>::launch);
+
+WAIT(cuCtxSynchronize);
+CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, Opaque<CUresult(CUcontext)>::wait);
+WAIT(cuStreamSynchronize);
+WAIT(cuStreamSynchronize_ptsz);
+WAIT(cuStreamQuery);
+WAIT(cuStreamQuery_ptsz);
+WAIT(cuEventSynchronize);
+WAIT(cuEventQuery);
+
+}  // namespace memguard::cuda

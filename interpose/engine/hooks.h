@@ -1,0 +1,92 @@
+// Handlers for entry points that every vendor has.
+#pragma once
+
+#include "interpose/engine/guard.h"
+
+namespace memguard {
+
+// The handler for a call that `kTranslate`, a function of the call's arguments, turns into a Transfer.
+// With `kWatchPeers`, no copy between two devices is forwarded unjudged.
+template <auto kTranslate, bool kWatchPeers = false>
+struct Copy;
+
+template <class... Args, Transfer (*kTranslate)(Args...), bool kWatchPeers>
+struct Copy<kTranslate, kWatchPeers> {
+  [[gnu::flatten]] static Status handler(const Route& call, Args... args) {
+    const Scope scope;
+    if (!scope) return call(args...);
+    ThreadState& thread = scope.thread();
+    // This Transfer never leaves the function, so the compiler keeps only the fields that the fast path
+    // reads.
+    const Transfer transfer = kTranslate(args...);
+    (transfer.is_fill() ? thread.fills : thread.copies).add();
+    const Clearance clearance =
+        clear_quickly(*thread.table, thread.ranges, transfer, kWatchPeers || thread.stages_peers);
+    if (!clearance.clear || thread.tracing) [[unlikely]] {
+      return judged(thread, call, std::nullopt, args...);
+    }
+    const Status status = call(args...);
+    if (status != 0) [[unlikely]] {
+      return judged(thread, call, status, args...);
+    }
+    if (clearance.first_write) thread.table->mark_written(Range::of(transfer.destination.base, 1));
+    return 0;
+  }
+
+ private:
+  [[gnu::noinline]] static Status judged(ThreadState& thread, const Route& call,
+                                         std::optional<Status> answered, Args... args) {
+    Transfer transfer = kTranslate(args...);
+    transfer.stream.per_thread = call.per_thread;
+    const auto forward = [&] { return call(args...); };
+    return guard_copy(thread, call, {{&transfer, 1}, forward, answered}).status;
+  }
+};
+
+// A translator for the asynchronous form of a call: the same arguments, and then a stream.
+template <auto kTranslate, class StreamType>
+struct OnStream;
+
+template <class... Args, Transfer (*kTranslate)(Args...), class StreamType>
+struct OnStream<kTranslate, StreamType> {
+  static Transfer translate(Args... args, StreamType stream) {
+    Transfer transfer = kTranslate(args...);
+    transfer.stream = {address_of(stream), false};
+    return transfer;
+  }
+};
+
+[[gnu::noinline]] inline void notice_failure(const Route& call, Status status) {
+  if (Runtime::current() == nullptr) return;
+  if (const Scope scope; scope) notice_failure(scope.thread(), call, status);
+}
+
+// Handlers for calls whose arguments memguard does not read, typed by the vendor's declaration.
+template <class Signature>
+struct Opaque;
+
+template <class Result, class... Args>
+struct Opaque<Result(Args...)> {
+  // Waits for the GPU, or asks about it, and so may be the first to learn of a fault.
+  static Status wait(const Route& call, Args... args) {
+    const Status status = call(args...);
+    if (status != 0) [[unlikely]] {
+      notice_failure(call, status);
+    }
+    return status;
+  }
+
+  // Queues work that may write anywhere.
+  static Status launch(const Route& call, Args... args) {
+    if (Runtime* runtime = Runtime::current()) runtime->table.note_launch();
+    return wait(call, args...);
+  }
+
+  // Shows that the process uses a GPU.
+  static Status start(const Route& call, Args... args) {
+    const Scope scope;
+    return call(args...);
+  }
+};
+
+}  // namespace memguard

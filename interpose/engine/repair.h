@@ -1,0 +1,33 @@
+// Carries out the repair of one call: plans it, secures its scratch memory, and only then moves bytes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "analysis/judge/runs.h"
+#include "analysis/options.h"
+#include "interpose/engine/backend.h"
+
+namespace memguard {
+
+// One copy or fill of the call.
+struct RepairJob {
+  Transfer transfer;
+  Places places;
+  BothSides<Survey> under;  // for a side that starts in a mapping
+  bool through_host = false;
+  bool read_source_now = false;  // the caller may change the source as soon as the call returns
+  Plan plan;                     // filled in by repair()
+};
+
+struct RepairResult {
+  bool attempted = false;  // if not, no byte has moved, and `why_not` says why
+  std::string_view why_not;
+  Status status = 0;
+  size_t failed_job = 0;
+};
+
+// All jobs have the same stream.
+RepairResult repair(Table& table, Backend& backend, RepairStrategy strategy, std::span<RepairJob> jobs);
+
+}  // namespace memguard

@@ -1,0 +1,149 @@
+#include "interpose/engine/tracker.h"
+
+#include "analysis/text.h"
+#include "interpose/engine/imports.h"
+
+namespace memguard {
+
+template <class Succeeded, class Failed>
+Status Tracker::settle(Status status, Range range, Succeeded succeeded, Failed failed) {
+  if (!scope_) return status;
+  shielded(runtime(), [&] {
+    if (status == 0) {
+      succeeded(*thread().table);
+    } else if (backend().is_gpu_fault(status)) {
+      notice_failure(thread(), call_, status);
+    } else if (!backend().is_shutdown(status)) {
+      failed(*thread().table);
+    }
+    if (!thread().tracing) return;
+    const std::string size = range.empty() ? "" : size_text(range.size()) + (range.begin != 0 ? " at " : "");
+    trace_call(thread(), call_, size + (range.begin != 0 ? hex_text(range.begin) : ""), status);
+  });
+  return status;
+}
+
+StackId Tracker::stack() { return runtime().stacks.capture(thread().stacks, runtime().options.stack_depth); }
+
+void Tracker::add(Record record) {
+  record.vendor = backend().traits.vendor;
+  if (record.kind == Kind::external) return thread().table->add(record);
+  record.made = stack();
+  thread().table->add(record);
+  if (record.kind != Kind::reservation && record.kind != Kind::handle) thread().allocations.add();
+}
+
+void Tracker::explain(Rule rule, Status status, FunctionRef<void(Finding&, const Table::View&)> describe) {
+  CallSite site(thread(), call_.name);
+  runtime().reporter.report(rule, Outcome::refused, site, [&](Finding& finding) {
+    finding.result = status;
+    describe(finding, thread().table->view());
+    finding.conclude(failure_text(backend(), status));
+  });
+}
+
+void Tracker::explain_mapping(Status status, MappingCall call) {
+  if (!backend().is_rejection(status)) return;  // running out of memory is not the program's fault
+  call.granule = backend().granule(std::max(backend().device_of({}), 0));
+  const Vendor vendor = backend().traits.vendor;
+  explain(Rule::bad_mapping, status, [&](Finding& finding, const Table::View& table) {
+    explain_bad_mapping(finding, table, vendor, call);
+  });
+}
+
+Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> complete) {
+  return settle(
+      status, asked.range(), [&](Table&) { complete(asked), add(asked); },
+      [&](Table& table) {
+        table.note_failure({call_.name, asked.kind, false, status, asked.range(), stack()});
+      });
+}
+
+Status Tracker::freed(Status status, const FreeCall& free, FunctionRef<bool()> takes_effect) {
+  const auto succeeded = [&](Table& table) {
+    if (free.address == 0 || !takes_effect()) return;
+    if (free.kinds.contains(Kind::handle)) return table.release_handle(free.address, ending());
+    if (free.kinds.contains(Kind::reservation)) return table.free_reservation(free.address, ending());
+    thread().frees.add();
+    // Runtimes let some calls free memory of another call's kind, so a success ends whatever is there.
+    if (table.free(free.address, ending()) == Kind::import) Imports::of(runtime()).closed(free.address);
+  };
+  const auto failed = [&](Table&) {
+    if (free.address == 0) return;  // a habit that harms nothing
+    const Vendor vendor = backend().traits.vendor;
+    explain(Rule::bad_free, status, [&](Finding& finding, const Table::View& table) {
+      explain_bad_free(finding, table, vendor, free);
+    });
+  };
+  return settle(status, Range::of(free.address, free.size), succeeded, failed);
+}
+
+Status Tracker::mapped(Status status, Range range, uint64_t handle, Size offset) {
+  return settle(
+      status, range,
+      [&](Table&) {
+        add({.address = range.begin, .size = range.size(), .handle = handle, .kind = Kind::mapping});
+      },
+      [&](Table& table) {
+        explain_mapping(status, {MappingCall::What::map, range, handle, offset});
+        table.note_failure({call_.name, Kind::mapping, false, status, range, stack()});
+      });
+}
+
+Status Tracker::unmapped(Status status, Range range) {
+  return settle(
+      status, range, [&](Table& table) { table.unmap(range, ending()), thread().frees.add(); },
+      [&](Table&) {
+        explain_mapping(status, {MappingCall::What::unmap, range});
+      });
+}
+
+Status Tracker::access_set(Status status, Range range, FunctionRef<void(Grant)> each_right) {
+  return settle(
+      status, range,
+      [&](Table& table) {
+        each_right([&](DeviceMask devices, Access access) { table.set_access(range, devices, access); });
+      },
+      [&](Table& table) {
+        explain_mapping(status, {MappingCall::What::set_access, range});
+        table.note_failure({call_.name, Kind::mapping, true, status, range, stack()});
+      });
+}
+
+Status Tracker::handle_retained(Status status, Address mapped_at, FunctionRef<uint64_t()> handle) {
+  return on_success(status, [&](Table& table) { table.retain_handle(handle(), mapped_at, stack()); });
+}
+
+Status Tracker::exported(Status status, Address address, std::span<const std::byte> ipc_handle) {
+  const Range range = Range::of(address, 0);
+  return settle(
+      status, range, [&](Table& table) { table.share(address, digest_of_ipc_handle(ipc_handle)); },
+      [&](Table&) {
+        explain_mapping(status, {MappingCall::What::ipc_export, range});
+      });
+}
+
+Status Tracker::imported(Status status, std::span<const std::byte> ipc_handle,
+                         FunctionRef<void(Record&)> complete) {
+  return on_success(status, [&](Table&) {
+    Record record{.handle = digest_of_ipc_handle(ipc_handle), .kind = Kind::import, .shared = 1};
+    complete(record);
+    add(record);
+    Imports::of(runtime()).opened(record.address, record.handle);
+  });
+}
+
+Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
+  return on_success(status, [&](Table& table) {
+    const uint64_t ended = context();
+    if (ended == 0) return;
+    table.end_context(backend().traits.vendor, ended, ending());
+    backend().forget_context(ended);
+  });
+}
+
+Status Tracker::on_success(Status status, FunctionRef<void(Table&)> work) {
+  return settle(status, {}, work, [](Table&) {});
+}
+
+}  // namespace memguard

@@ -1,0 +1,58 @@
+// Records in the table what calls that allocate, map and free have done, and explains those that are
+// rejected.
+#pragma once
+
+#include "analysis/explain/ownership.h"
+#include "interpose/engine/guard.h"
+
+namespace memguard {
+
+// Make one before forwarding the call, and tell it the result afterwards. Each method returns that result,
+// and does nothing if memguard is off or the call is a nested one. Callbacks run only when they are needed.
+class Tracker {
+ public:
+  explicit Tracker(const Route& call) : call_(call), ticket_(scope_ ? scope_.thread().table->ticket() : 0) {}
+
+  explicit operator bool() const { return static_cast<bool>(scope_); }
+  ThreadState& thread() const { return scope_.thread(); }
+  Runtime& runtime() const { return *thread().runtime; }
+  Backend& backend() const { return call_.library->backend(runtime()); }
+  uint64_t ticket() const { return ticket_; }
+
+  // `asked` has the kind and the size, and the address if the caller chose it. `complete` adds what the
+  // driver gave.
+  Status made(Status status, Record asked, FunctionRef<void(Record&)> complete);
+  // `takes_effect` may say that nothing has ended yet, as under capture.
+  Status freed(Status status, const FreeCall& free, FunctionRef<bool()> takes_effect = kAlways);
+  Status mapped(Status status, Range range, uint64_t handle, Size offset);
+  Status unmapped(Status status, Range range);
+  // `each_right` reports what the call granted to which devices.
+  using Grant = FunctionRef<void(DeviceMask, Access)>;
+  Status access_set(Status status, Range range, FunctionRef<void(Grant)> each_right);
+  Status handle_retained(Status status, Address mapped_at, FunctionRef<uint64_t()> handle);
+  Status exported(Status status, Address address, std::span<const std::byte> ipc_handle);
+  // `complete` adds the address, size, context and device.
+  Status imported(Status status, std::span<const std::byte> ipc_handle, FunctionRef<void(Record&)> complete);
+  // `context` is 0 if none has ended after all.
+  Status context_ended(Status status, FunctionRef<uint64_t()> context);
+
+  // Runs `work` on the table if the call succeeded.
+  Status on_success(Status status, FunctionRef<void(Table&)> work);
+
+ private:
+  static constexpr auto kAlways = [] { return true; };
+
+  template <class Succeeded, class Failed>
+  Status settle(Status status, Range range, Succeeded succeeded, Failed failed);
+  StackId stack();
+  Ending ending() { return {ticket_, stack()}; }
+  void add(Record record);
+  void explain(Rule rule, Status status, FunctionRef<void(Finding&, const Table::View&)> describe);
+  void explain_mapping(Status status, MappingCall call);
+
+  Scope scope_;
+  const Route& call_;
+  uint64_t ticket_;
+};
+
+}  // namespace memguard

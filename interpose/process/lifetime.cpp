@@ -1,0 +1,127 @@
+// How memguard starts in a process and in a thread, lets go in a forked child, and ends.
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "interpose/process/output.h"
+#include "interpose/process/runtime.h"
+#include "interpose/process/summary.h"
+#include "interpose/stacks/unwind.h"
+
+namespace memguard {
+
+constinit thread_local ThreadState* t_thread = nullptr;
+
+namespace {
+
+constinit ThreadState g_bypass{.inside = true};
+constinit std::mutex g_start_mutex;
+constinit bool g_tried = false;  // under g_start_mutex
+constinit Runtime* g_inherited = nullptr;
+constinit pthread_once_t g_once = PTHREAD_ONCE_INIT;
+constinit pthread_key_t g_thread_key = 0;
+constinit bool g_have_key = false;
+
+}  // namespace
+
+class Lifetime {
+ public:
+  static ThreadState* attach() {
+    pthread_once(&g_once, [] {
+      g_have_key = pthread_key_create(&g_thread_key, end_thread) == 0;
+      pthread_atfork(nullptr, nullptr, let_go_of_parent);
+    });
+    Runtime* runtime = start();
+    if (runtime == nullptr) return &g_bypass;
+    const Range stack = own_stack();
+    const std::lock_guard lock(runtime->threads_mutex_);
+    if (runtime->idle_threads_.empty()) {
+      runtime->idle_threads_.reserve(runtime->threads_.size() + 1);  // so that end_thread() cannot fail
+      runtime->threads_.push_back(std::make_unique<ThreadState>());
+      runtime->idle_threads_.push_back(runtime->threads_.back().get());
+    }
+    ThreadState* thread = runtime->idle_threads_.back();
+    runtime->idle_threads_.pop_back();
+    thread->runtime = runtime;
+    thread->table = &runtime->table;
+    thread->inside = false;
+    thread->tracing = runtime->options.verbosity == Verbosity::trace;
+    thread->stages_peers = runtime->options.peer == PeerPath::stage;
+    thread->stacks.own_stack = stack;
+    if (g_have_key) pthread_setspecific(g_thread_key, thread);
+    return thread;
+  }
+
+  static void finish(int status, void*) {
+    Runtime* runtime = Runtime::current();
+    // Another pid means a child made without the fork handlers. The table and the summary are its parent's.
+    if (runtime == nullptr || runtime->process.pid != getpid()) return;
+    write_summary(*runtime);
+    runtime->table.remove_segment();
+    // glibc lets an exit handler call exit(): it runs what is left, flushes streams, and uses the new status.
+    if (status % 256 == 0 && runtime->options.exit_code != 0 && runtime->reporter.counts().total() != 0) {
+      std::exit(static_cast<int>(runtime->options.exit_code));
+    }
+  }
+
+ private:
+  static Runtime* start() {
+    const std::lock_guard lock(g_start_mutex);
+    if (std::exchange(g_tried, true)) return Runtime::current();
+    Complaints complaints;
+    Options options = parse_environment(environ, complaints);
+    const auto acts = [](const std::optional<Action>& action) {
+      return action.value_or(Action::ignore) != Action::ignore;
+    };
+    if (options.mode == Mode::off && std::none_of(options.rules.begin(), options.rules.end(), acts))
+      return nullptr;
+    Runtime::current_.store(new Runtime(std::move(options), std::move(complaints)),
+                            std::memory_order_release);
+    return Runtime::current();
+  }
+
+  static void end_thread(void* state) {
+    auto* thread = static_cast<ThreadState*>(state);
+    t_thread = nullptr;
+    const std::lock_guard lock(thread->runtime->threads_mutex_);
+    thread->runtime->idle_threads_.push_back(thread);
+  }
+
+  // The parent's state is leaked on purpose: other threads may have held its locks at the fork.
+  static void let_go_of_parent() {
+    if (Runtime* parent = Runtime::current_.exchange(nullptr)) g_inherited = parent;
+    new (&g_start_mutex) std::mutex;
+    g_tried = false;
+    t_thread = nullptr;
+    if (g_have_key) pthread_setspecific(g_thread_key, nullptr);
+  }
+};
+
+Runtime* Runtime::inherited() { return g_inherited; }
+
+ThreadState* attach_thread() {
+  const ErrnoKeeper errno_keeper;
+  t_thread = &g_bypass;
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  try {
+    t_thread = Lifetime::attach();
+  } catch (const std::exception& trouble) {
+    if (Runtime* runtime = Runtime::current()) {
+      runtime->give_up(trouble);
+    } else {
+      write_to_stderr(
+          "memguard: warning: not enough memory to start; calls pass through. MEMGUARD_MODE=off needs "
+          "none.\n");
+    }
+  }
+  pthread_setcancelstate(cancel_state, nullptr);
+  return t_thread;
+}
+
+// Other libraries' destructors run after this one, and may still call the GPU. An exit handler that is added
+// now runs after them all, and is told the status.
+[[gnu::destructor]] static void at_unload() { on_exit(Lifetime::finish, nullptr); }
+
+}  // namespace memguard

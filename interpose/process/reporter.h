@@ -1,0 +1,92 @@
+// Applies the policy to findings: actions, suppressions, the folding of repeats, and abort.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "analysis/suppressions.h"
+#include "interpose/process/function_ref.h"
+#include "interpose/process/log.h"
+#include "interpose/process/thread_state.h"
+
+namespace memguard {
+
+// The place in the program that a finding comes from. It is worked out when first needed.
+class CallSite {
+ public:
+  CallSite(ThreadState& thread, std::string_view call) : thread_(thread), call_(call) {}
+  // For a place that is not the caller's, such as a faulting instruction.
+  CallSite(ThreadState& thread, std::string_view call, StackId stack)
+      : thread_(thread), call_(call), stack_(stack) {}
+
+  ThreadState& thread() const { return thread_; }
+  std::string_view call() const { return call_; }
+  StackId stack();
+  // Empty outside Python, where many lines of a script share one native stack.
+  const std::string& python();
+
+ private:
+  ThreadState& thread_;
+  std::string_view call_;
+  std::optional<StackId> stack_;
+  std::optional<std::string> python_;
+};
+
+class Reporter {
+ public:
+  Reporter(const Options& options, Suppressions suppressions, Log& log, StackStore& stacks)
+      : options_(options), suppressions_(std::move(suppressions)), log_(log), stacks_(stacks) {}
+
+  // Never `abort`: the caller is told to refuse, and report() ends the process once the finding is in the
+  // log.
+  Action action_for(Rule rule, CallSite& site);
+
+  // `describe` is called only for a site's first finding, with no lock held. Returns the site's count so far,
+  // or 0 if the finding is ignored or suppressed.
+  uint64_t report(Rule rule, Outcome outcome, CallSite& site, FunctionRef<void(Finding&)> describe);
+
+  // A call site keeps its first reading of a backwards label, since later calls see the data that earlier
+  // ones moved.
+  Rule first_verdict(CallSite& site, Side mislabelled, Rule now);
+
+  FindingCounts counts();
+  // Writes the totals of sites whose last findings were only counted.
+  void flush_repeats();
+
+ private:
+  // With more, findings from new places are counted under one site for each rule and call.
+  static constexpr size_t kMostSites = 10'000;
+
+  struct Site {
+    SiteLabel label;
+    uint64_t count = 0;
+    uint64_t logged = 0;
+  };
+  // All findings from one native stack.
+  struct NativeSite {
+    std::map<std::string, Site> by_python_stack;
+    Site* latest = nullptr;
+    uint64_t count = 0;
+    uint64_t python_read_at = 0;
+  };
+  using SiteKey = std::tuple<StackId, Rule, Outcome, std::string>;
+
+  bool is_suppressed(Rule rule, CallSite& site);
+  Site& find_site(Rule rule, Outcome outcome, CallSite& site, std::unique_lock<std::mutex>& lock);
+
+  const Options& options_;
+  Suppressions suppressions_;
+  Log& log_;
+  StackStore& stacks_;
+  std::mutex mutex_;
+  std::map<SiteKey, NativeSite, std::less<>> sites_;
+  std::map<std::pair<StackId, Rule>, bool> suppressed_;
+  std::map<std::tuple<StackId, Side, size_t>, Rule> first_verdicts_;
+  FindingCounts counts_;
+  uint64_t sites_numbered_ = 0;
+};
+
+}  // namespace memguard

@@ -1,0 +1,73 @@
+#include "interpose/process/runtime.h"
+
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <random>
+
+#include "interpose/process/output.h"
+#include "interpose/stacks/modules.h"
+
+namespace memguard {
+namespace {
+
+ProcessInfo describe_process() {
+  utsname system{};
+  uname(&system);
+  ProcessInfo process{.pid = getpid(),
+                      .started = microseconds_now(),
+                      .rank = launcher_rank(environ),
+                      .host = system.nodename,
+                      .program = program_path()};
+  // The stack's address is random too, and none of this needs a device file or a new system call.
+  const uint64_t mixed = std::hash<std::string>()(process.host) ^ address_of(&system);
+  std::seed_seq seed{process.started, process.started >> 32, static_cast<uint64_t>(process.pid), mixed,
+                     mixed >> 32};
+  std::array<uint32_t, 2> halves{};
+  seed.generate(halves.begin(), halves.end());
+  process.run = uint64_t{halves[0]} << 32 | halves[1];
+  return process;
+}
+
+}  // namespace
+
+constinit std::atomic<Runtime*> Runtime::current_{nullptr};
+
+Runtime::Runtime(Options chosen, Complaints complaints)
+    : options(std::move(chosen)),
+      process(describe_process()),
+      log(options, process),
+      table(process, options.table, [this](const std::string& message) { log.warn(message); }),
+      stacks(table),
+      reporter(options,
+               options.suppress.empty() ? Suppressions() : Suppressions::load(options.suppress, complaints),
+               log, stacks) {
+  for (const std::string& complaint : complaints) log.warn(complaint + " It is ignored.");
+}
+
+// Allocates nothing, since memory may be what ran out.
+void Runtime::give_up(const std::exception& trouble) noexcept {
+  if (given_up_.exchange(true) || options.verbosity == Verbosity::quiet) return;
+  std::array<char, 256> line{};
+  std::snprintf(
+      line.data(), line.size(),
+      "memguard: warning: stopped guarding after trouble of its own (%.80s); calls now pass through. "
+      "MEMGUARD_STACK_DEPTH=0 needs less memory, and MEMGUARD_MODE=off none.\n",
+      trouble.what());
+  write_to_stderr(line.data());
+}
+
+CallCounts Runtime::call_counts() {
+  CallCounts counts;
+  const std::lock_guard lock(threads_mutex_);
+  for (const auto& thread : threads_) {
+    counts.copies += thread->copies.value();
+    counts.fills += thread->fills.value();
+    counts.allocations += thread->allocations.value();
+    counts.frees += thread->frees.value();
+  }
+  return counts;
+}
+
+}  // namespace memguard

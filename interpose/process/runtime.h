@@ -1,0 +1,87 @@
+// All that memguard keeps for a process. It is made at the first GPU call, and never destroyed: programs call
+// the GPU from static destructors, and from threads that outlive main().
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "interpose/process/errno_keeper.h"
+#include "interpose/process/reporter.h"
+
+namespace memguard {
+
+class Runtime {
+ public:
+  // Null until the first GPU call, and again in a forked child.
+  static Runtime* current() { return current_.load(std::memory_order_acquire); }
+  // In a forked child, the parent's. Any of its locks may be held for good.
+  static Runtime* inherited();
+
+  Runtime(Options chosen, Complaints complaints);
+
+  // After trouble of its own, memguard only forwards.
+  bool given_up() const { return given_up_.load(std::memory_order_relaxed); }
+  void give_up(const std::exception& trouble) noexcept;
+
+  CallCounts call_counts();
+
+  const Options options;
+  const ProcessInfo process;
+  Log log;
+  Table table;
+  StackStore stacks;
+  Reporter reporter;
+
+ private:
+  friend class Lifetime;
+
+  static std::atomic<Runtime*> current_;
+  std::atomic<bool> given_up_{false};
+  std::mutex threads_mutex_;
+  std::vector<std::unique_ptr<ThreadState>> threads_;
+  std::vector<ThreadState*> idle_threads_;  // of threads that have ended; they keep their counts
+};
+
+// Runs work of memguard's own so that the program sees no trace of it, not even if it fails.
+template <class Work>
+void shielded(Runtime& runtime, const Work& work) {
+  if (runtime.given_up()) return;
+  const ErrnoKeeper errno_keeper;
+  // A thread that is cancelled at one of our writes would leave locks held, or a copy half done.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  try {
+    work();
+  } catch (const std::exception& trouble) {
+    runtime.give_up(trouble);
+  }
+  pthread_setcancelstate(cancel_state, nullptr);
+}
+
+// A front end's own state, made on first use as `T(runtime)`. A forked child gets a new one.
+template <class T>
+class PerProcess {
+ public:
+  T& get(Runtime& runtime) {
+    Holder* seen = holder_.load(std::memory_order_acquire);
+    if (seen != nullptr && seen->owner == &runtime) [[likely]] {
+      return seen->value;
+    }
+    // Made outside any lock, since a constructor may need the loader's. The loser of a race is thrown away.
+    auto made = std::make_unique<Holder>(runtime);
+    return holder_.compare_exchange_strong(seen, made.get()) ? made.release()->value : seen->value;
+  }
+
+ private:
+  struct Holder {
+    explicit Holder(Runtime& runtime) : owner(&runtime), value(runtime) {}
+    Runtime* owner;
+    T value;
+  };
+  std::atomic<Holder*> holder_{nullptr};
+};
+
+}  // namespace memguard

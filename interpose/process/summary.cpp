@@ -1,0 +1,48 @@
+#include "interpose/process/summary.h"
+
+#include "analysis/text.h"
+
+namespace memguard {
+namespace {
+
+std::string findings_text(const FindingCounts& counts) {
+  std::string text = counts.total() == 0 ? "no findings"
+                                         : count_text(counts.total(), "finding") + " from " +
+                                               count_text(counts.sites, "site");
+  const char* separator = ": ";
+  for (size_t i = 0; i < kOutcomeNames.size(); ++i) {
+    if (counts.by_outcome[i] != 0)
+      text.append(std::exchange(separator, ", "))
+          .append(std::to_string(counts.by_outcome[i]) + ' ')
+          .append(kOutcomeNames[i]);
+  }
+  return counts.suppressed == 0 ? text : text + ", " + std::to_string(counts.suppressed) + " suppressed";
+}
+
+}  // namespace
+
+void write_summary(Runtime& runtime) {
+  shielded(runtime, [&] {
+    Log& log = runtime.log;
+    runtime.reporter.flush_repeats();
+    const FindingCounts findings = runtime.reporter.counts();
+    const CallCounts calls = runtime.call_counts();
+    if (!log.path().empty()) {
+      const std::vector<Holding> held = holdings(runtime.table.view());
+      log.record(summary_record(log.origin(), calls, findings, held,
+                                [&](StackId id) { return runtime.stacks.unresolved(id); }));
+    }
+
+    const std::string who = " (pid " + std::to_string(runtime.process.pid) + ")";
+    log.print(Verbosity::summary, "memguard: saw " + count_text(calls.copies, "copy", "copies") + ", " +
+                                      count_text(calls.fills, "fill") + ", " +
+                                      count_text(calls.allocations, "allocation") + " and " +
+                                      count_text(calls.frees, "free") + who + '\n');
+    const std::string where =
+        log.path().empty() || findings.total() == 0 ? "" : "; the log is " + printable(log.path());
+    log.print(findings.total() != 0 ? Verbosity::findings : Verbosity::summary,
+              "memguard: " + findings_text(findings) + who + where + '\n');
+  });
+}
+
+}  // namespace memguard

@@ -1,0 +1,69 @@
+// What each thread keeps, and the guard against re-entry.
+#pragma once
+
+#include <atomic>
+
+#include "analysis/judge/fast_path.h"
+#include "interpose/stacks/stack_store.h"
+
+namespace memguard {
+
+class Runtime;
+
+// Written by its own thread alone, and read by whichever writes the summary.
+class Counter {
+ public:
+  void add(uint64_t amount = 1) { value_.store(value() + amount, std::memory_order_relaxed); }
+  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_{0};
+};
+
+struct alignas(64) ThreadState {
+  Runtime* runtime = nullptr;
+  Table* table = nullptr;
+  bool inside = false;  // in a wrapper; calls that the vendor or memguard make from there pass through
+  bool tracing = false;
+  bool stages_peers = false;
+  Counter copies;
+  Counter fills;
+  RangeCache ranges;
+  Counter allocations;
+  Counter frees;
+  const char* runtime_call = nullptr;  // the runtime function in progress, where CUPTI tells it
+  StackCache stacks;
+};
+
+// Initial-exec, so that reading it is one instruction and is safe in a signal handler.
+extern constinit thread_local ThreadState* t_thread __attribute__((tls_model("initial-exec")));
+
+// Starts memguard in this process and thread. If it is off or cannot start, the state is one that is always
+// `inside`.
+ThreadState* attach_thread();
+
+// Marks the thread as inside memguard. False if it already was, or if memguard is off: then just forward the
+// call.
+class Scope {
+ public:
+  [[gnu::always_inline]] Scope() : thread_(t_thread != nullptr ? t_thread : attach_thread()) {
+    if (thread_->inside) [[unlikely]] {
+      thread_ = nullptr;
+    } else {
+      thread_->inside = true;
+    }
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  [[gnu::always_inline]] ~Scope() {
+    if (thread_ != nullptr) thread_->inside = false;
+  }
+
+  explicit operator bool() const { return thread_ != nullptr; }
+  ThreadState& thread() const { return *thread_; }
+
+ private:
+  ThreadState* thread_;
+};
+
+}  // namespace memguard

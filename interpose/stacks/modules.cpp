@@ -1,0 +1,112 @@
+#include "interpose/stacks/modules.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <memory>
+
+#include "interpose/process/function_ref.h"
+
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
+extern "C" [[gnu::visibility("hidden")]] const char __etext[];
+
+namespace memguard {
+namespace {
+
+// An exception must not pass through the loader, which holds its lock.
+void each_module(FunctionRef<bool(const dl_phdr_info&)> visit) {
+  struct Walk {
+    FunctionRef<bool(const dl_phdr_info&)> visit;
+    std::exception_ptr error;
+  } walk{visit};
+  const auto step = [](dl_phdr_info* module, size_t, void* data) {
+    auto& state = *static_cast<Walk*>(data);
+    try {
+      return state.visit(*module) ? 0 : 1;
+    } catch (const std::exception&) {
+      state.error = std::current_exception();
+      return 1;
+    }
+  };
+  dl_iterate_phdr(step, &walk);
+  if (walk.error) std::rethrow_exception(walk.error);
+}
+
+std::string build_id_of(const dl_phdr_info& module) {
+  for (const ElfW(Phdr) & segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    const auto* notes = static_cast<const std::byte*>(pointer_to(module.dlpi_addr + segment.p_vaddr));
+    std::string id = build_id_in({notes, segment.p_memsz}, segment.p_align);
+    if (!id.empty()) return id;
+  }
+  return {};
+}
+
+std::string absolute_path(const char* name) {
+  if (*name == '\0') return program_path();
+  const std::unique_ptr<char, void (*)(void*)> full(*name == '/' ? nullptr : realpath(name, nullptr),
+                                                    std::free);
+  return full ? full.get() : name;
+}
+
+}  // namespace
+
+std::string build_id_in(std::span<const std::byte> notes, size_t alignment) {
+  const auto aligned = [unit = size_t{alignment == 8 ? 8U : 4U}](size_t size) {
+    return (size + unit - 1) / unit * unit;
+  };
+  for (ElfW(Nhdr) note{}; notes.size() >= sizeof note;) {
+    std::memcpy(&note, notes.data(), sizeof note);
+    const size_t start = aligned(sizeof note + note.n_namesz);
+    if (start + note.n_descsz > notes.size()) break;
+    if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == 4 &&
+        std::memcmp(&notes[sizeof note], "GNU", 4) == 0) {
+      std::string hex;
+      for (const std::byte byte : notes.subspan(start, note.n_descsz)) {
+        for (const int shift : {4, 0})
+          hex += "0123456789abcdef"[std::to_integer<unsigned>(byte >> shift) & 15];
+      }
+      return hex;
+    }
+    notes = notes.subspan(std::min(notes.size(), aligned(start + note.n_descsz)));
+  }
+  return {};
+}
+
+std::vector<Placement> place_in_modules(std::span<const Address> return_addresses) {
+  std::vector<Placement> places(return_addresses.size());
+  for (size_t i = 0; i < places.size(); ++i) places[i].offset = return_addresses[i];
+  each_module([&](const dl_phdr_info& module) {
+    for (const ElfW(Phdr) & segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_X) == 0) continue;
+      const Range code = Range::of(module.dlpi_addr + segment.p_vaddr, segment.p_memsz);
+      for (size_t i = 0; i < places.size(); ++i) {
+        if (code.contains(return_addresses[i] - 1))
+          places[i] = {absolute_path(module.dlpi_name), build_id_of(module),
+                       return_addresses[i] - module.dlpi_addr};
+      }
+    }
+    return true;
+  });
+  return places;
+}
+
+uint64_t modules_unloaded() {
+  uint64_t count = 0;
+  each_module([&](const dl_phdr_info& module) { return count = module.dlpi_subs, false; });
+  return count;
+}
+
+Range own_module() { return {address_of(__ehdr_start), address_of(__etext)}; }
+
+std::string program_path() {
+  std::string path(PATH_MAX, '\0');
+  path.resize(std::max<ssize_t>(readlink("/proc/self/exe", path.data(), path.size()), 0));
+  return path;
+}
+
+}  // namespace memguard

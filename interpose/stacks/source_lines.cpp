@@ -1,0 +1,67 @@
+#include "interpose/stacks/source_lines.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <memory>
+
+#include "interpose/attach/entry_point.h"
+
+namespace memguard {
+namespace {
+
+// The few calls are declared here so that the preload builds without elfutils. Their ABI has not changed
+// since 2006.
+struct Die {
+  std::array<void*, 4> opaque;
+};
+
+struct Libdw {
+  void* handle = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+  bool complete = handle != nullptr;
+
+  template <class Function>
+  Function* find(const char* symbol) {
+    void* function = complete ? plain_dlsym(handle, symbol) : nullptr;
+    complete = function != nullptr;
+    return reinterpret_cast<Function*>(function);
+  }
+
+  void* (*begin)(int, int) = find<void*(int, int)>("dwarf_begin");
+  int (*end)(void*) = find<int(void*)>("dwarf_end");
+  int (*next_unit)(void*, uint64_t, uint64_t*, size_t*, uint64_t*, uint8_t*, uint8_t*) =
+      find<int(void*, uint64_t, uint64_t*, size_t*, uint64_t*, uint8_t*, uint8_t*)>("dwarf_nextcu");
+  Die* (*die_at)(void*, uint64_t, Die*) = find<Die*(void*, uint64_t, Die*)>("dwarf_offdie");
+  int (*has_pc)(Die*, uint64_t) = find<int(Die*, uint64_t)>("dwarf_haspc");
+  void* (*line_at)(Die*, uint64_t) = find<void*(Die*, uint64_t)>("dwarf_getsrc_die");
+  const char* (*file_of)(void*, uint64_t*,
+                         uint64_t*) = find<const char*(void*, uint64_t*, uint64_t*)>("dwarf_linesrc");
+  int (*number_of)(void*, int*) = find<int(void*, int*)>("dwarf_lineno");
+};
+
+}  // namespace
+
+void add_source_lines(int fd, std::span<Frame* const> frames) {
+  const Libdw dw;
+  if (!dw.complete) return void(dlerror());
+  const std::unique_ptr<void, int (*)(void*)> dwarf(dw.begin(fd, 0), dw.end);
+  uint64_t next = 0;
+  size_t header = 0;
+  // Unit by unit, because Clang writes no address table by default.
+  for (uint64_t at = 0;
+       dwarf && dw.next_unit(dwarf.get(), at, &next, &header, nullptr, nullptr, nullptr) == 0; at = next) {
+    Die unit{};
+    if (dw.die_at(dwarf.get(), at + header, &unit) == nullptr) continue;
+    for (Frame* frame : frames) {
+      if (!frame->file.empty() || dw.has_pc(&unit, frame->offset - 1) <= 0) continue;
+      void* line = dw.line_at(&unit, frame->offset - 1);
+      const char* file = line != nullptr ? dw.file_of(line, nullptr, nullptr) : nullptr;
+      int number = 0;
+      if (file == nullptr || dw.number_of(line, &number) != 0) continue;
+      frame->file = file;
+      frame->line = number;
+    }
+  }
+}
+
+}  // namespace memguard

@@ -1,0 +1,17 @@
+// Resolves frames within the process, for messages and suppressions. `memguard report` does it more fully
+// later.
+#pragma once
+
+#include <span>
+
+#include "analysis/stack.h"
+
+namespace memguard {
+
+// Fills in functions from the modules' symbol tables. With `lines`, it also fills in files and lines, where a
+// module has line tables and libdw is installed; that needs up to kStackForLines of stack. A file whose build
+// id is not the frame's is left alone.
+void resolve(Stack& stack, bool lines);
+inline constexpr size_t kStackForLines = size_t{512} * 1024;
+
+}  // namespace memguard
