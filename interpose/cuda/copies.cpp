@@ -51,9 +51,9 @@ Transfer fill_1d(CUdeviceptr to, Element value, size_t count) {
 
 }  // namespace
 
-#define BLOCKING(symbol, translate) CUDA_ENTRIES(symbol, _ptds, Copy<translate>::handler)
-#define ASYNC(symbol, translate) \
-  CUDA_ENTRIES(symbol, _ptsz, Copy<OnStream<translate, CUstream>::translate>::handler)
+#define BLOCKING(symbol, translator) CUDA_ENTRIES(symbol, _ptds, Copy<translator>::handler)
+#define ASYNC(symbol, translator) \
+  CUDA_ENTRIES(symbol, _ptsz, Copy<OnStream<translator, CUstream>::translate>::handler)
 
 BLOCKING(cuMemcpy, unified);
 ASYNC(cuMemcpyAsync, unified);
