@@ -68,7 +68,7 @@ class TestRefusals(CaseTests):
             bare={"result": 1},
             guarded={"result": 1},
             twin={"result": 0},
-            says=["cuMemSetAccess", "map_block"],
+            says=["at_fault", "map_block"],
         ),
         no_access("write_to_read_only", "cuMemcpyHtoD", says=[3000, "read"]),
         no_access("fill_of_read_only", "cuMemsetD32"),

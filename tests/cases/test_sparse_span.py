@@ -12,7 +12,7 @@ def sparse(name, call="cuMemcpy2D", **details):
 
 def column(name, first, second):
     found = {**DELIVERED, "first": first, "second": second}
-    says = [4 * MIB, 2 * MIB, 12 * MIB, "download_column", "reserve_blocks"]
+    says = [4 * MIB, 2 * MIB, 12 * MIB, "copy_2d", "reserve_blocks"]
     return sparse(name, guarded=found, twin=found, says=says, pieces=2)
 
 

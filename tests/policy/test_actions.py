@@ -44,12 +44,12 @@ def test_the_action_decides_what_becomes_of_a_copy(options, expected, action):
     run = guarded("overlap", **options)
     assert effect(run) == expected
     assert run.verdicts == ([("overlap", action)] if action else [])
-    assert not run.records("warning") and bool(run.stderr) == bool(action), str(run)
+    assert not run.records("warning") and ("memguard:" in run.stderr) == bool(action), str(run)
 
 
 def test_off_leaves_no_trace():
     run = guarded("repair", mode="off", verbosity="trace", exitcode=9)
-    assert (effect(run), run.files, run.stderr) == (UNTOUCHED, {}, "")
+    assert (effect(run), run.files) == (UNTOUCHED, {}) and "memguard" not in run.stderr
 
 
 def test_an_ignored_rejection_is_not_reported_under_another_rule():

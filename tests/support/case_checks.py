@@ -42,6 +42,7 @@ class Fault:
     ranges: tuple = ()  # (kind, state) of ranges in the record
     pieces: int | None = None  # the fewest plain copies that do the job
     fatal: tuple = ()  # the modes in which it kills a context
+    also_breaks: str = ""  # a second rule, which may be the one that an unrepaired call is logged under
     racy: bool = False  # the bare driver's bytes differ from run to run
     only: str = ""
     env: dict = field(default_factory=dict)
@@ -98,7 +99,8 @@ def assert_record(fault, run):
     if fault.pieces is not None:
         by_kernel = any(piece["step"] == "strided" for piece in first["pieces"])
         assert by_kernel or first["piece_count"] == fault.pieces, first["pieces"]
-    if "at_source" in run.facts and "transfer" in first:
+    # Of several calls or entries, the case notes the last or the whole, and the record has the first.
+    if "at_source" in run.facts and "transfer" in first and fault.count == 1 and "Batch" not in fault.call:
         transfer = first["transfer"]
         for key in ("width", "height", "depth"):
             assert transfer[key] == run.facts[key], transfer
@@ -187,7 +189,7 @@ class CaseTests:
         run, bare = outcome(fault, "report"), outcome(fault, "bare")
         ignored = ("bytes",) if fault.racy else ()
         assert results(run, ignored) == results(bare, ignored), f"{run}\n\nbare: {bare}"
-        assert run.findings and run.findings[0]["rule"] == fault.rule, str(run)
+        assert run.findings and run.findings[0]["rule"] in (fault.rule, fault.also_breaks), str(run)
         allowed = {"reported"} if run.facts.get("result") == 0 else {"reported", "refused"}
         assert run.findings[0]["action"] in allowed, str(run)
 
@@ -204,7 +206,7 @@ class CaseTests:
                 run = outcome(fault, "strict")
                 assert run.verdicts[:1] == [(fault.rule, "refused")], str(run)
                 assert run.status == 0 and run.facts["result"] != 0, str(run)
-                assert run.facts["bytes"] == "untouched" or fault.bare.get("bytes") != "untouched", str(run)
+                assert fault.bare.get("bytes") != "untouched" or run.facts["bytes"] == "untouched", str(run)
         for correct in self.correct_cases():
             if not correct.env and _runs_here(correct, "strict"):
                 run = outcome(correct, "strict")

@@ -9,6 +9,8 @@ import re
 import harness
 
 _MARK = re.compile(r"^== case (\S+) log (\d+)\n", re.MULTILINE)
+# It is about the whole process, and not about the last case.
+_COUNT_AT_EXIT = re.compile(r"^memguard: \d+ finding.*\n\Z", re.MULTILINE)
 
 
 def case_names(program):
@@ -30,7 +32,7 @@ def run_cases(launch, program, names, **settings):
         whole = launch(program, *remaining, **settings)
         sections = _sections(whole.stdout)
         assert sections, str(whole)
-        errors = {name: text for name, _, text in _sections(whole.stderr)}
+        errors = {name: text for name, _, text in _sections(_COUNT_AT_EXIT.sub("", whole.stderr))}
         log = whole.files.get(harness.LOG_NAME, b"")
         ends = [start for _, start, _ in sections[1:]] + [len(log)]
         for (name, start, out), end in zip(sections, ends, strict=True):
