@@ -8,6 +8,16 @@ std::optional<Record> copy_of(const Record* record) {
   return record != nullptr ? std::optional(*record) : std::nullopt;
 }
 
+// The allocation whose alignment padding holds `address`. No other memory can begin there, and whatever was
+// freed there is older than this allocation and less likely to be meant.
+const Record* padded_up_to(const Table::View& table, Address address) {
+  constexpr Size kAlignment = 256;
+  const Record* record = table.live_at(address - address % kAlignment);
+  const bool padded = record != nullptr && (record->kind == Kind::plain || record->kind == Kind::pitched ||
+                                            record->kind == Kind::pool);
+  return padded ? record : nullptr;
+}
+
 // `address` is the first named byte that no usable mapping holds.
 Verdict missing_from_reservation(const Table::View& table, const Rows& rows, Side side, Address address) {
   const Record* here = table.at(address);
@@ -61,7 +71,11 @@ std::optional<Verdict> missing_bytes(const Table::View& table, const Transfer& t
   if (const Record* reservation = table.reservation_at(endpoint.base)) {
     return Verdict{Rule::out_of_bounds, Cause::past_reservation, side, first, *reservation};
   }
-  if (start != nullptr) return Verdict{Rule::use_after_free, Cause::freed, side, first, *start};
+  if (start != nullptr) {
+    if (const Record* padded = padded_up_to(table, first))
+      return Verdict{Rule::out_of_bounds, Cause::past_allocation, side, first, *padded};
+    return Verdict{Rule::use_after_free, Cause::freed, side, first, *start};
+  }
   const RangeIndex::Cursor cursor = table.seek(first);
   if (cursor && (*cursor).range.contains(first) && endpoint.claim != Claim::device)
     return std::nullopt;  // pageable

@@ -110,6 +110,7 @@ CASE_AND_TWIN(one_byte_past_managed) {
 
 CASE_AND_TWIN(starts_at_the_end) {
   Scene scene;
+  scene.free_early(scene.device(4096));  // what lay there before is not to blame
   const Address end = scene.device(1000) + 1000;
   note_fault(end);
   scene.blocking({on_host(scene.pageable(64)), on_device(faulty ? end : end - 16), {16}}, copy_1d);

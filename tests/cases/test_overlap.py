@@ -26,7 +26,7 @@ class TestOverlap(CaseTests):
         overlap("different_pitches", "cuMemcpy2DUnaligned"),
         overlap("same_start_with_different_pitches", "cuMemcpy2DUnaligned"),
         overlap("slices", "cuMemcpy3D", twin=DELIVERED),
-        overlap("sparse_rows", "cuMemcpy2D", bare={"result": 1}, also_breaks="sparse-span"),
+        overlap("sparse_rows", "cuMemcpy2D", bare={"result": 1}, count=None, also_breaks="sparse-span"),
         overlap("queued", "cuMemcpyDtoDAsync", guarded=GATED, twin=GATED),
         overlap("captured", "cuMemcpyDtoDAsync", twin=DELIVERED),
         overlap("captured_rows", "cuMemcpy2DAsync"),
