@@ -165,6 +165,12 @@ void RangeIndex::put(const Entry& entry) {
   value.detail = detail;
 }
 
+void RangeIndex::set_flags(const Cursor& cursor, uint32_t flags) {
+  const Entry entry = *cursor;
+  const Change change(*this, entry.range.begin);
+  const_cast<Node*>(cursor.leaf_)->values[cursor.position_].detail = uint64_t{flags} << 32 | entry.record;
+}
+
 // Nodes are not merged, only recycled once empty: the tree never outgrows its peak.
 void RangeIndex::erase(Address begin) {
   std::array<Node*, kMaxDepth + 1> path{root_};

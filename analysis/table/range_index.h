@@ -54,6 +54,7 @@ class RangeIndex {
   Cursor seek(Address address) const;                     // the first entry that ends after `address`
   std::optional<Entry> last_from(Address address) const;  // the last entry that begins at or before `address`
   void put(const Entry& entry);  // replaces an entry with the same beginning; must overlap no other
+  void set_flags(const Cursor& cursor, uint32_t flags);  // leaves cursors valid
   void erase(Address begin);
   Size bytes() const;
 

@@ -81,8 +81,9 @@ struct Record {
   Kind kind = Kind::plain;
   State state = State::unused;
   Vendor vendor = Vendor::cuda;
-  uint8_t written = 0;  // something was copied or filled into it; of a handle: it has been mapped
-  uint8_t shared = 0;   // exported or imported
+  uint8_t written =
+      0;               // may hold data from the start (the index notes later writes); of a handle: was mapped
+  uint8_t shared = 0;  // exported or imported
   uint8_t spare = 0;
 
   Range range() const { return Range::of(address, size); }

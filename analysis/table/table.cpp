@@ -210,6 +210,7 @@ void Table::set_access(Range range, DeviceMask devices, Access access) {
     records_.edit(id, [&](Record& record) {
       record.readers = (record.readers & ~devices) | (access >= Access::read ? devices : 0);
       record.writers = (record.writers & ~devices) | (access == Access::write ? devices : 0);
+      if (((*index_.seek(record.address)).flags & flag::kUnwritten) == 0) record.written = 1;
     });
     place(id);
   });
@@ -277,9 +278,8 @@ void Table::mark_written(Range range) {
   const std::lock_guard lock(mutex_);
   for (RangeIndex::Cursor cursor = index_.seek(range.begin); cursor && (*cursor).range.begin < range.end;
        cursor.advance()) {
-    if (((*cursor).flags & flag::kUnwritten) == 0) continue;
-    records_.edit((*cursor).record, [](Record& record) { record.written = 1; });
-    place((*cursor).record);  // in place, so the cursor stays good
+    if (((*cursor).flags & flag::kUnwritten) != 0)
+      index_.set_flags(cursor, (*cursor).flags & ~flag::kUnwritten);
   }
 }
 

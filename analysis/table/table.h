@@ -154,7 +154,7 @@ class Table::View {
   // The newest ended records that touched `range`, even if their addresses have been reused.
   std::vector<Record> ended_in(Range range, size_t most) const;
   const std::vector<Failure>& failures() const { return table_->failures_; }
-  // Nothing can have been put into it yet.
+  // Nothing can have been put into this live range yet.
   bool is_fresh(const Record& record) const;
   uint64_t generation() const { return table_->generation(); }
   Size bytes() const { return table_->records_.bytes() + table_->index_.bytes(); }

@@ -67,8 +67,8 @@ std::vector<Record> Table::View::ended_in(Range range, size_t most) const {
 }
 
 bool Table::View::is_fresh(const Record& record) const {
-  return record.written == 0 && record.shared == 0 && record.launch_epoch == table_->launch_epoch_ &&
-         !table_->launched_.load(std::memory_order_relaxed);
+  return ((*seek(record.address)).flags & flag::kUnwritten) != 0 && record.shared == 0 &&
+         record.launch_epoch == table_->launch_epoch_ && !table_->launched_.load(std::memory_order_relaxed);
 }
 
 }  // namespace memguard

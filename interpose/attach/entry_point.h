@@ -124,6 +124,6 @@ struct Hook<kHandler> {
   asm(".pushsection .text\n .balign 16\n .globl " #symbol "\n .type " #symbol ", %function\n"                \
       ".globl memguard_stub_" #symbol "\n .hidden memguard_stub_" #symbol "\n"                               \
       #symbol ":\n memguard_stub_" #symbol ":\n" MEMGUARD_JUMP_THROUGH("memguard_thunks_" #symbol)           \
-      ".size " #symbol ", . - " #symbol "\n .popsection\n"                                                   \
+      ".size " #symbol ", . - " #symbol "\n .balign 16\n .popsection\n"                                       \
       ".pushsection memguard_entries, \"aw\"\n .balign 8\n .quad memguard_entry_" #symbol "\n .popsection")
 // clang-format on

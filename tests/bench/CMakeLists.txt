@@ -1,0 +1,12 @@
+# A driver that does nothing, so that what is left to measure is memguard.
+add_library(null_driver SHARED null_driver.cpp)
+target_link_libraries(null_driver PRIVATE cuda_headers)
+set_target_properties(null_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/null_driver)
+
+add_executable(bench_calls calls.cpp repairs.cpp main.cpp)
+target_link_libraries(bench_calls PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+add_dependencies(bench_calls null_driver)
+
+add_executable(bench_planner planner.cpp)
+target_link_libraries(bench_planner PRIVATE memguard_analysis)

@@ -1,0 +1,179 @@
+// What memguard adds to valid calls.
+#include <unistd.h>
+
+#include <atomic>
+#include <barrier>
+#include <random>
+#include <thread>
+
+#include "tests/bench/bench.h"
+
+namespace memguard::bench {
+namespace {
+
+constexpr int kRounds = 101;
+constexpr size_t kHotRanges = 4;
+constexpr std::array<char, 64> kPayload{};
+
+std::vector<CUdeviceptr> allocate(size_t count) {
+  const auto allocate_one = ENTRY(cuMemAlloc)[true];
+  std::vector<CUdeviceptr> ranges(count);
+  for (CUdeviceptr& range : ranges) check(allocate_one(&range, 512), "cuMemAlloc");
+  return ranges;
+}
+
+// 64 B uploads from pageable memory.
+struct Uploads {
+  CUstream stream = begin_thread();
+  Entry<decltype(cuMemcpyHtoDAsync)> upload = ENTRY(cuMemcpyHtoDAsync);
+  Entry<decltype(cuStreamSynchronize)> synchronize = ENTRY(cuStreamSynchronize);
+
+  template <class Target>
+  double time(bool guarded, size_t calls, Target target, clockid_t clock = CLOCK_MONOTONIC) const {
+    const auto function = upload[guarded];
+    const double each = time_each(
+        calls, [&](size_t i) { function(target(i), kPayload.data(), kPayload.size(), stream); }, clock);
+    check(synchronize[false](stream), "cuStreamSynchronize");
+    return each;
+  }
+
+  double time_hot(bool guarded, size_t calls, const CUdeviceptr* ranges,
+                  clockid_t clock = CLOCK_MONOTONIC) const {
+    return time(
+        guarded, calls, [&](size_t i) { return ranges[i % kHotRanges * 2000]; }, clock);
+  }
+};
+
+double resident_bytes() {
+  std::array<char, 128> text{};
+  std::FILE* file = std::fopen("/proc/self/statm", "r");
+  if (file == nullptr || std::fgets(text.data(), text.size(), file) == nullptr)
+    check(CUDA_ERROR_FILE_NOT_FOUND, "/proc/self/statm");
+  std::fclose(file);
+  char* second = nullptr;
+  std::strtod(text.data(), &second);
+  return std::strtod(second, nullptr) * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
+
+// Each level is a function of its own, with no frame pointer.
+template <int kDepth, class Work>
+[[gnu::noinline]] double at_depth(const Work& work) {
+  double result = 0;
+  if constexpr (kDepth == 0) {
+    result = work();
+  } else {
+    result = at_depth<kDepth - 1>(work);
+  }
+  asm volatile("" ::: "memory");
+  return result;
+}
+
+struct PoolPairs {
+  CUstream stream = begin_thread();
+  Entry<decltype(cuMemAllocAsync)> allocate = ENTRY(cuMemAllocAsync);
+  Entry<decltype(cuMemFreeAsync)> free = ENTRY(cuMemFreeAsync);
+
+  double time(bool guarded, size_t calls) const {
+    return at_depth<20>([&] {
+      return time_each(calls, [&](size_t) {
+        CUdeviceptr pointer = 0;
+        check(allocate[guarded](&pointer, 4096, stream), "cuMemAllocAsync");
+        free[guarded](pointer, stream);
+      });
+    });
+  }
+};
+
+// In processor time, so that it means the same with fewer cores than threads.
+void copy_in_threads(const char* name, size_t count, bool with_allocator,
+                     const std::vector<CUdeviceptr>& ranges) {
+  std::atomic<bool> done{false};
+  std::thread allocator([&] {
+    for (const PoolPairs pairs; with_allocator && !done;) pairs.time(true, 100);
+  });
+  std::barrier together(static_cast<ptrdiff_t>(count));
+  std::vector<Samples> results(count);
+  std::vector<std::thread> threads;
+  for (size_t i = 0; i < count; ++i) {
+    threads.emplace_back([&, i] {
+      const Uploads uploads;
+      results[i] = take_turns(21, [&](bool guarded) {
+        together.arrive_and_wait();
+        return uploads.time_hot(guarded, 100'000, &ranges[i], CLOCK_THREAD_CPUTIME_ID);
+      });
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  done = true;
+  allocator.join();
+  Samples all;
+  for (const Samples& result : results) {
+    all.bare.insert(all.bare.end(), result.bare.begin(), result.bare.end());
+    all.guarded.insert(all.guarded.end(), result.guarded.begin(), result.guarded.end());
+  }
+  print(name, all);
+}
+
+}  // namespace
+
+void hot_copies() {
+  const Uploads uploads;
+  const std::vector<CUdeviceptr> ranges = allocate(10'000);
+  print("hot",
+        take_turns(3 * kRounds, [&](bool guarded) { return uploads.time_hot(guarded, 500, ranges.data()); }));
+}
+
+void count_hot_copies(bool guarded, size_t calls) {
+  const Uploads uploads;
+  uploads.time_hot(guarded, calls, allocate(10'000).data());
+}
+
+void random_copies() {
+  constexpr size_t kRanges = 1'000'000;
+  constexpr size_t kCalls = 10'000;
+  const Uploads uploads;
+  const double before = resident_bytes();
+  std::vector<CUdeviceptr> ranges = allocate(kRanges);
+  print("bytes", {{sizeof(CUdeviceptr)}, {(resident_bytes() - before) / kRanges}});
+  std::shuffle(ranges.begin(), ranges.end(), std::mt19937_64(1));
+  size_t next = 0;
+  const auto measure = [&](bool guarded) {
+    const CUdeviceptr* targets = &ranges[guarded ? next++ * kCalls % kRanges : 0];
+    return uploads.time(guarded, kCalls, [&](size_t i) { return targets[i]; });
+  };
+  // The first write to a range costs more, since the table notes it.
+  print("random-first", take_turns(kRanges / kCalls - 3, measure));
+  print("random", take_turns(kRounds, measure));
+}
+
+void threaded_copies() {
+  begin_thread();
+  const std::vector<CUdeviceptr> ranges = allocate(10'000);
+  copy_in_threads("one-thread", 1, false, ranges);
+  copy_in_threads("threads", 16, false, ranges);
+  copy_in_threads("threads-allocating", 16, true, ranges);
+}
+
+void pool_pairs() {
+  const PoolPairs pairs;
+  allocate(10'000);
+  print("pool", take_turns(kRounds, [&](bool guarded) { return pairs.time(guarded, 2000); }));
+}
+
+void launches() {
+  CUstream stream = begin_thread();
+  CUmodule module = nullptr;
+  CUfunction kernel = nullptr;
+  CALL(cuModuleLoadData, &module,
+       ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry idle() { ret; }\n");
+  CALL(cuModuleGetFunction, &kernel, module, "idle");
+  const auto launch = ENTRY(cuLaunchKernel);
+  print("launch", take_turns(3 * kRounds, [&](bool guarded) {
+          const double each = time_each(
+              500, [&](size_t) { launch[guarded](kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr); });
+          CALL(cuStreamSynchronize, stream);
+          return each;
+        }));
+}
+
+}  // namespace memguard::bench

@@ -1,0 +1,49 @@
+// The calls that the benchmarks make, each answered at once.
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdlib>
+
+namespace {
+
+std::atomic<CUdeviceptr> g_next{0x600000000000};
+thread_local CUdeviceptr t_last_freed = 0;
+char g_object;
+
+template <class Handle>
+CUresult give(Handle* handle) {
+  *handle = reinterpret_cast<Handle>(&g_object);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = 1, CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context); }
+CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context); }
+CUresult cuCtxGetDevice(CUdevice* device) { return *device = 0, CUDA_SUCCESS; }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream); }
+CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+  return *status = CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
+}
+CUresult cuModuleLoadData(CUmodule* module, const void*) { return give(module); }
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { return CUDA_SUCCESS; }
+CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
+  return *pointer = g_next.fetch_add((size + 511) / 512 * 512), CUDA_SUCCESS;
+}
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream) { return t_last_freed = pointer, CUDA_SUCCESS; }
+
+CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream) {
+  *pointer = t_last_freed != 0 ? t_last_freed : g_next.fetch_add(size);
+  t_last_freed = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        CUstream, void**, void**) {
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,149 @@
+"""Runs the benchmarks from the binaries in build/ and prints their table. tools/bench starts it."""
+
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / "build/tests/bin"
+CALLS = str(BIN / "bench_calls")
+TORCH = [sys.executable, str(ROOT / "tests/bench/torch_step.py")]
+GUARDED = {"LD_PRELOAD": str(ROOT / "build/lib/libmemguard.so")}
+NULL_DRIVER = {**GUARDED, "LD_LIBRARY_PATH": str(BIN / "null_driver")}
+
+Pairs = list[tuple[float, float]]  # bare and guarded nanoseconds, measured one after the other
+Results = dict[str, Pairs]
+Row = tuple[str, str, str, str]
+
+
+def run(command: list[str], variables: dict[str, str]) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory() as folder:  # the log is written, as it is in use, and thrown away
+        done = subprocess.run(
+            command, env={**os.environ, **variables}, cwd=folder, capture_output=True, text=True
+        )
+    if done.returncode != 0:
+        print(f"bench: {' '.join(command)} failed:\n{done.stderr[-2000:]}", file=sys.stderr)
+    return done
+
+
+def measure(command: list[str], variables: dict[str, str]) -> Results:
+    records = [
+        json.loads(line) for line in run(command, variables).stdout.splitlines() if line.startswith("{")
+    ]
+    return {record["name"]: list(zip(record["bare"], record["guarded"], strict=True)) for record in records}
+
+
+def duration(nanoseconds: float) -> str:
+    scale, unit = (
+        (1e6, "ms") if abs(nanoseconds) >= 1e6 else (1e3, "µs") if abs(nanoseconds) >= 1e3 else (1, "ns")
+    )
+    return f"{nanoseconds / scale:.3g} {unit}"
+
+
+def spread(values: list[float], show: Callable[[float], str]) -> str:
+    if len(values) < 2:
+        return "not measured"
+    low, middle, high = statistics.quantiles(values, n=4)
+    return f"{show(middle)} ({show(low)} to {show(high)})"
+
+
+def added(results: Results, name: str) -> str:
+    return spread([guarded - bare for bare, guarded in results.get(name, [])], duration)
+
+
+def ratio(results: Results, name: str) -> str:
+    return spread([guarded / bare for bare, guarded in results.get(name, [])], lambda value: f"{value:.3f}x")
+
+
+def bare(results: Results, name: str) -> str:
+    return (
+        duration(statistics.median(pair[0] for pair in results[name])) if name in results else "not measured"
+    )
+
+
+def instructions_added() -> str:
+    if not shutil.which("valgrind"):
+        return "needs valgrind"
+
+    def count(way: str, calls: int) -> int:
+        output = run(["valgrind", "--tool=callgrind", CALLS, "count", way, str(calls)], NULL_DRIVER).stderr
+        return int(re.findall(r"Collected : (\d+)", output)[-1])
+
+    each = {way: (count(way, 200_000) - count(way, 100_000)) / 100_000 for way in ("bare", "guarded")}
+    return f"{each['guarded'] - each['bare']:.0f} instructions"
+
+
+def process_starts() -> Results:
+    def start(variables: dict[str, str]) -> float:
+        before = time.perf_counter_ns()
+        os.waitpid(os.posix_spawnp("true", ["true"], variables), 0)
+        return time.perf_counter_ns() - before
+
+    return {"start": [(start({}), start(GUARDED)) for _ in range(501)]}
+
+
+def own_cost_rows() -> Iterator[Row]:
+    results = process_starts() | measure([str(BIN / "bench_planner")], {})
+    for name in ("hot", "random", "threads", "pool", "launch"):
+        results |= measure([CALLS, name], NULL_DRIVER)
+    yield "a valid copy, 4 hot ranges among 10,000", "+200 instructions", instructions_added(), ""
+    for work, target, name in [
+        ("the same", "about +25 ns", "hot"),
+        ("a valid copy, random among 1,000,000 ranges", "+400 ns", "random"),
+        ("the same, when it is the range's first write", "", "random-first"),
+        ("1 thread copying, in processor time", "", "one-thread"),
+        ("16 threads copying", "1.5x that of 1", "threads"),
+        ("16 threads copying while another allocates", "1.5x that of 1", "threads-allocating"),
+        ("pool allocate and free, 16 frames kept", "+1 µs", "pool"),
+        ("a kernel launch", "+10 ns", "launch"),
+        ("a process that uses no GPU", "+0.5 ms", "start"),
+        ("judging and planning 10^9 rows over 100 mappings", "100 µs", "plan"),
+    ]:
+        yield work, target, added(results, name), ""
+    for own, total in results.get("bytes", []):
+        yield "memory for each of 1,000,000 ranges", "256 B", f"{total - own:.0f} B", ""
+
+
+def gpu_rows() -> Iterator[Row]:
+    results = measure([CALLS, "hot", "pool", "launch", "repair"], GUARDED) | measure([*TORCH, "200"], GUARDED)
+    sanitized: Results = {}
+    if shutil.which("compute-sanitizer"):
+        sanitized = measure(["compute-sanitizer", CALLS, "hot", "pool"], {}) | measure(
+            ["compute-sanitizer", *TORCH, "3"], {}
+        )
+    for work, target, name, figure in [
+        ("GPU: a 64 B upload, 4 hot ranges among 10,000", "1.03x", "hot", ratio),
+        ("GPU: pool allocate and free, 16 frames kept", "+1 µs", "pool", added),
+        ("GPU: a kernel launch", "+10 ns", "launch", added),
+        ("GPU: a small PyTorch training step", "1.01x", "torch", ratio),
+        ("GPU: repair of 1,024 sparse rows of 4 KiB, to device", "1.5x", "repair-device", ratio),
+        ("GPU: the same, to pinned memory", "1.5x", "repair-pinned", ratio),
+        ("GPU: the same, to pageable memory", "1.5x", "repair-pageable", ratio),
+    ]:
+        beside = f"; compute-sanitizer {bare(sanitized, name)}" if name in sanitized else ""
+        yield work, target, figure(results, name), f"bare {bare(results, name)}{beside}"
+
+
+def main() -> None:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    gpu = run(query, {}).stdout.strip() if shutil.which("nvidia-smi") else ""
+    print(
+        f"{processor[1] if processor else 'unknown processor'}, {os.cpu_count()} cores; {gpu or 'no GPU'}\n"
+    )
+    print("| Work | Target | Median (quartiles) | For comparison |\n|---|---|---|---|")
+    for rows in [own_cost_rows] + ([gpu_rows] if gpu else []):
+        for row in rows():
+            print("| " + " | ".join(row) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
