@@ -42,24 +42,6 @@ bool blank(std::string_view line) {
   return line.find_first_not_of(" \t\f\v\xef\xbb\xbf\x1a\0"sv) == kNone;
 }
 
-// The length of the JSON object that opens `text`, or all of it if the object does not close.
-size_t object_length(std::string_view text) {
-  size_t depth = 0;
-  bool quoted = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (quoted && text[at] == '\\') {
-      ++at;
-    } else if (text[at] == '"') {
-      quoted = !quoted;
-    } else if (!quoted && text[at] == '{') {
-      ++depth;
-    } else if (!quoted && text[at] == '}' && --depth == 0) {
-      return at + 1;
-    }
-  }
-  return text.size();
-}
-
 std::string why_no_records(const Input& input, bool indented) {
   const auto at = [](const Skipped& skipped) { return "line " + std::to_string(skipped.first_line); };
   if (input.too_long.count != 0) {
@@ -149,6 +131,8 @@ void LogReader::read_folder(const std::string& folder, const std::vector<std::st
         named_like_ours(path)) {
       found = true;
     } else {
+      // The same file may come again under a name that earns it more patience.
+      seen_files_.erase(last_file_);
       inputs_.pop_back();
     }
   }
@@ -164,9 +148,11 @@ void LogReader::read_folder(const std::string& folder, const std::vector<std::st
 void LogReader::read_file(const std::string& path, uint64_t offset) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   struct stat status {};
-  if (descriptor < 0 || fstat(descriptor, &status) != 0) {
+  const bool opened = descriptor >= 0 && fstat(descriptor, &status) == 0;
+  last_file_ = {status.st_dev, status.st_ino};
+  if (!opened) {
     inputs_.push_back({.name = path, .error = std::string("cannot be opened: ") + std::strerror(errno)});
-  } else if (!S_ISREG(status.st_mode) || seen_files_.emplace(status.st_dev, status.st_ino).second) {
+  } else if (!S_ISREG(status.st_mode) || seen_files_.insert(last_file_).second) {
     if (offset != 0) lseek(descriptor, static_cast<off_t>(offset), SEEK_SET);
     read(watched(descriptor), path);
   }
@@ -197,8 +183,9 @@ void LogReader::read(std::unique_ptr<ByteSource> raw, std::string name) {
     input.cut_short = text->cut_short();
   } catch (const ReadError& error) {
     input.error = error.what();
-    return;
   }
+  while (OpenRecords::Entry* entry = open_records_.any()) close_record(*entry, input);
+  if (!input.error.empty()) return;
   if (input.newer.count != 0) {
     input.error = "has log format version " + std::to_string(newest_version_) + " (line " +
                   std::to_string(input.newer.first_line) + "), and this memguard reads version " +
@@ -211,24 +198,65 @@ void LogReader::read(std::unique_ptr<ByteSource> raw, std::string name) {
 void LogReader::read_line(std::string_view line, Input& input) {
   // As written, a record is its whole line. One that jq or Python rewrote may have its keys in any order.
   if (line.starts_with('{') && line.ends_with('}') && read_record(line, input)) return;
-
-  size_t start = line.find(kRecordStart);
-  if (start == kNone) {
-    start = line.find(R"({")");
-    const bool ours = start != kNone && line.find(R"("v")") != kNone && line.find(R"("type")") != kNone;
-    if (ours && read_record(line.substr(start, object_length(line.substr(start))), input)) return;
-    // The torn end of a log may be shorter than a record's first key.
-    return note(kRecordStart.starts_with(line) && input.records != 0 ? input.damaged : input.other, input);
+  Content content = Content::kOther;
+  while (!line.empty()) {
+    const size_t end = next_mpi_tag(line);
+    content = std::max(content, read_piece(line.substr(0, end), input));
+    line.remove_prefix(end);
   }
-  // Other output may stand before and after a record, and a torn record may run into the next one.
-  bool damaged = false;
-  while (start != kNone) {
-    const size_t next = line.find(kRecordStart, start + 1);
-    const std::string_view rest = line.substr(start, next - start);
-    damaged |= !read_record(rest.substr(0, object_length(rest)), input);
+  if (content != Content::kRecord) note(content == Content::kDamage ? input.damaged : input.other, input);
+}
+
+// Other output may stand before and after a record, and a torn record may run into the next one.
+LogReader::Content LogReader::read_piece(std::string_view piece, Input& input) {
+  size_t start = piece.find(kRecordStart);
+  if (OpenRecords::Entry* entry = open_records_.find(piece)) {
+    const bool continues = start == kNone && open_records_.extend(*entry, piece.substr(entry->first.size()));
+    entry->second.lines += continues;
+    if (!continues || entry->second.scanner.closed()) close_record(*entry, input);
+    if (continues) return Content::kRecord;
+  }
+  if (start == kNone) return read_unmarked(piece, input);
+
+  Content content = Content::kRecord;
+  for (const size_t first = start; start != kNone;) {
+    const size_t next = piece.find(kRecordStart, start + 1);
+    const std::string_view rest = piece.substr(start, next - start);
+    if (!rest.ends_with('}') || !read_record(rest, input)) {
+      ObjectScanner scanner;
+      const size_t length = scanner.scan(rest);
+      const bool saved = scanner.closed() ? read_record(rest.substr(0, length), input)
+                                          : start == first && next == kNone &&
+                                                open_records_.open(piece.substr(0, start), rest, input.lines);
+      if (!saved) content = Content::kDamage;
+    }
     start = next;
   }
-  if (damaged) note(input.damaged, input);
+  return content;
+}
+
+// A piece without the bytes that start a record may still hold a rewritten one, or the first few of those
+// bytes.
+LogReader::Content LogReader::read_unmarked(std::string_view piece, Input& input) {
+  const size_t start = piece.find('{');
+  if (start == kNone) return Content::kOther;
+  const std::string_view rest = piece.substr(start);
+  if (input.records != 0 && kRecordStart.starts_with(rest)) {
+    return open_records_.open(piece.substr(0, start), rest, input.lines) ? Content::kRecord
+                                                                         : Content::kDamage;
+  }
+  const bool ours = rest.find(R"("v")") != kNone && rest.find(R"("type")") != kNone;
+  return ours && read_record(rest.substr(0, ObjectScanner().scan(rest)), input) ? Content::kRecord
+                                                                                : Content::kOther;
+}
+
+void LogReader::close_record(OpenRecords::Entry& entry, Input& input) {
+  OpenRecord record = open_records_.take(entry);
+  const size_t size = record.text.size();
+  record.text.resize(size + kLinePadding);
+  if (read_record({record.text.data(), size}, input)) return;
+  if (input.damaged.count == 0) input.damaged.first_line = record.first_line;
+  input.damaged.count += record.lines;
 }
 
 // Returns false if the text is no complete JSON value.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "analysis/logs/bytes.h"
+#include "analysis/logs/fragments.h"
 #include "analysis/logs/parser.h"
 #include "analysis/logs/summary.h"
 
@@ -52,17 +53,26 @@ class LogReader {
   const std::vector<Input>& inputs() const { return inputs_; }
 
  private:
+  using FileId = std::pair<uint64_t, uint64_t>;  // device and inode
+  // What a line held; of several things, the greatest counts.
+  enum class Content : uint8_t { kOther, kRecord, kDamage };
+
   std::unique_ptr<ByteSource> watched(int descriptor);
   void read_folder(const std::string& folder, const std::vector<std::string>& files);
   void read_line(std::string_view line, Input& input);
+  Content read_piece(std::string_view piece, Input& input);
+  Content read_unmarked(std::string_view piece, Input& input);
+  void close_record(OpenRecords::Entry& entry, Input& input);
   bool read_record(std::string_view json, Input& input);
 
   Summarizer& summarizer_;
   Progress progress_;
   RecordParser parser_;
   std::vector<Input> inputs_;
-  std::set<std::pair<uint64_t, uint64_t>> seen_files_;  // device and inode
-  uint64_t patience_ = UINT64_MAX;                      // bytes to read in search of a first record
+  OpenRecords open_records_;
+  std::set<FileId> seen_files_;
+  FileId last_file_;
+  uint64_t patience_ = UINT64_MAX;  // bytes to read in search of a first record
   uint64_t newest_version_ = 0;
   uint64_t bytes_done_ = 0;
   uint64_t bytes_total_ = 0;

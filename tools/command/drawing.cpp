@@ -362,8 +362,11 @@ class Drawing {
         const Range good =
             gaps[0].begin > row.begin ? Range{row.begin, gaps[0].begin} : Range{gaps[0].end, row.end};
         canvas_.label("on", good, top + 15, {short_size(good.size())});
-        canvas_.label("on", gaps[0], top + 15,
-                      {short_size(gaps[0].size()) + " too many", short_size(gaps[0].size())});
+        canvas_.label(
+            "on", gaps[0], top + 15,
+            {short_size(gaps[0].size()) +
+                 (end_->memory == "mapping" || end_->memory == "reservation" ? " unmapped" : " too many"),
+             short_size(gaps[0].size())});
       } else if (!canvas_.label("on", row, top + 15,
                                 {rows_.count() > 1 ? concat(name, ", ", size) : name, name})) {
         label_beside(row, rows_.stride(), top + 15, name);
@@ -386,10 +389,12 @@ class Drawing {
   void draw_fault(double top) {
     if (fault_.empty() || !window_.contains(fault_.begin)) return;
     const double at = canvas_.x(fault_.begin);
+    const bool in_a_row = end_ == nullptr || logs::names_byte(rows_.shape, *end_, fault_.begin);
     const bool on_left = at < kLeft + kWidth * 0.65;
     canvas_.path("fault", {{at, top + 2}, {at, y_ - 4}});
-    canvas_.text(on_left ? "fault" : "end fault", at + (on_left ? 6 : -6), top + 12,
-                 "first faulty byte, " + hex_text(fault_.begin));
+    canvas_.text(
+        on_left ? "fault" : "end fault", at + (on_left ? 6 : -6), top + 12,
+        (in_a_row ? "first faulty byte, " : "first hole between the rows, ") + hex_text(fault_.begin));
   }
 
   void draw_pieces() {

@@ -20,7 +20,7 @@ const std::string_view kPageStyle = R"css(
 }
 * { box-sizing: border-box; }
 body { margin: 0 auto; padding: 28px 20px 48px; max-width: 1060px; background: var(--page); color: var(--ink);
-  font: 15px/1.5 system-ui, "Segoe UI", "Liberation Sans", sans-serif; overflow-wrap: anywhere; }
+  font: 15px/1.5 -apple-system, "Segoe UI", "Liberation Sans", system-ui, sans-serif; overflow-wrap: anywhere; }
 code, pre, .place { font: 13px/1.55 ui-monospace, "DejaVu Sans Mono", Menlo, Consolas, monospace; }
 a { color: var(--link); text-decoration: none; }
 a:hover { text-decoration: underline; }
@@ -63,7 +63,9 @@ details.more > summary { color: var(--link); }
 .history > li::before { content: ""; position: absolute; left: -6px; top: 6px; width: 10px; height: 10px;
   border-radius: 50%; background: var(--block-edge); }
 .history > li.over::before { background: var(--refused); }
-.history summary b { display: inline-block; min-width: 7.5em; font-weight: 600; }
+summary b { display: inline-block; min-width: 7.5em; font-weight: 600; }
+summary::marker { color: var(--soft); font-size: 11px; }
+.first { margin-top: 12px; font-size: 13px; }
 .ranks { display: flex; flex-wrap: wrap; gap: 2px; margin: 8px 0; }
 .ranks i { width: 12px; height: 12px; border-radius: 2px; background: var(--host); }
 .ranks .hit { background: var(--tone); }

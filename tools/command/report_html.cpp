@@ -237,7 +237,7 @@ class PageWriter {
               range.side.empty() ? "" : concat(" <span class=\"soft\">(", escaped(range.side), ")</span>")));
     }
     if (!groups.empty()) html_ += "</ul>";
-    append(html_, "<p class=\"soft\">First in ",
+    append(html_, "<p class=\"soft first\">First in ",
            escaped(process_text(summary_.processes[site.detail_process])), " at ", time_text(site.first_time),
            ".</p>");
     write_pieces(detail);

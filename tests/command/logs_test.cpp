@@ -1,0 +1,137 @@
+// Seeded properties of the log reader. test_command_reading.py has the cases that people bring.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "analysis/logs/lines.h"
+#include "analysis/logs/reader.h"
+#include "tests/command/text_source.h"
+
+namespace memguard::logs {
+namespace {
+
+using test::gzipped;
+using test::TextSource;
+
+std::string finding(int run, int site, const std::string& more = "") {
+  return R"({"v":1,"type":"finding","run":")" + std::to_string(run) +
+         R"(","rule":"overlap","action":"fixed","call":"cuMemcpy","site":)" + std::to_string(site) + more +
+         "}\n";
+}
+
+std::string stack(int offset) {
+  return R"(,"stack":[{"module":"/app","build_id":"ab","offset":"0x)" + std::to_string(offset) + "\"}]";
+}
+
+std::pair<Summary, Input> read(std::string_view text, size_t piece = SIZE_MAX) {
+  Summarizer summarizer;
+  LogReader reader(summarizer);
+  reader.read(std::make_unique<TextSource>(text, piece), "log");
+  return {std::move(summarizer).finish(), reader.inputs().front()};
+}
+
+TEST(Lines, AreTheSameHoweverTheBytesArrive) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<std::string> expected;
+    std::string text;
+    for (size_t count = random() % 8; count > 0; --count) {
+      expected.emplace_back(random() % 4, 'x');
+      // After a lone CR, an empty line that ends with LF would read as one CRLF.
+      const bool ambiguous = text.ends_with('\r') && expected.back().empty();
+      text += expected.back() + std::array{"\r\n", "\r", "\n"}[random() % (ambiguous ? 2 : 3)];
+    }
+    if (random() % 2 == 0) text += expected.emplace_back("unfinished");
+    TextSource source(text, 1 + random() % 5);
+    LineReader reader(source);
+    std::vector<std::string> lines;
+    while (const auto line = reader.next()) lines.emplace_back(line->text);
+    ASSERT_EQ(lines, expected) << testing::PrintToString(text);
+  }
+}
+
+TEST(Lines, TheLimitIsExact) {
+  const std::string text =
+      std::string(kMaxLineBytes, 'a') + '\n' + std::string(kMaxLineBytes + 1, 'b') + "\nc";
+  TextSource source(text);
+  LineReader reader(source);
+  EXPECT_EQ(reader.next()->text.size(), kMaxLineBytes);
+  EXPECT_TRUE(reader.next()->too_long);
+  EXPECT_EQ(reader.next()->text, "c");
+  EXPECT_FALSE(reader.next());
+}
+
+TEST(Reader, TheNestingLimitIsExact) {
+  for (const size_t levels : {kMaxNesting, kMaxNesting + 1}) {
+    const auto [summary, input] =
+        read(finding(1, 1, ",\"x\":" + std::string(levels - 1, '[') + '0' + std::string(levels - 1, ']')));
+    EXPECT_EQ(input.too_deep.count, levels - kMaxNesting);
+    EXPECT_EQ(summary.count(), 1 - input.too_deep.count);
+  }
+}
+
+TEST(Reader, PackedAndPlainPartsMayAlternate) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 100; ++round) {
+    std::string text;
+    for (int run = 0; run < 5; ++run)
+      text += random() % 2 == 0 ? gzipped(finding(run, 1, stack(1))) : finding(run, 1, stack(1));
+    const auto [summary, input] = read(text, 1 + random() % 40);
+    ASSERT_EQ(input.error, "");
+    ASSERT_EQ(summary.count(), 5U);
+    ASSERT_EQ(input.skipped(), 0U);
+  }
+}
+
+TEST(Reader, ACutAnywhereCostsOnlyItsRecord) {
+  const std::string torn = finding(1, 1, stack(1));
+  for (size_t length = 0; length + 1 < torn.size(); ++length) {
+    const auto [summary, input] =
+        read(finding(2, 1, stack(1)) + torn.substr(0, length) + finding(3, 1, stack(1)));
+    ASSERT_EQ(summary.count(), 2U) << length;
+    ASSERT_EQ(summary.sites.size(), 1U);
+  }
+}
+
+TEST(Summary, DoesNotDependOnTheOrderOfRecords) {
+  std::vector<std::string> records;
+  for (int run = 0; run < 4; ++run) {
+    // Each process numbers the same three sites in its own way.
+    for (int site = 0; site < 3; ++site) {
+      records.push_back(finding(run, (site + run) % 3, stack(site)));
+      records.insert(records.end(), site, finding(run, (site + run) % 3));
+    }
+  }
+  std::mt19937 random(3);
+  for (int round = 0; round < 50; ++round) {
+    std::shuffle(records.begin(), records.end(), random);
+    std::string text;
+    for (const std::string& record : records) text += record;
+    const Summary summary = read(text).first;
+    ASSERT_EQ(summary.sites.size(), 3U);
+    for (const Site& site : summary.sites) {
+      ASSERT_EQ(site.count, 4 * (site.detail->stack[0].offset + 1));
+      ASSERT_EQ(site.processes, (ProcessSet{0, 1, 2, 3}));
+    }
+  }
+}
+
+TEST(Rows, NameExactlyTheBytesOfAModel) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 300; ++round) {
+    const Shape shape{1 + random() % 4, 1 + random() % 3, 1 + random() % 3};
+    End end{.first = 5, .pitch = shape.width + random() % 3};
+    end.slice_pitch = end.pitch * (shape.height + random() % 2);
+    std::vector<bool> named(100);
+    for (uint64_t i = 0; i < shape.width * shape.height * shape.depth; ++i) {
+      const uint64_t row = i / shape.width;
+      named[end.first + row / shape.height * end.slice_pitch + row % shape.height * end.pitch +
+            i % shape.width] = true;
+    }
+    for (uint64_t byte = 0; byte < named.size(); ++byte)
+      ASSERT_EQ(names_byte(shape, end, byte), named[byte]) << byte;
+  }
+}
+
+}  // namespace
+}  // namespace memguard::logs
