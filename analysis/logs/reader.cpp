@@ -56,7 +56,7 @@ std::string why_no_records(const Input& input, bool indented) {
   if (input.cut_short) return "is gzip data that ends before its first record";
   if (indented) {
     return "is not a memguard log, but indented JSON. A log has one record on each line; if this one was "
-           "reformatted, `jq -c . FILE` restores it";
+           "reformatted, `jq -c . FILE` restores it, or for a list `jq -c '.[]' FILE`";
   }
   if (input.other.count == 0) return {};
   return R"(is not a memguard log: no line holds a record that starts with {"v":1,"type":)";

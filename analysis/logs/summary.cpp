@@ -197,7 +197,7 @@ class Summarizer::State {
     const uint64_t address = *filter_.address;
     bool touches = detail.address == address;
     for (const Range& range : detail.ranges) {
-      if (!range.contains(address)) continue;
+      if (!range.contains(address) || range.owner_pid) continue;
       touches = true;
       Range& known = sightings_[process].try_emplace(range.serial, range).first->second;
       if (known.live()) known = range;

@@ -2,6 +2,7 @@
 // Tests find its lines by their text.
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <string_view>
 #include <vector>
@@ -77,6 +78,35 @@ class Grid {
   std::printf("result=%d\ncache=%#llx\n", cuMemcpyDtoH(entry.data(), cache + kBlock, kBlock), cache);
 }
 
+[[gnu::noinline]] void store_from_host() {
+  CUdeviceptr tensor = 0;
+  float copy[6] = {};
+  must(cuMemAlloc(&tensor, sizeof copy));
+  auto* values = reinterpret_cast<volatile float*>(tensor);
+#pragma GCC unroll 1
+  for (int i = 0; i < 6; ++i) values[i] = static_cast<float>(i + 1);
+  must(cuMemcpyDtoH(copy, tensor, sizeof copy));
+  std::printf("values=%g..%g\n", copy[0], copy[5]);
+}
+
+// Saves 66 x 66 doubles row by row with the wrong direction, then in one copy that forgets the padding.
+[[gnu::noinline]] void save_padded_array() {
+  constexpr size_t kRows = 66;
+  constexpr size_t kWidth = kRows * sizeof(double);
+  CUdeviceptr array = 0;
+  size_t pitch = 0;
+  must(cuMemAllocPitch(&array, &pitch, kWidth, kRows, sizeof(double)));
+  must(cuMemsetD2D8(array, pitch, 1, kWidth, kRows));
+  std::vector<char> saved(kRows * kWidth);
+  for (size_t row = 0; row < kRows; ++row) {
+    // What cudaMemcpy(host, device, size, cudaMemcpyHostToDevice) becomes.
+    const auto host = reinterpret_cast<CUdeviceptr>(&saved[row * kWidth]);
+    cuMemcpyHtoD(host, reinterpret_cast<void*>(array + row * pitch), kWidth);
+  }
+  std::printf("saved=%td\n", std::count(saved.begin(), saved.end(), 1));
+  must(cuMemcpyDtoH(saved.data(), array, saved.size()));
+}
+
 [[gnu::noinline]] void copy_correctly() {
   const int value = 7;
   CUdeviceptr slot = 0;
@@ -101,9 +131,10 @@ int main(int count, char** scenes) {
     if (scene == "hole") read_across_hole();
     if (scene == "overrun") upload_weights();
     if (scene == "stale") read_stale_cache();
+    if (scene == "store") store_from_host();
+    if (scene == "padded") save_padded_array();
     if (scene == "correct") copy_correctly();
     if (scene == "churn") churn();
     if (scene == "wait") std::printf("ready=%d\n", getpid()), std::getchar();
-    if (scene == "die") std::raise(SIGKILL);
   }
 }

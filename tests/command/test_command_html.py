@@ -110,6 +110,20 @@ def test_many_rows_are_zoomed_in_on(tmp_path):
     assert "200 rows" in page.text and "all of it" in page.text
 
 
+def test_blocks_that_the_log_leaves_out_are_not_drawn_as_missing():
+    blocks = [dict(kind="mapping", address=hex(4096 * n), size=2048, state="live") for n in range(1, 129)]
+    whole = dict(kind="reservation", address="0x1000", size=4096 * 1000, state="live")
+    copy = dict(width=1024, height=1000, destination=dict(base="0x1000", pitch=4096, memory="mapping"))
+    detail = dict(transfer=copy, ranges=[whole, *blocks], ranges_omitted=871, address=hex(4096 * 500))
+    page = Page(html_of(stdin=log_bytes([finding(rule="unmapped", **detail)])))
+    assert len(spans(page.figures[0], "row bad", 1)) == 1 and "leaves out these blocks" in page.text
+
+
+def test_padding_that_was_taken_for_data_is_drawn(tmp_path):
+    page = Page(html_of("--rule", "pitch-ignored", record_grid(tmp_path, "padded")[0]))
+    assert spans(page.figures[0], "host", 5)[1:] == [(row + 0.5, 0.5) for row in range(5)]
+
+
 def test_the_page_fetches_and_runs_nothing():
     page = Page(html_of(stdin=log_bytes(job_records())))
     for tag, attributes in page.elements:
@@ -147,7 +161,7 @@ document.body.dataset.measured = JSON.stringify({faults, labels: document.queryS
 
 @pytest.mark.parametrize("width", [1280, 520])
 def test_no_label_covers_another_in_a_browser(width, tmp_path):
-    html = html_of(record_grid(tmp_path, "column", "tall", "hole", "overrun", "stale")[0])
+    html = html_of(record_grid(tmp_path, "column", "tall", "hole", "overrun", "stale", "padded")[0])
     html = html.replace("Content-Security-Policy", "x").replace("</body>", MEASURE + "</body>")
     page = Page(in_browser(html, tmp_path, f"--window-size={width},900"))
     measured = json.loads(dict(page.elements)["body"]["data-measured"])

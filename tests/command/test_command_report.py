@@ -41,7 +41,7 @@ def test_a_job_is_merged_by_site_with_the_worst_first():
     assert [one["rank"] for one in got["processes"] if not one["exited"]] == [37]
     text = memguard("report", stdin=JOB).stdout
     assert "ranks 0-63, 12,800 times" in text and "rank 37, once" in text
-    assert "ranks 7, 15, 23, 31, 39, 47, 55, 63, 8 times" in text
+    assert "ranks 7, 15, 23, 31, 39, 47, 55, 63; 8 times" in text
     assert "in 64 processes on 8 hosts" in text
 
 

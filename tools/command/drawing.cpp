@@ -23,6 +23,8 @@ constexpr double kThinnest = 4;  // a row of one byte must still show
 constexpr uint64_t kMostRows = 70;
 constexpr uint64_t kZoomedRows = 10;
 constexpr size_t kMostBoxes = 600;
+// The library logs this many live ranges for each end, from the first row on.
+constexpr size_t kLoggedRanges = 128;
 // Memory up to this many times the size of the copy is drawn whole.
 constexpr uint64_t kMostContext = 24;
 
@@ -127,7 +129,9 @@ class Drawing {
     if (end != nullptr) rows_ = {detail.transfer->shape, end->first, end->pitch, end->slice_pitch};
     for (const logs::Range& range : detail.ranges) {
       const bool near = end == nullptr || range.side == side || extent_of(range).intersects(rows_.span());
-      if (!near || !range.has_addresses() || extent_of(range).empty()) continue;
+      // The exporter of an import has addresses of its own.
+      if (range.owner_pid) exported_ = &range;
+      if (!near || range.owner_pid || !range.has_addresses() || extent_of(range).empty()) continue;
       ranges_.push_back(&range);
       memory_ = hull(memory_, extent_of(range));
     }
@@ -135,6 +139,11 @@ class Drawing {
     if (detail.address && (end == nullptr || rows_.span().contains(*detail.address)))
       fault_ = Range::of(*detail.address, 1);
     whole_ = hull(hull(memory_, rows_.span()), fault_);
+    if (detail.ranges_omitted != 0 && ranges_.size() >= kLoggedRanges) {
+      const auto last =
+          std::find_if(ranges_.rbegin(), ranges_.rend(), [](auto* range) { return range->live(); });
+      if (last != ranges_.rend()) unlogged_ = {extent_of(**last).end, whole_.end};
+    }
     window_ = choose_window();
   }
 
@@ -148,6 +157,7 @@ class Drawing {
     if (end_ != nullptr) y_ += 30;
     const double memory_top = y_;
     draw_live();
+    draw_exported();
     draw_ended();
     if (end_ != nullptr) draw_rows(rows_top, memory_top);
     draw_fault(top);
@@ -161,7 +171,22 @@ class Drawing {
   }
 
  private:
+  // The bytes of data in each row, if the copy is a linear one that takes the range's padding for data. Its
+  // first faulty byte is then the first byte of padding.
+  uint64_t data_width(const logs::Range& range) const {
+    if (range.pitch == 0 || !range.live() || fault_.empty() || rows_.count() != 1 ||
+        rows_.first != range.address)
+      return 0;
+    const uint64_t width = fault_.begin - range.address;
+    return width < range.pitch && capped_product(width, range.size / range.pitch) == rows_.shape.width ? width
+                                                                                                       : 0;
+  }
+
   Range choose_window() const {
+    for (const logs::Range* range : ranges_) {
+      if (data_width(*range) != 0)
+        return Range::of(range->address, capped_product(kZoomedRows / 2, range->pitch)).clipped_to(whole_);
+    }
     const Range span = rows_.span();
     if (span.empty()) return whole_;
     const uint64_t focus = fault_.empty() ? span.begin : fault_.begin;
@@ -215,15 +240,14 @@ class Drawing {
     canvas_.text(
         "end note", kLeft + kWidth, y_ - 5,
         concat(short_size(whole_.size()), rows_.count() > 1 ? ", " + counted(rows_.count(), "row") : "",
-               detail_.ranges_omitted != 0 && !ranges_.empty()
-                   ? "; the log leaves out " + counted(detail_.ranges_omitted, "range")
-                   : ""));
+               !unlogged_.empty() ? "; the log leaves out " + counted(detail_.ranges_omitted, "range") : ""));
     canvas_.box("host", whole_, y_, kHeight);
-    for (const bool reservations : {true, false}) {
+    // From the back to the front: reservations, ended ranges, live blocks.
+    for (const int layer : {0, 1, 2}) {
       for (const logs::Range* range : ranges_) {
-        if ((range->kind == "reservation") != reservations) continue;
+        if ((range->kind == "reservation" ? 0 : range->live() ? 2 : 1) != layer) continue;
         // Where the log leaves out blocks, what looks like a hole may be none.
-        const bool unsure = reservations && detail_.ranges_omitted != 0;
+        const bool unsure = layer == 0 && !unlogged_.empty();
         canvas_.box(concat(unsure ? "host" : style_of(*range), " flat"), extent_of(*range), y_, kHeight);
       }
     }
@@ -243,6 +267,7 @@ class Drawing {
   // The parts of `range` that no live block holds.
   std::vector<Range> uncovered(Range range) const {
     std::vector<Range> gaps;
+    if (!unlogged_.empty() && !range.contains(fault_.begin)) range.end = std::min(range.end, unlogged_.begin);
     for (const logs::Range* block : ranges_) {
       if (!block->live() || block->kind == "reservation" || !extent_of(*block).intersects(range)) continue;
       if (block->address > range.begin) gaps.push_back({range.begin, block->address});
@@ -270,9 +295,8 @@ class Drawing {
       };
       const auto reservation = std::ranges::find_if(ranges_, in_reservation);
       if (reservation != ranges_.end()) {
-        if (detail_.ranges_omitted == 0 || gap.end < window_.end)
-          canvas_.label("note halo", gap.clipped_to(extent_of(**reservation)), baseline,
-                        {"not mapped", "hole"});
+        canvas_.label("note halo", gap.clipped_to(extent_of(**reservation)), baseline,
+                      {"not mapped", "hole"});
       } else if (!reserved) {
         canvas_.box(host ? "host" : "nothing", gap, y_, height);
         canvas_.label("note", gap, baseline,
@@ -286,6 +310,8 @@ class Drawing {
     for (const logs::Range* range : ranges_) {
       if (range->live() && range->kind != "reservation") draw_block(*range, height);
     }
+    canvas_.box("host", unlogged_, y_, height);
+    if (!unlogged_.empty()) canvas_.label("note", unlogged_, baseline, {"the log leaves out these blocks"});
     memory_height_ = height;
     y_ += height + 6;
   }
@@ -293,6 +319,16 @@ class Drawing {
   void draw_block(const logs::Range& range, double height) {
     const Range extent = extent_of(range);
     canvas_.box(style_of(range), extent, y_, height, tip(range), 2);
+    if (const uint64_t width = data_width(range)) {
+      for (const auto& [number, row] :
+           Rows{{width, range.size / range.pitch}, range.address, range.pitch}.within(window_)) {
+        const Range padding = Range::of(row.end, range.pitch - width);
+        canvas_.box("host", padding, y_ + 1, height - 2, size_text(padding.size()) + " of padding");
+        canvas_.label("", row, y_ + height / 2 + 4, {concat("row ", number)});
+        canvas_.label("note", padding, y_ + height / 2 + 4, {"padding"});
+      }
+      return;
+    }
     const Range shown = extent.clipped_to(window_);
     if (range.pitch != 0 && !shown.empty() && canvas_.width(Range::of(shown.begin, range.pitch)) >= 6) {
       for (const auto& [number, row] :
@@ -309,6 +345,20 @@ class Drawing {
     canvas_.label(
         "", extent, y_ + height / 2 + 4,
         {concat(what, ", ", size, range.pitch != 0 ? ", pitch " + size_text(range.pitch) : ""), size});
+  }
+
+  void draw_exported() {
+    constexpr double kHeight = 22;
+    const auto import = std::ranges::find_if(ranges_, [](auto* range) { return range->kind == "import"; });
+    if (exported_ == nullptr || import == ranges_.end()) return;
+    lane("exporter", kHeight);
+    canvas_.box("ended", extent_of(**import), y_, kHeight, tip(*exported_), 2);
+    const logs::Frame* frame = own_frame(exported_->ended);
+    const std::string fate =
+        concat("pid ", *exported_->owner_pid, exported_->live() ? " is gone" : " freed it");
+    canvas_.label("", extent_of(**import), y_ + 15,
+                  {frame != nullptr ? concat(fate, " at ", place_text(*frame, true)) : fate, fate});
+    y_ += kHeight + 6;
   }
 
   // The latest first, and each in a lane of its own where they overlap.
@@ -461,7 +511,9 @@ class Drawing {
   Rows rows_;
   std::vector<const logs::Range*> ranges_;  // by address
   Range memory_;                            // from the first range to the last
+  const logs::Range* exported_ = nullptr;
   Range fault_;
+  Range unlogged_;  // what looks like a hole here may be none
   Range whole_;
   Range window_;
   Canvas canvas_;

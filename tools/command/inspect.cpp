@@ -21,7 +21,7 @@ std::string_view state_of(const TableFile& table, const Snapshot& snapshot) {
 }
 
 // Reservations and handles are not memory that anything can use.
-std::string held_text(const Snapshot& snapshot) {
+std::string usable_memory(const Snapshot& snapshot) {
   uint64_t count = 0;
   uint64_t bytes = 0;
   for (const Record& record : snapshot.records) {
@@ -40,7 +40,8 @@ std::string table_list(const Palette& palette) {
       const Snapshot snapshot = read_snapshot(table.name);
       rows.push_back({concat(table.pid), snapshot.rank ? concat(*snapshot.rank) : "-",
                       std::string(state_of(table, snapshot)), time_text(snapshot.started),
-                      held_text(snapshot), printable(file_name(snapshot.program)), printable(table.name)});
+                      usable_memory(snapshot), printable(file_name(snapshot.program)),
+                      printable(table.name)});
     } catch (const TableError&) {
       rows.push_back(
           {concat(table.pid), "-", palette.bad("unreadable"), "-", "-", "-", printable(table.name)});
@@ -89,15 +90,18 @@ class MapWriter {
         .host = snapshot_.host, .pid = static_cast<uint64_t>(table_.pid), .rank = snapshot_.rank};
     append(text_, palette_.bold(printable(concat(process_text(process), ": ", snapshot_.program))), "\n  ",
            state_of(table_, snapshot_), "; started ", time_text(snapshot_.started), "; holds ",
-           held_text(snapshot_), '\n');
+           usable_memory(snapshot_), '\n');
     if (address) {
       write_address(*address);
     } else {
       write_live();
       write_others("Physical handles", SIZE_MAX,
                    [](const Record& record) { return record.live() && record.kind == Kind::handle; });
-      write_others("Ended, the newest first", kBriefEnded,
-                   [](const Record& record) { return !record.live(); });
+      write_others("Ended, the last made first", kBriefEnded,
+                   [](const Record& record) { return !record.live() && record.kind != Kind::handle; });
+      if (full_)
+        write_others("Released handles", 0,
+                     [](const Record& record) { return !record.live() && record.kind == Kind::handle; });
     }
     write_notes();
     return std::move(text_);

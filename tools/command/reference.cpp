@@ -48,7 +48,8 @@ MEMGUARD_RULES=all=report,sparse-span=fix LD_PRELOAD=libmemguard.so ./app
 ## Suppression files
 
 A suppression file silences findings by their stack, say in a library that you cannot change. Each line is
-`rule:pattern`. The process's summary counts the findings that were suppressed.
+`rule:pattern`. The call is still fixed or refused, but it is not logged and does not abort; the process's summary
+counts it as suppressed.
 
 ```text
 # The solver reads its padding on purpose.

@@ -265,8 +265,7 @@ class PageWriter {
 
   void write_holdings() {
     if (summary_.holdings.empty()) return;
-    append(html_, "<section><h2>Still held at exit <span class=\"soft\">",
-           short_size(summary_.totals.held_bytes), " in ", counted(summary_.totals.held_count, "range"),
+    append(html_, "<section><h2>Still held at exit <span class=\"soft\">", held_text(summary_),
            "</span></h2>");
     write_table(R"(<th class="number">Size</th><th>What</th><th>Made at</th><th>Who</th>)",
                 summary_.holdings.size(), counted(summary_.holdings.size(), "site"), [&](size_t i) {

@@ -133,9 +133,7 @@ class TextWriter {
 
   void write_holdings() {
     if (summary_.holdings.empty()) return;
-    heading(summary_.address ? "Still held at exit"
-                             : concat("Still held at exit: ", short_size(summary_.totals.held_bytes), " in ",
-                                      counted(summary_.totals.held_count, "range")));
+    heading(summary_.address ? "Still held at exit" : concat("Still held at exit: ", held_text(summary_)));
     std::vector<Row> rows;
     for (size_t i = 0; i < shown(summary_.holdings.size()); ++i) {
       const auto& [held, processes] = summary_.holdings[i];

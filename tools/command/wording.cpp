@@ -105,7 +105,8 @@ std::string processes_text(const logs::Summary& summary, const logs::ProcessSet&
 }
 
 std::string spread_text(const logs::Summary& summary, const logs::Site& site) {
-  return concat(processes_text(summary, site.processes), ", ",
+  const std::string who = processes_text(summary, site.processes);
+  return concat(who, who.find(',') == std::string::npos ? ", " : "; ",
                 site.count == 1 ? "once" : counted(site.count, "time"));
 }
 
@@ -127,6 +128,14 @@ std::string headline(const logs::Summary& summary) {
 std::string calls_text(const logs::Totals& totals) {
   return concat(counted(totals.copies, "copy", "copies"), ", ", counted(totals.fills, "fill"), ", ",
                 counted(totals.allocations, "allocation"), " and ", counted(totals.frees, "free"));
+}
+
+std::string held_text(const logs::Summary& summary) {
+  const bool others = std::ranges::any_of(summary.holdings, [](const logs::Holding& holding) {
+    return holding.held.kind == "reservation" || holding.held.kind == "handle";
+  });
+  return concat(short_size(summary.totals.held_bytes), " in ", counted(summary.totals.held_count, "range"),
+                others ? ", not counting reservations and handles" : "");
 }
 
 bool is_own(const logs::Frame& frame) {

@@ -30,6 +30,9 @@ std::string headline(const logs::Summary& summary);
 // "12 copies, 1 fill, 3 allocations and 3 frees".
 std::string calls_text(const logs::Totals& totals);
 
+// "6 MiB in 3 ranges, not counting reservations".
+std::string held_text(const logs::Summary& summary);
+
 // Whether a frame is in the user's code, rather than a vendor's, the system's or an installed package's.
 bool is_own(const logs::Frame& frame);
 // The first such frame, or failing that the first frame. Null for an empty stack.

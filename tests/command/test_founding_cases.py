@@ -1,0 +1,32 @@
+"""Each row of the manual's table of faults leads to its source line, by the command that it gives."""
+
+import re
+import shlex
+from pathlib import Path
+
+import harness
+import pytest
+from command_support import memguard, place, report
+
+MANUAL = (harness.ROOT / "docs" / "command.md").read_text()
+ROWS = re.findall(r"^\| [^|]+ \| `(.*?)memguard (run .+?)` \| (\w+) `([\w-]+)` \| `(.+)` \|$", MANUAL, re.M)
+
+
+def test_the_table_has_every_founding_case():
+    assert {row[3] for row in ROWS} >= {"sparse-span", "wrong-direction", "pitch-ignored"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "command", "action", "rule", "code"), ROWS, ids=[row[3] for row in ROWS]
+)
+def test_from_a_fault_to_its_line(variables, command, action, rule, code, tmp_path):
+    env = dict(word.split("=") for word in variables.split()) | {"PATH": harness.PROGRAMS}
+    done = memguard(*shlex.split(command), cwd=tmp_path, env=env)
+    assert done.returncode == 0, done.stderr
+    site = report("--rule", rule, cwd=tmp_path, status=1)["findings"][0]
+    name, line = place(site["location"])
+    # The programs may have been built in another checkout.
+    source = harness.ROOT.joinpath(*Path(site["location"]["file"]).parts[-3:])
+    assert site["action"] == action and code in source.read_text().splitlines()[line - 1]
+    assert re.search(rf"{action} +{rule} +{name}:{line} ", done.stderr)
+    assert f"{name}:{line}" in memguard("report", cwd=tmp_path).stdout
