@@ -130,6 +130,8 @@ Error hipHostRegister(void* address, size_t size, unsigned) {
   return finish(kSuccess);
 }
 
+Error hipHostGetDevicePointer(void** out, void* host, unsigned) { return *out = host, finish(kSuccess); }
+
 Error hipMemGetAddressRange(void** base, size_t* size, const void* address) {
   const Allocation* allocation = allocation_at(address);
   if (!allocation) return finish(kNotFound);

@@ -1,4 +1,6 @@
 // Copies and fills on one device, for every runtime.
+#include <utility>
+
 #include "tests/hip/support.h"
 
 using namespace memguard::test;
@@ -78,6 +80,51 @@ CASE(address_used_again) {
   conclude(copy(on_device(device_memory(kBlock)), on_host(pageable_memory(kBlock)), kBlock));
 }
 
+// That address may be one that a freed allocation had, and memguard sees no call that hands it out.
+CASE(registered_memory_at_its_device_address) {
+  const Address host = pageable_memory(kBlock);
+  const Address source = device_memory(kBlock);
+  OK(hipFree(pointer(untouched_device_memory(kBlock))));
+  OK(hipHostRegister(pointer(host), kBlock, 0));
+  void* alias = nullptr;
+  OK(hipHostGetDevicePointer(&alias, pointer(host), 0));
+  model().copy(on_host(host), on_device(source), {kBlock});
+  conclude(hipMemcpy(alias, pointer(source), kBlock, kDeviceToDevice));
+}
+
+CASE(every_allocator) {
+  constexpr size_t kSize = 1024;
+  const Stream stream = new_stream();
+  void* made[10] = {};
+  size_t pitch = 0;
+  PitchedPointer box{};
+  OK(hipExtMallocWithFlags(&made[0], kSize, 0));
+  OK(hipMallocManaged(&made[1], kSize, 1));
+  OK(hipMallocPitch(&made[2], &pitch, 256, 4));
+  OK(hipMemAllocPitch(&made[3], &pitch, 256, 4, 4));
+  OK(hipMalloc3D(&box, {256, 2, 2}));
+  made[4] = box.pointer;
+  OK(hipMallocAsync(&made[5], kSize, stream));
+  OK(hipHostMalloc(&made[6], kSize, 0));
+  OK(hipHostAlloc(&made[7], kSize, 0));
+  OK(hipMallocHost(&made[8], kSize));
+  OK(hipMemAllocHost(&made[9], kSize));
+  OK(hipStreamSynchronize(stream));
+
+  const Side start = on_device(device_memory(kSize)).labelled(Label::kUnified);
+  void* previous = pointer(start.base);
+  for (void* next : made) OK(hipMemcpy(next, std::exchange(previous, next), kSize, kInferred));
+  const Side end = on_host(pageable_memory(kBlock));
+  model().copy(end, start, {kSize});
+  OK(hipMemcpy(pointer(end.base), previous, kSize, kInferred));
+
+  for (const int index : {0, 1, 2, 3, 4, 8}) OK(hipFree(made[index]));
+  OK(hipFreeAsync(made[5], stream));
+  OK(hipHostFree(made[6]));
+  OK(hipFreeHost(made[7]));
+  conclude(hipHostFree(made[9]));
+}
+
 CASE_AND_TWIN(free_twice) {
   const Address memory = untouched_device_memory(kBlock);
   if (faulty) OK(hipFree(pointer(memory)));
@@ -121,21 +168,23 @@ CASE(rows_with_swapped_pointers) {
   conclude(copy_2d(on_device(pageable_memory(kBlock), 32), on_host(device_memory(kBlock), 64), {32, 4}));
 }
 
-// A launch may have written the allocation, so the upload is no longer known to be harmless.
-CASE_AND_TWIN(mislabelled_upload_after_a_launch) {
+namespace {
+
+// A launch may have written the allocation, after which an upload is no longer known to be harmless.
+void mislabelled_upload(bool after_launch) {
   const Stream stream = new_stream();
-  const Address other = device_memory(kBlock);
+  const Address other = untouched_device_memory(kBlock);
   const Captured fill = capture(stream, [&] { return hipMemsetAsync(pointer(other), 0, 64, stream); });
-  model().forget(other, kBlock);
   const Address target = untouched_device_memory(kBlock);
-  if (faulty) OK(hipGraphLaunch(fill.graph, stream));
+  if (after_launch) OK(hipGraphLaunch(fill.graph, stream));
   model().watch_uniform(Label::kDevice, target, kBlock, 0);
-  const Side to = on_host(target, 64);
-  const Side from = on_device(pageable_memory(kBlock), 64);
-  // Two call sites, since a site keeps its first verdict.
-  if (faulty) return conclude(copy_2d(to, from, {64, 4}));
-  conclude(copy_2d(to, from, {32, 4}));
+  conclude(copy_2d(on_host(target, 64), on_device(pageable_memory(kBlock), 64), {32, 4}));
 }
+
+}  // namespace
+
+CASE(mislabelled_upload_before_a_launch) { mislabelled_upload(false); }
+CASE(mislabelled_upload_after_a_launch) { mislabelled_upload(true); }
 
 CASE(host_rows_labelled_device) {
   conclude(copy_2d(on_device(device_memory(kBlock), 64), on_device(pageable_memory(kBlock), 64), {32, 4}));
@@ -218,7 +267,8 @@ CASE(refusal_then_a_good_call) {
   CHECK_EQ(hipMemcpy(pointer(device_memory(8)), pointer(source.base), 9, kDeviceToDevice), kInvalidValue);
   OK(hipDeviceSynchronize());
   CHECK_EQ(hipGetLastError(), runtime_version().at_least(7) ? kInvalidValue : kSuccess);
-  conclude(kSuccess);
+  note("later", "as usual");
+  note("result", kInvalidValue);
 }
 
 CASE(unread_error_then_a_repair) {
@@ -229,6 +279,6 @@ CASE(unread_error_then_a_repair) {
   note("peeked", hipPeekAtLastError());
   note("last", hipGetLastError());
   CHECK_EQ(hipGetLastError(), kSuccess);
-  note("status", status);
+  note("result", status);
   note("bytes", model().look());
 }

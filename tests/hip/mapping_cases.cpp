@@ -65,8 +65,8 @@ CASE(sparse_rows_on_the_per_thread_stream) {
   model().copy(to, from, {64, 2});
   const Error status =
       hipMemcpy2D_spt(pointer(to.base), to.pitch, pointer(from.base), from.pitch, 64, 2, kDeviceToHost);
-  note("on_return", model().look());
-  note("status", status);
+  note("bytes", model().look());
+  note("result", status);
 }
 
 // The repair must wait for the fill before it, and must not wait for the stream itself.
@@ -102,6 +102,13 @@ CASE(fill_across_adjacent_mappings) {
   const Side target = on_device(mapped_memory("##") + 8);
   model().fill(target, {kBlock}, 0x01020304, 4);
   conclude(hipMemsetD32(pointer(target.base), 0x01020304, kBlock / 4));
+}
+
+// The runtime accepts it, since the bytes that it sets would fit in the first mapping.
+CASE(fill_rows_across_adjacent_mappings) {
+  const Side grid = on_device(mapped_memory("##"), kBlock);
+  model().fill(grid, {64, 2}, 7);
+  conclude(hipMemset2D(pointer(grid.base), grid.pitch, 7, 64, 2));
 }
 
 CASE(fill_rows_around_a_hole) {
@@ -176,5 +183,5 @@ CASE_AND_TWIN(linear_between_local_mappings) {
 }
 
 CASE(rows_between_local_mappings) {
-  conclude(copy_2d(on_device(mapped_memory("##", 1), 512), on_device(mapped_memory("#", 0), 256), {200, 60}));
+  conclude(copy_2d(on_device(mapped_memory("#", 1), 240), on_device(mapped_memory("#", 0), 256), {200, 60}));
 }

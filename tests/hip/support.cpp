@@ -201,7 +201,7 @@ Error copy_3d(const Side& to, const Side& from, const Extent& extent) {
 }
 
 void conclude(Error status) {
-  note("status", status);
+  note("result", status);
   CHECK_EQ(hipPeekAtLastError(), status);
   CHECK_EQ(hipGetLastError(), status);
   CHECK_EQ(hipGetLastError(), kSuccess);

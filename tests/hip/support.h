@@ -66,7 +66,7 @@ Error copy_2d(const Side& to, const Side& from, const Extent& extent);
 Error copy_2d(const Side& to, const Side& from, const Extent& extent, Stream stream);
 Error copy_3d(const Side& to, const Side& from, const Extent& extent);
 
-// Checks that the last error is the status, waits for both devices, and notes `status` and `bytes`.
+// Checks that the last error is the status, waits for both devices, and notes `result` and `bytes`.
 void conclude(Error status);
 
 }  // namespace memguard::test

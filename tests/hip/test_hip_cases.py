@@ -1,0 +1,255 @@
+"""What each HIP case does on each runtime, bare and guarded."""
+
+from dataclasses import replace
+
+import pytest
+from case_checks import DELIVERED, DIES, REJECTED, CaseTests, Correct, Fault
+from case_runner import case_names
+from hip_runtimes import CORRUPT_PEER_PATH, NO_PEER_PATH, program_for
+
+pytestmark = pytest.mark.simulator
+
+CORRUPTS = {"result": 0, "bytes": "wrong"}
+MOVES_NOTHING = {"result": 0, "bytes": "untouched"}
+PARTLY_DONE = {"result": 1, "bytes": "wrong"}
+
+
+def fails(result=1):
+    """For a case that notes no bytes worth comparing."""
+    return {"result": result}
+
+
+def fixed(name, rule, call, bare=REJECTED, twin=None, **more):
+    return Fault(name, rule, "fixed", call, bare, twin=twin, **more)
+
+
+def refused(name, rule, call, bare=REJECTED, twin=None, **more):
+    return Fault(name, rule, "refused", call, bare, twin=twin, **more)
+
+
+def rejected(name, rule, call, facts, twin=DELIVERED, **more):
+    """The runtime turns it down by itself, and memguard says why."""
+    return refused(name, rule, call, facts, twin, guarded=facts, **more)
+
+
+def unreachable(name, call, bare, env=NO_PEER_PATH, **more):
+    return fixed(name, "peer-unreachable", call, bare, env=env, **more)
+
+
+ON_EVERY_RUNTIME = [
+    refused("linear_past_an_allocation", "out-of-bounds", "hipMemcpy", twin=DELIVERED, says=(1000, 1001)),
+    refused("rows_past_an_allocation", "out-of-bounds", "hipMemcpy2D", twin=DELIVERED, says=(950,)),
+    rejected("null_pointer", "out-of-bounds", "hipMemcpy", fails()),
+    rejected("width_above_pitch", "bad-pitch", "hipMemcpy2D", {**REJECTED, "result": 12}, says=(10, 50)),
+    refused("inferred_copy_into_freed_memory", "use-after-free", "hipMemcpy", DIES, guarded=fails()),
+    rejected("free_twice", "bad-free", "hipFree", fails()),
+    rejected("unregister_twice", "bad-free", "hipHostUnregister", fails(713)),
+    fixed("rows_downloaded_as_an_upload", "wrong-direction", "hipMemcpy2D"),
+    refused("rows_with_swapped_pointers", "swapped-arguments", "hipMemcpy2D"),
+    refused("host_rows_labelled_device", "wrong-memory", "hipMemcpy2D"),
+    fixed("upload_across_registrations", "split-registration", "hipMemcpy", twin=DELIVERED, pieces=2),
+    fixed("rows_across_registrations", "split-registration", "hipMemcpy2D"),
+    fixed("upload_leaves_its_registration", "split-registration", "hipMemcpy", twin=DELIVERED),
+    refused("download_leaves_its_registration", "split-registration", "hipMemcpy"),
+    fixed("overlap_upwards", "overlap", "hipMemcpy", CORRUPTS, DELIVERED),
+    fixed("overlapping_rows", "overlap", "hipMemcpy2D", CORRUPTS, DELIVERED),
+    fixed("found_by_dlsym", "overlap", "hipMemcpy", CORRUPTS),
+]
+CORRECT_ON_EVERY_RUNTIME = [
+    Correct("slice_height_left_at_zero"),
+    Correct("address_used_again"),
+    Correct("registered_memory_at_its_device_address"),
+    Correct("pinned_rows_labelled_download"),
+    Correct("peer_linear", env=NO_PEER_PATH),
+    Correct("peer_linear_with_device_numbers", env=NO_PEER_PATH),
+]
+
+PAST_IN_DRIVER_FORM = refused("driver_form_past_an_allocation", "out-of-bounds", "hipDrvMemcpy3D", twin=DELIVERED)
+FROM_GET_PROC_ADDRESS = fixed("found_by_get_proc_address", "overlap", "hipMemcpy", CORRUPTS)
+
+
+def freed(bare):
+    return [
+        refused("copy_into_freed_memory", "use-after-free", "hipMemcpy", bare, DELIVERED, guarded=fails()),
+        refused("copy_after_an_interior_free", "use-after-free", "hipMemcpy", bare, guarded=fails()),
+        refused("copy_after_a_reset", "use-after-free", "hipMemcpy", bare, DELIVERED, says=("reset",)),
+    ]
+
+
+def last_error_cases(left_by_repair):
+    """A repair is a call that succeeded, so it leaves what such a call would."""
+    left = {**DELIVERED, "peeked": left_by_repair, "last": left_by_repair}
+    return [
+        refused("refusal_then_a_good_call", "out-of-bounds", "hipMemcpy", {}, guarded={"later": "as usual"}),
+        fixed("unread_error_then_a_repair", "split-registration", "hipMemcpy", guarded=left),
+    ]
+
+
+def without_peer_path(bare):
+    return [
+        unreachable("peer_rows", "hipMemcpy2D", bare),
+        unreachable("peer_rows_to_this_device", "hipMemcpy2D", bare),
+        unreachable("peer_rows_larger_than_the_staging_buffers", "hipMemcpy2D", bare),
+        unreachable("peer_slices", "hipMemcpy3D", bare),
+        unreachable("peer_rows_on_two_streams", "hipMemcpy2DAsync", bare, count=None),
+        unreachable("rows_within_the_other_device", "hipMemcpy2D", bare),
+        unreachable("rows_uploaded_to_the_other_device", "hipMemcpy2D", DIES),
+    ]
+
+
+def queued_without_peer_path(bare):
+    replayed = {**DELIVERED, "before_launch": "untouched"}
+    return [
+        unreachable("peer_rows_in_stream_order", "hipMemcpy2DAsync", bare),
+        unreachable("peer_rows_under_capture", "hipMemcpy2DAsync", bare, guarded=replayed),
+    ]
+
+
+PEER_COPIES = {
+    "peer_linear": "hipMemcpyDtoD",
+    "peer_linear_with_device_numbers": "hipMemcpyPeer",
+    "peer_linear_larger_than_the_staging_buffers": "hipMemcpy",
+    "peer_rows": "hipMemcpy2D",
+    "peer_slices": "hipMemcpy3D",
+    "peer_rows_in_stream_order": "hipMemcpy2DAsync",
+    "peer_rows_under_capture": "hipMemcpy2DAsync",
+}
+STAGED_ON_REQUEST = {**CORRUPT_PEER_PATH, "MEMGUARD_PEER": "stage"}
+
+ON_AMDS_RUNTIMES = [
+    *ON_EVERY_RUNTIME,
+    *freed(DIES),
+    *last_error_cases(0),
+    refused("fill_rows_past_an_allocation", "out-of-bounds", "hipMemset2D", CORRUPTS, DELIVERED),
+    refused("mislabelled_upload_after_a_launch", "swapped-arguments", "hipMemcpy2D"),
+    fixed("mislabelled_upload_before_a_launch", "wrong-direction", "hipMemcpy2D"),
+    fixed("overlap_under_capture", "overlap", "hipMemcpyAsync", CORRUPTS),
+    Fault("linear_copy_of_padded_rows", "pitch-ignored", "reported", "hipMemcpy", CORRUPTS, CORRUPTS),
+    unreachable("fill_on_the_other_device", "hipMemset", DIES),
+    *(unreachable(name, call, CORRUPTS, STAGED_ON_REQUEST) for name, call in PEER_COPIES.items()),
+]
+CORRECT_ON_AMDS_RUNTIMES = [
+    *CORRECT_ON_EVERY_RUNTIME,
+    Correct("pitch_left_at_zero"),
+    Correct("download_labelled_upload"),
+    Correct("upload_labelled_download"),
+    Correct("every_allocator"),
+    Correct("peer_linear_larger_than_the_staging_buffers", env=NO_PEER_PATH),
+    *map(Correct, PEER_COPIES),
+    Correct("rows_uploaded_to_the_other_device"),
+    Correct("rows_within_the_other_device"),
+    Correct("fill_on_the_other_device"),
+]
+
+OVER_MAPPINGS = [
+    fixed("rows_across_adjacent_mappings", "sparse-span", "hipMemcpy2D", twin=DELIVERED, pieces=4),
+    fixed("row_that_straddles_two_mappings", "sparse-span", "hipMemcpy2D", pieces=3),
+    fixed("rows_around_a_hole", "sparse-span", "hipMemcpy2D", pieces=3),
+    fixed("holes_on_both_sides", "sparse-span", "hipMemcpy2D", pieces=3),
+    fixed("base_pointer_in_a_hole", "sparse-span", "hipMemcpyParam2D", pieces=1),
+    fixed("slices_around_a_hole", "sparse-span", "hipMemcpy3D", pieces=2),
+    fixed("slices_around_a_hole_in_driver_form", "sparse-span", "hipDrvMemcpy3D", pieces=2),
+    fixed("a_million_one_byte_rows", "sparse-span", "hipMemcpy2D", pieces=2),
+    fixed("sparse_rows_on_the_per_thread_stream", "sparse-span", "hipMemcpy2D"),
+    fixed("sparse_rows_in_stream_order", "sparse-span", "hipMemcpy2DAsync", PARTLY_DONE),
+    fixed("sparse_rows_under_capture", "sparse-span", "hipMemcpy2DAsync", DIES),
+    fixed("fill_across_adjacent_mappings", "sparse-span", "hipMemsetD32", pieces=2),
+    fixed("fill_rows_around_a_hole", "sparse-span", "hipMemset2D", pieces=2),
+    refused("fill_rows_into_a_hole", "unmapped", "hipMemset2D", DIES),
+    refused("linear_into_a_hole", "unmapped", "hipMemcpy", DIES, DELIVERED),
+    refused("linear_past_the_reservation", "out-of-bounds", "hipMemcpy", DIES),
+    refused("inferred_copy_from_a_hole", "unmapped", "hipMemcpy", DIES),
+    refused("row_in_a_hole", "unmapped", "hipMemcpy2D"),
+    refused("mapping_without_access", "no-access", "hipMemcpy", DIES, guarded=fails()),
+    refused("write_to_read_only_mapping", "no-access", "hipMemcpy", DIES, DELIVERED),
+    refused("unmap_twice", "bad-mapping", "hipMemUnmap", DIES, DELIVERED, guarded=fails()),
+    rejected("export_a_mapping", "bad-mapping", "hipIpcGetMemHandle", fails(), None),
+    unreachable("linear_between_local_mappings", "hipMemcpy", DIES, {}, twin=DELIVERED),
+    unreachable("rows_between_local_mappings", "hipMemcpy2D", DIES, {}),
+]
+
+
+class HipCaseTests(CaseTests):
+    runtime = ""
+
+    @pytest.fixture(autouse=True)
+    def built(self):
+        self.program = program_for("hip_cases", self.runtime)
+
+    def test_every_case_is_in_the_table(self):
+        """One program serves all runtimes, so one table for any of them will do."""
+        tables = HipCaseTests.__subclasses__()
+        listed = {case.name for table in tables for case in [*table.faults, *table.correct_cases()]}
+        assert set(case_names(self.program)) == listed | {"every_form", "every_form.twin"}
+
+
+class TestRocm6(HipCaseTests):
+    runtime = "rocm6"
+    faults = [
+        *ON_AMDS_RUNTIMES,
+        *OVER_MAPPINGS,
+        *without_peer_path(MOVES_NOTHING),
+        *queued_without_peer_path(CORRUPTS),
+        PAST_IN_DRIVER_FORM,
+        FROM_GET_PROC_ADDRESS,
+    ]
+    correct = [
+        *CORRECT_ON_AMDS_RUNTIMES,
+        Correct("linear_across_adjacent_mappings"),
+        Correct("fill_rows_across_adjacent_mappings"),
+        Correct("remapped_block"),
+    ]
+
+
+class TestRocm5(HipCaseTests):
+    runtime = "rocm5"
+    faults = [
+        *ON_AMDS_RUNTIMES,
+        *without_peer_path(DIES),
+        *queued_without_peer_path(DIES),
+        replace(PAST_IN_DRIVER_FORM, bare={"result": 0}),
+    ]
+    correct = CORRECT_ON_AMDS_RUNTIMES
+
+
+class TestFakeRocm7(HipCaseTests):
+    runtime = "fake"
+    faults = [
+        *ON_EVERY_RUNTIME,
+        *freed(fails()),
+        *last_error_cases(101),
+        *without_peer_path(DIES),
+        PAST_IN_DRIVER_FORM,
+        FROM_GET_PROC_ADDRESS,
+        fixed("found_by_get_driver_entry_point", "overlap", "hipMemcpy", CORRUPTS),
+        fixed("download_labelled_upload", "wrong-direction", "hipMemcpy"),
+        refused("upload_labelled_download", "swapped-arguments", "hipMemcpy"),
+        refused("mislabelled_upload_after_a_kernel", "swapped-arguments", "hipMemcpy"),
+        refused(
+            "batch_past_an_allocation",
+            "out-of-bounds",
+            "hipMemcpyBatchAsync",
+            PARTLY_DONE,
+            DELIVERED,
+            guarded={**REJECTED, "failed": 1},
+        ),
+        fixed("batch_with_an_overlap", "overlap", "hipMemcpyBatchAsync", CORRUPTS),
+        fixed("batch_across_registrations", "split-registration", "hipMemcpyBatchAsync", PARTLY_DONE),
+        unreachable("batch_of_slices_between_devices", "hipMemcpy3DBatchAsync", DIES, twin=DELIVERED),
+        unreachable("slices_with_device_numbers", "hipMemcpy3DPeer", DIES),
+        rejected("array_source_pitch_of_zero", "bad-pitch", "hipMemcpy2DToArray", fails(12)),
+        rejected("array_read_past_an_allocation", "out-of-bounds", "hipMemcpy2DFromArray", fails()),
+        fixed("array_filled_across_registrations", "split-registration", "hipMemcpy2DToArray"),
+        refused("symbol_read_into_freed_memory", "use-after-free", "hipMemcpyFromSymbol", DIES, DELIVERED, guarded=fails()),
+        fixed("symbol_written_across_registrations", "split-registration", "hipMemcpyToSymbol"),
+    ]
+    correct = CORRECT_ON_EVERY_RUNTIME
+
+
+class TestFakeOf2020(HipCaseTests):
+    runtime = "fake"
+    faults = [
+        unreachable(name, PEER_COPIES[name], DIES, {"FAKE_HIP": "2020"})
+        for name in PEER_COPIES
+        if name.startswith("peer_linear")
+    ]
