@@ -66,14 +66,14 @@ class Cutter {
     add({0, 0, to.z}, {extent_.width, to.y});
   }
 
-  // Every runtime lets a single row cross adjacent mappings, but not the edge of a registration.
+  // A single row may cross adjacent mappings, except in a HIP fill, but never the edge of a registration.
   void add_row_in_parts(Size row) {
     for (Size x = 0, width = 0; x < extent_.width; x += width) {
       width = extent_.width - x;
       for (const Side side : kSides) {
         auto& walk = sides_[side];
         const Address at = walk ? walk->rows.start_of(row) + x : 0;
-        if (walk) width = std::min(width, walk->runs.end_from(at, true) - at);
+        if (walk) width = std::min(width, walk->runs.end_from(at, join_ || !transfer_.is_fill()) - at);
       }
       add({x, row % extent_.height, row / extent_.height}, {width});
     }

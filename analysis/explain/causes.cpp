@@ -111,6 +111,11 @@ class Wording {
             "The source is on device {} and the destination on device {}, with no path between them that "
             "this call can use.",
             places_.source.device, places_.destination.device);
+      case Cause::out_of_reach:
+        return format(
+            "The {} is on device {}, and the runtime gives this call to the stream's device, which has no "
+            "path to it.",
+            side_, places_[verdict_.side].device);
       case Cause::batch_on_legacy_stream:
         return "The driver takes no batch on the legacy default stream.";
       case Cause::batch_under_capture:

@@ -34,6 +34,7 @@ struct Circumstances {
   Places places;
   SpanRule span_rule = SpanRule::mapped_from_base;
   int current_device = kNoDevice;
+  DeviceMask out_of_reach = 0;  // devices that it must use for this call, and has no path to
 };
 
 // Third: every reason for which a runtime might reject the call, the strongest first.

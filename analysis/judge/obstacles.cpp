@@ -103,6 +103,12 @@ class Inquiry {
 
   // Staging needs only that each device can reach its own side.
   std::optional<Verdict> peer_unreachable() const {
+    for (const Side side : kSides) {
+      const int device = places_[side].what == What::device ? places_[side].device : kNoDevice;
+      if (device != kNoDevice && (circumstances_.out_of_reach & mask_of(device)) != 0 &&
+          !without_right(side, device))
+        return about(side, Rule::peer_unreachable, Cause::out_of_reach);
+    }
     if (!between_devices(places_)) return std::nullopt;
     bool lacks_peer_rights = false;
     for (const Side side : kSides) {
@@ -128,7 +134,10 @@ class Inquiry {
     if (!rows || !first || first->kind != Kind::mapping) return std::nullopt;
     const Address base = transfer_[side].base;
     const Range span = rows->span();
-    if (transfer_.extent.linear() && base == span.begin) return std::nullopt;
+    const bool one_mapping = circumstances_.span_rule == SpanRule::one_mapping;
+    // HIP lets only its 1D copy calls cross mappings: not a fill, and not the single row of a 2D call.
+    const bool may_cross = !one_mapping || (!transfer_.is_fill() && transfer_[side].pitch == 0);
+    if (transfer_.extent.linear() && base == span.begin && may_cross) return std::nullopt;
     const auto verdict = [&](Cause cause, Address address) {
       return Verdict{Rule::sparse_span, cause, side, address, first};
     };
@@ -137,7 +146,6 @@ class Inquiry {
 
     Runs runs(table_, access_of(side), span.end);
     const Address from_base = runs.end_from(base, true);
-    const bool one_mapping = circumstances_.span_rule == SpanRule::one_mapping;
     if (from_base < (one_mapping ? span.end : base + span.size()))
       return verdict(Cause::hole_in_span, from_base);
     if (one_mapping && at_base->range().end < span.end)

@@ -40,6 +40,7 @@ enum class Cause : uint8_t {
   host_named_device,
   pointer_slot,  // host memory named as device memory, which holds a device pointer
   no_peer_path,
+  out_of_reach,  // the device that is to do the work has no path to one side
   batch_on_legacy_stream,
   batch_under_capture,
   unexplained,

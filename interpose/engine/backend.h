@@ -45,6 +45,8 @@ class Backend {
   virtual std::optional<bool> any_device_may(Access access, Address address) = 0;
   virtual int device_of(const Stream& stream) = 0;
   virtual Size granule(int device) = 0;
+  // Devices whose memory the device that would carry out this transfer has no path to.
+  virtual DeviceMask out_of_reach(const Transfer&) { return 0; }
   // Asked before the call, and only of a backend that predicts.
   virtual bool would_fail(const Transfer&, const Places&, const Verdict&) { return false; }
 

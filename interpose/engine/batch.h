@@ -10,6 +10,7 @@ namespace memguard {
 struct BatchEntry {
   Transfer transfer;
   bool read_source_now = false;
+  bool doubtful = false;  // to be judged even if the fast path would clear it
 };
 
 // `entry_at` gives nothing for an entry that is malformed or that memguard cannot read; the whole call is
@@ -27,7 +28,7 @@ Status guard_batch(ThreadState& thread, const Route& route, size_t count, const 
         entry && clear ? clear_quickly(*thread.table, thread.ranges, entry->transfer, thread.stages_peers)
                        : Clearance{};
     readable = entry.has_value();
-    clear = clearance.clear;
+    clear = clearance.clear && !entry->doubtful;
     first_write = first_write || clearance.first_write;
   }
   thread.copies.add(readable ? count : 1);

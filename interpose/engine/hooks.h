@@ -5,13 +5,16 @@
 
 namespace memguard {
 
+constexpr bool no_doubts(ThreadState&, const Transfer&) { return false; }
+
 // The handler for a call that `kTranslate`, a function of the call's arguments, turns into a Transfer.
 // With `kWatchPeers`, no copy between two devices is forwarded unjudged.
-template <auto kTranslate, bool kWatchPeers = false>
+// Nor is one that `kDoubts`, a function of the thread and the Transfer, holds against the fast path.
+template <auto kTranslate, bool kWatchPeers = false, auto kDoubts = no_doubts>
 struct Copy;
 
-template <class... Args, Transfer (*kTranslate)(Args...), bool kWatchPeers>
-struct Copy<kTranslate, kWatchPeers> {
+template <class... Args, Transfer (*kTranslate)(Args...), bool kWatchPeers, auto kDoubts>
+struct Copy<kTranslate, kWatchPeers, kDoubts> {
   [[gnu::flatten]] static Status handler(const Route& call, Args... args) {
     const Scope scope;
     if (!scope) return call(args...);
@@ -22,7 +25,7 @@ struct Copy<kTranslate, kWatchPeers> {
     (transfer.is_fill() ? thread.fills : thread.copies).add();
     const Clearance clearance =
         clear_quickly(*thread.table, thread.ranges, transfer, kWatchPeers || thread.stages_peers);
-    if (!clearance.clear || thread.tracing) [[unlikely]] {
+    if (!clearance.clear || thread.tracing || kDoubts(thread, transfer)) [[unlikely]] {
       return judged(thread, call, std::nullopt, args...);
     }
     const Status status = call(args...);

@@ -84,7 +84,7 @@ void CallInquiry::judge_entry_obstacles(size_t entry, std::optional<Status> stat
   const Transfer& transfer = entries_[entry].meant;
   if (transfer.extent.empty()) return;
   const Circumstances circumstances{places(entry), backend_.traits.span_rule,
-                                    backend_.device_of(transfer.stream)};
+                                    backend_.device_of(transfer.stream), backend_.out_of_reach(transfer)};
   const std::vector<Verdict> found = obstacles(runtime_.table.view(), transfer, circumstances, OwnMemory());
 
   const auto is_sure = [](const Verdict& verdict) { return !verdict.last_resort; };
@@ -164,7 +164,7 @@ std::vector<RepairJob> CallInquiry::repair_jobs() {
   }
   for (const Charge& charge : charges_) {
     if (charge.verdict.rule == Rule::peer_unreachable && charge.action == Action::fix)
-      jobs[charge.entry].through_host = true;
+      jobs[charge.entry].through_host = !jobs[charge.entry].transfer.is_fill();
   }
   return jobs;
 }

@@ -12,11 +12,15 @@ enum Error : int {
   kSuccess = 0,
   kInvalidValue = 1,
   kOutOfMemory = 2,
+  kDeinitialized = 4,
   kInvalidPitch = 12,
+  kInvalidDevicePointer = 17,
   kInvalidDevice = 101,
   kNotFound = 500,
   kNotReady = 600,
+  kIllegalAddress = 700,
   kNotRegistered = 713,
+  kLaunchFailure = 719,
   kNotSupported = 801,
 };
 
@@ -49,12 +53,12 @@ struct MemoryTypes {
   }
 };
 
-using Stream = struct OpaqueStream*;
+using StreamHandle = struct OpaqueStream*;
 using Event = struct OpaqueEvent*;
 using Array = struct OpaqueArray*;
 using Graph = struct OpaqueGraph*;
 using GraphExec = struct OpaqueGraphExec*;
-using Handle = struct OpaqueHandle*;  // physical memory, from hipMemCreate
+using MemoryHandle = struct OpaqueHandle*;  // physical memory, from hipMemCreate
 
 constexpr std::uintptr_t kLegacyStream = 1;
 constexpr std::uintptr_t kPerThreadStream = 2;
@@ -63,6 +67,7 @@ constexpr unsigned kEventWithoutTiming = 2;
 constexpr unsigned kHostPortable = 1;
 constexpr int kCaptureActive = 1;
 constexpr int kCaptureModeRelaxed = 2;
+constexpr int kAttributeRangeStart = 11;
 
 struct Dim3 {
   std::uint32_t x, y, z;

@@ -61,7 +61,7 @@ Error copy_linear(void* to, const void* from, size_t size, CopyKind kind) {
 }
 
 // The stream's device does these itself, so it must reach both ends.
-Error copy_box(const Box& to, const Box& from, const Size3& size, Stream stream) {
+Error copy_box(const Box& to, const Box& from, const Size3& size, StreamHandle stream) {
   const int worker = reinterpret_cast<uintptr_t>(stream) > kPerThreadStream ? *reinterpret_cast<int*>(stream)
                                                                             : current_device();
   for (const int device : {device_of(to), device_of(from)}) {
@@ -105,7 +105,7 @@ using namespace fake_hip;
 Error hipMemcpy(void* to, const void* from, size_t size, CopyKind kind) {
   return copy_linear(to, from, size, kind);
 }
-Error hipMemcpyAsync(void* to, const void* from, size_t size, CopyKind kind, Stream) {
+Error hipMemcpyAsync(void* to, const void* from, size_t size, CopyKind kind, StreamHandle) {
   return copy_linear(to, from, size, kind);
 }
 Error hipMemcpyDtoD(void* to, const void* from, size_t size) {
@@ -116,7 +116,7 @@ Error hipMemcpyPeer(void* to, int, const void* from, int, size_t size) {
 }
 
 Error hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
-                       size_t height, CopyKind kind, Stream stream) {
+                       size_t height, CopyKind kind, StreamHandle stream) {
   if (width > to_pitch || width > from_pitch) return finish(kInvalidPitch);
   return copy_box({to, writes_device(kind), to_pitch}, {from, reads_device(kind), from_pitch},
                   {width, height, 1}, stream);
@@ -126,7 +126,7 @@ Error hipMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch
   return hipMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, nullptr);
 }
 
-Error hipMemcpy3DAsync(const Copy3D* call, Stream stream) {
+Error hipMemcpy3DAsync(const Copy3D* call, StreamHandle stream) {
   return copy_box(box_of(call->destination, writes_device(call->kind)),
                   box_of(call->source, reads_device(call->kind)), call->extent, stream);
 }
@@ -143,14 +143,14 @@ Error hipDrvMemcpy3D(const void* description) {
 }
 
 Error hipMemcpyBatchAsync(void** to, void** from, size_t* sizes, size_t count, BatchAttributes*, size_t*,
-                          size_t, size_t* failed, Stream) {
+                          size_t, size_t* failed, StreamHandle) {
   return each_entry(count, failed, [&](size_t index) {
     return copy_linear(to[index], from[index], sizes[index], kInferred);
   });
 }
 
 Error hipMemcpy3DBatchAsync(size_t count, BatchCopy3D* entries, size_t* failed, unsigned long long,
-                            Stream stream) {
+                            StreamHandle stream) {
   return each_entry(count, failed, [&](size_t index) {
     return copy_box(box_of(entries[index].destination), box_of(entries[index].source), entries[index].extent,
                     stream);
@@ -178,6 +178,11 @@ Error hipMemcpy2DFromArray(void* to, size_t pitch, Array from, size_t x, size_t 
   Box array = *reinterpret_cast<Box*>(from);
   array.at = {x, y, 0};
   return move_rows({to, writes_device(kind), pitch}, array, {width, height, 1});
+}
+
+Error hipMemcpy2DToArrayAsync(Array to, size_t x, size_t y, const void* from, size_t pitch, size_t width,
+                              size_t height, CopyKind kind, StreamHandle) {
+  return hipMemcpy2DToArray(to, x, y, from, pitch, width, height, kind);
 }
 
 Error hipGetSymbolAddress(void** out, const void* symbol) {

@@ -100,23 +100,23 @@ Error hipDeviceReset() {
 }
 
 // A stream is its device. Work is never left waiting, so there is nothing to order.
-Error hipStreamCreateWithFlags(Stream* out, unsigned) {
-  *out = reinterpret_cast<Stream>(new int(device_in_use));
+Error hipStreamCreateWithFlags(StreamHandle* out, unsigned) {
+  *out = reinterpret_cast<StreamHandle>(new int(device_in_use));
   return finish(kSuccess);
 }
-extern "C" int hipGetStreamDeviceId(Stream stream) { return *reinterpret_cast<int*>(stream); }
-Error hipStreamIsCapturing(Stream, int* status) { return *status = 0, finish(kSuccess); }
+extern "C" int hipGetStreamDeviceId(StreamHandle stream) { return *reinterpret_cast<int*>(stream); }
+Error hipStreamGetCaptureInfo(StreamHandle, int* status, unsigned long long*) {
+  return *status = 0, finish(kSuccess);
+}
 Error hipEventCreateWithFlags(Event* out, unsigned) {
   return *out = reinterpret_cast<Event>(&allocations), finish(kSuccess);
 }
-Error hipStreamDestroy(Stream) { return finish(kSuccess); }
-Error hipStreamSynchronize(Stream) { return finish(kSuccess); }
-Error hipStreamWaitEvent(Stream, Event, unsigned) { return finish(kSuccess); }
-Error hipEventRecord(Event, Stream) { return finish(kSuccess); }
+Error hipStreamSynchronize(StreamHandle) { return finish(kSuccess); }
+Error hipStreamWaitEvent(StreamHandle, Event, unsigned) { return finish(kSuccess); }
+Error hipEventRecord(Event, StreamHandle) { return finish(kSuccess); }
 Error hipEventQuery(Event) { return finish(kSuccess); }
-Error hipEventDestroy(Event) { return finish(kSuccess); }
 Error hipDeviceSynchronize() { return finish(kSuccess); }
-Error hipLaunchKernel(const void*, Dim3, Dim3, void**, size_t, Stream) { return finish(kSuccess); }
+Error hipLaunchKernel(const void*, Dim3, Dim3, void**, size_t, StreamHandle) { return finish(kSuccess); }
 
 Error hipMalloc(void** out, size_t size) { return allocate(out, size, device_in_use); }
 Error hipHostMalloc(void** out, size_t size, unsigned) { return allocate(out, size, kHost); }

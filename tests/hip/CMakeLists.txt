@@ -31,7 +31,7 @@ add_library(hip_case_objects OBJECT
 add_library(hip_example_objects OBJECT copy_between_gpus.cpp)
 add_library(hip_sharing_objects OBJECT sharing.cpp)
 add_library(hip_plugin_objects OBJECT plugin.cpp)
-#add_library(hip_random_objects OBJECT hip_random.cpp)
+add_library(hip_random_objects OBJECT hip_random.cpp)
 
 add_executable(hip_plugin_host plugin_host.cpp)
 target_link_libraries(hip_plugin_host PRIVATE ${CMAKE_DL_LIBS})
@@ -56,7 +56,7 @@ foreach(runtime IN LISTS hip_runtimes)
 endforeach()
 add_hip_program(hip_sharing rocm5 hip_sharing_objects)
 add_hip_program(hip_sharing rocm6 hip_sharing_objects)
-#add_hip_program(hip_random rocm6 hip_random_objects hip_support random_copies)
+add_hip_program(hip_random rocm6 hip_random_objects hip_support random_copies)
 
 find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h)
 if(HIP_INCLUDE_DIR)

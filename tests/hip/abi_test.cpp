@@ -12,11 +12,14 @@ namespace memguard::hip {
 namespace {
 
 // Layouts that changed later. These figures are from the headers in AMD's published source of ROCm 6 and 7.
-static_assert(sizeof(DriverCopy3D) == 184 && offsetof(DriverCopy3D, destination) == 80 && offsetof(DriverCopy3D, width) == 160);
+static_assert(sizeof(DriverCopy3D) == 184 && offsetof(DriverCopy3D, destination) == 80 &&
+              offsetof(DriverCopy3D, width) == 160);
 static_assert(offsetof(HandleProperties, type) == 0 && offsetof(HandleProperties, location) == 8);
-static_assert(sizeof(PeerCopy3D) == 168 && offsetof(PeerCopy3D, destination) == 72 && offsetof(PeerCopy3D, extent) == 144);
+static_assert(sizeof(PeerCopy3D) == 168 && offsetof(PeerCopy3D, destination) == 72 &&
+              offsetof(PeerCopy3D, extent) == 144);
 static_assert(sizeof(BatchAttributes) == 24 && offsetof(BatchAttributes, flags) == 20);
-static_assert(sizeof(BatchCopy3D) == 112 && offsetof(BatchCopy3D, destination) == 40 && offsetof(BatchCopy3D, order) == 104);
+static_assert(sizeof(BatchCopy3D) == 112 && offsetof(BatchCopy3D, destination) == 40 &&
+              offsetof(BatchCopy3D, order) == 104);
 
 constexpr Version kHeaders{HIP_VERSION};
 static_assert(kHeaders.major() == HIP_VERSION_MAJOR && kHeaders.minor() == HIP_VERSION_MINOR);
@@ -31,6 +34,11 @@ SAME_VALUE(kOutOfMemory, hipErrorOutOfMemory);
 SAME_VALUE(kInvalidPitch, hipErrorInvalidPitchValue);
 SAME_VALUE(kInvalidDevice, hipErrorInvalidDevice);
 SAME_VALUE(kNotFound, hipErrorNotFound);
+SAME_VALUE(kDeinitialized, hipErrorDeinitialized);
+SAME_VALUE(kIllegalAddress, hipErrorIllegalAddress);
+SAME_VALUE(kLaunchFailure, hipErrorLaunchFailure);
+SAME_VALUE(kInvalidDevicePointer, hipErrorInvalidDevicePointer);
+SAME_VALUE(kAttributeRangeStart, HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR);
 SAME_VALUE(kNotReady, hipErrorNotReady);
 SAME_VALUE(kNotRegistered, hipErrorHostMemoryNotRegistered);
 SAME_VALUE(kNotSupported, hipErrorNotSupported);
@@ -77,7 +85,8 @@ struct Check2D : Pair<Copy2D, hip_Memcpy2D> {
   FIELD(height, Height);
 };
 
-struct CheckDriver3D : Pair<std::conditional_t<kHeaders.at_least(6), DriverCopy3D, DriverCopy3DRocm5>, HIP_MEMCPY3D> {
+struct CheckDriver3D
+    : Pair<std::conditional_t<kHeaders.at_least(6), DriverCopy3D, DriverCopy3DRocm5>, HIP_MEMCPY3D> {
   FIELD(source.x, srcXInBytes);
   FIELD(source.y, srcY);
   FIELD(source.z, srcZ);
@@ -110,7 +119,8 @@ struct Check3D : Pair<Copy3D, hipMemcpy3DParms> {
 };
 
 struct CheckHandle
-    : Pair<std::conditional_t<kHeaders.at_least(5, 3), HandleProperties, HandlePropertiesRocm52>, hipMemAllocationProp> {
+    : Pair<std::conditional_t<kHeaders.at_least(5, 3), HandleProperties, HandlePropertiesRocm52>,
+           hipMemAllocationProp> {
   FIELD(type, type);
   FIELD(location.type, location.type);
   FIELD(location.id, location.id);
@@ -156,14 +166,14 @@ using namespace absent;
 namespace memguard::hip {
 
 // A name that the headers overload with templates has no one signature, and is passed over too.
-#define HIP_FUNCTION(name, ...)                                \
-  static_assert(                                               \
-      [](auto ours) {                                          \
+#define HIP_FUNCTION(name, ...)                                 \
+  static_assert(                                                \
+      [](auto ours) {                                           \
         if constexpr (requires { same_shape(ours, ::name); }) { \
-          return same_shape(ours, ::name);                     \
-        }                                                      \
-        return true;                                           \
-      }(static_cast<Error (*)(__VA_ARGS__)>(nullptr)),         \
+          return same_shape(ours, ::name);                      \
+        }                                                       \
+        return true;                                            \
+      }(static_cast<Error (*)(__VA_ARGS__)>(nullptr)),          \
       #name);
 #include "interpose/hip/functions.inc"
 

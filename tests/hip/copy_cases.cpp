@@ -94,7 +94,7 @@ CASE(registered_memory_at_its_device_address) {
 
 CASE(every_allocator) {
   constexpr size_t kSize = 1024;
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   void* made[10] = {};
   size_t pitch = 0;
   PitchedPointer box{};
@@ -172,12 +172,12 @@ namespace {
 
 // A launch may have written the allocation, after which an upload is no longer known to be harmless.
 void mislabelled_upload(bool after_launch) {
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   const Address other = untouched_device_memory(kBlock);
   const Captured fill = capture(stream, [&] { return hipMemsetAsync(pointer(other), 0, 64, stream); });
   const Address target = untouched_device_memory(kBlock);
   if (after_launch) OK(hipGraphLaunch(fill.graph, stream));
-  model().watch_uniform(Label::kDevice, target, kBlock, 0);
+  model().watch_as_is(Label::kDevice, target, kBlock);
   conclude(copy_2d(on_host(target, 64), on_device(pageable_memory(kBlock), 64), {32, 4}));
 }
 
@@ -238,7 +238,7 @@ CASE_AND_TWIN(overlapping_rows) {
 
 CASE(overlap_under_capture) {
   const Address memory = device_memory(8 * kBlock);
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   const Captured captured = capture(stream, [&] {
     return hipMemcpyAsync(pointer(memory + 256), pointer(memory), 4 * kBlock, kDeviceToDevice, stream);
   });
@@ -248,6 +248,26 @@ CASE(overlap_under_capture) {
     OK(hipStreamSynchronize(stream));
   }
   conclude(captured.status);
+}
+
+// The twin points the node at other memory before it frees the first.
+CASE_AND_TWIN(graph_launched_after_a_free) {
+  const Address source = pinned_memory(kBlock);
+  const Address other = device_memory(kBlock);
+  const Address target = untouched_device_memory(kBlock);
+  const StreamHandle stream = new_stream();
+  const Captured upload = capture(
+      stream, [&] { return hipMemcpyAsync(pointer(target), pointer(source), 64, kHostToDevice, stream); });
+  if (!faulty) {
+    void* node = nullptr;
+    size_t count = 1;
+    OK(hipGraphGetNodes(upload.recipe, &node, &count));
+    OK(hipGraphExecMemcpyNodeSetParams1D(upload.graph, node, pointer(other), pointer(source), 64,
+                                         kHostToDevice));
+    model().copy(on_device(other), on_host(source), {64});
+  }
+  OK(hipFree(pointer(target)));
+  conclude(hipGraphLaunch(upload.graph, stream));
 }
 
 CASE_AND_TWIN(linear_copy_of_padded_rows) {

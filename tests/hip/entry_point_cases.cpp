@@ -1,5 +1,5 @@
-// Each form of copy and fill, once with its last byte at the end of an allocation and once a byte or row beyond.
-// So every wrapper's reading of its arguments is shown to be right.
+// Each form of copy and fill, once with its last byte at the end of an allocation and once a byte or row
+// beyond. So every wrapper's reading of its arguments is shown to be right.
 #include <dlfcn.h>
 
 #include <string>
@@ -17,7 +17,7 @@ constexpr size_t kWidth = 32;
 
 struct Scene {
   bool beyond;
-  Stream stream = new_stream();
+  StreamHandle stream = new_stream();
   Address device = device_memory(kSize);
   Address source = device_memory(2 * kSize);
   Address host = pinned_memory(2 * kSize);
@@ -55,8 +55,12 @@ const T* held(const T& temporary) {
   return &temporary;
 }
 
-#define FORM(expect, name, ...) {#name, [](Scene& s) { return name(__VA_ARGS__); }, expect}
-#define WITH_ASYNC(expect, name, ...) FORM(expect, name, __VA_ARGS__), FORM(expect, name##Async, __VA_ARGS__, s.stream)
+#define FORM(expect, name, ...)                                \
+  {                                                            \
+#name, [](Scene & s) { return name(__VA_ARGS__); }, expect \
+  }
+#define WITH_ASYNC(expect, name, ...) \
+  FORM(expect, name, __VA_ARGS__), FORM(expect, name##Async, __VA_ARGS__, s.stream)
 #define WITH_BOTH(expect, name, ...)                                            \
   WITH_ASYNC(expect, name, __VA_ARGS__), FORM(expect, name##_spt, __VA_ARGS__), \
       FORM(expect, name##Async_spt, __VA_ARGS__, nullptr)
@@ -68,7 +72,8 @@ const std::vector<Form> forms = {
     WITH_ASYNC(download, hipMemcpyDtoH, s.pinned, s.to, s.size),
     WITH_ASYNC(within, hipMemcpyDtoD, s.to, s.from, s.size),
     WITH_ASYNC(within, hipMemcpyPeer, s.to, 0, s.from, 0, s.size),
-    WITH_BOTH(rows, hipMemcpy2D, pointer(s.grid.base), kPitch, s.pinned, kWidth, kWidth, s.rows, kHostToDevice),
+    WITH_BOTH(rows, hipMemcpy2D, pointer(s.grid.base), kPitch, s.pinned, kWidth, kWidth, s.rows,
+              kHostToDevice),
     WITH_ASYNC(rows, hipMemcpyParam2D, held(describe_2d(s.grid, s.dense, {kWidth, s.rows}))),
     FORM(rows, hipDrvMemcpy2DUnaligned, held(describe_2d(s.grid, s.dense, {kWidth, s.rows}))),
     WITH_BOTH(box, hipMemcpy3D, held(describe_3d(s.grid, s.dense, s.box))),
@@ -105,7 +110,8 @@ void overlap_through(void* function) {
   CHECK(function);
   const Address memory = device_memory(8 * kBlock);
   model().copy(on_device(memory + 256), on_device(memory), {4 * kBlock});
-  conclude(reinterpret_cast<Linear>(function)(pointer(memory + 256), pointer(memory), 4 * kBlock, kDeviceToDevice));
+  conclude(reinterpret_cast<Linear>(function)(pointer(memory + 256), pointer(memory), 4 * kBlock,
+                                              kDeviceToDevice));
 }
 
 void* runtime_handle() {

@@ -12,8 +12,9 @@ Error copy_batch(std::vector<Address> to, std::vector<Address> from, std::vector
     model().copy(on_device(to[index]), on_device(from[index]), {sizes[index]});
   }
   size_t failed = 0;
-  const Error result = hipMemcpyBatchAsync(reinterpret_cast<void**>(to.data()), reinterpret_cast<void**>(from.data()),
-                                           sizes.data(), sizes.size(), nullptr, nullptr, 0, &failed, nullptr);
+  const Error result =
+      hipMemcpyBatchAsync(reinterpret_cast<void**>(to.data()), reinterpret_cast<void**>(from.data()),
+                          sizes.data(), sizes.size(), nullptr, nullptr, 0, &failed, nullptr);
   note("failed", static_cast<long long>(failed));
   return result;
 }
@@ -30,7 +31,8 @@ Array new_array(size_t width, size_t height) {
 // The runtime carries out the entries before the bad one; memguard judges them all first.
 CASE_AND_TWIN(batch_past_an_allocation) {
   const Address source = device_memory(kBlock);
-  conclude(copy_batch({device_memory(4096), device_memory(faulty ? 4095 : 4096)}, {source, source}, {4096, 4096}));
+  conclude(
+      copy_batch({device_memory(4096), device_memory(faulty ? 4095 : 4096)}, {source, source}, {4096, 4096}));
 }
 
 CASE(batch_with_an_overlap) {
@@ -67,7 +69,8 @@ CASE(slices_with_device_numbers) {
 
 CASE_AND_TWIN(array_source_pitch_of_zero) {
   const Address source = device_memory(kBlock);
-  conclude(hipMemcpy2DToArray(new_array(64, 4), 0, 0, pointer(source), faulty ? 0 : 64, 64, 4, kDeviceToDevice));
+  conclude(
+      hipMemcpy2DToArray(new_array(64, 4), 0, 0, pointer(source), faulty ? 0 : 64, 64, 4, kDeviceToDevice));
 }
 
 CASE_AND_TWIN(array_read_past_an_allocation) {
@@ -78,7 +81,8 @@ CASE_AND_TWIN(array_read_past_an_allocation) {
 CASE(array_filled_across_registrations) {
   const Side from = on_host(pageable_memory(2 * kBlock) + 100, 4096);
   const Side back = on_host(pinned_memory(kBlock), 64);
-  for (const size_t half : {size_t{0}, kBlock}) OK(hipHostRegister(pointer(from.base - 100 + half), kBlock, 0));
+  for (const size_t half : {size_t{0}, kBlock})
+    OK(hipHostRegister(pointer(from.base - 100 + half), kBlock, 0));
   const Array array = new_array(80, 10);
   const Error result = hipMemcpy2DToArray(array, 3, 1, pointer(from.base), from.pitch, 64, 8, kHostToDevice);
   if (result == kSuccess) OK(hipMemcpy2DFromArray(pointer(back.base), 64, array, 3, 1, 64, 8, kDeviceToHost));
@@ -104,6 +108,6 @@ CASE(symbol_written_across_registrations) {
 CASE(mislabelled_upload_after_a_kernel) {
   const Address target = untouched_device_memory(kBlock);
   OK(hipLaunchKernel(nullptr, {1, 1, 1}, {1, 1, 1}, nullptr, 0, nullptr));
-  model().watch_uniform(Label::kDevice, target, kBlock, 0);
+  model().watch_as_is(Label::kDevice, target, kBlock);
   conclude(copy(on_host(target), on_device(pageable_memory(kBlock)), 64));
 }

@@ -1,5 +1,5 @@
-// The random test on HIP. RANDOM_CAPTURE=0 queues what would be captured: the bare runtime lets a sparse copy into
-// a graph, and then crashes at its launch.
+// The random test on HIP. RANDOM_CAPTURE=0 queues what would be captured: the bare runtime lets a sparse copy
+// into a graph, and then crashes at its launch.
 #include <cstdlib>
 
 #include "tests/hip/support.h"
@@ -17,7 +17,7 @@ class Hip : public Vendor {
   }
 
   void map(Address address) override {
-    const Handle handle = create_handle(kGranule, 0);
+    const MemoryHandle handle = create_handle(kGranule, 0);
     OK(hipMemMap(pointer(address), kGranule, 0, handle, 0));
     OK(hipMemRelease(handle));
     grant(address, kGranule, 0, AccessRequest::kReadWrite);
@@ -54,8 +54,9 @@ class Hip : public Vendor {
     const bool blocking = request.manner == Manner::kBlocking;
     if (request.fill_element != 0) {
       const int value = static_cast<int>(request.fill_value & 0xff);
-      return blocking ? hipMemset2D(pointer(to.base), to.pitch, value, extent.width, extent.height)
-                      : hipMemset2DAsync(pointer(to.base), to.pitch, value, extent.width, extent.height, stream_);
+      return blocking
+                 ? hipMemset2D(pointer(to.base), to.pitch, value, extent.width, extent.height)
+                 : hipMemset2DAsync(pointer(to.base), to.pitch, value, extent.width, extent.height, stream_);
     }
     if (request.three_d) {
       const Copy3D call = describe_3d(to, from, extent);
@@ -65,7 +66,7 @@ class Hip : public Vendor {
     return blocking ? hipMemcpyParam2D(&call) : hipMemcpyParam2DAsync(&call, stream_);
   }
 
-  Stream stream_ = new_stream();
+  StreamHandle stream_ = new_stream();
   const char* capture_setting_ = std::getenv("RANDOM_CAPTURE");
   bool may_capture_ = !capture_setting_ || *capture_setting_ != '0';
 };

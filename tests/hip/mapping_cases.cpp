@@ -73,7 +73,7 @@ CASE(sparse_rows_on_the_per_thread_stream) {
 CASE(sparse_rows_in_stream_order) {
   const Side grid = on_device(mapped_memory("#.#"), 2 * kBlock);
   const Side out = on_host(pinned_memory(kBlock), 64);
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   Gate gate(stream);
   OK(hipMemsetAsync(pointer(grid.row(1, 0)), 0x5a, 32, stream));
   model().fill(grid.offset(0, 1), {32}, 0x5a);
@@ -85,7 +85,7 @@ CASE(sparse_rows_in_stream_order) {
 CASE(sparse_rows_under_capture) {
   const Side grid = on_device(mapped_memory("#.#"), 2 * kBlock);
   const Side out = on_host(pinned_memory(kBlock), 64);
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   const Captured captured = capture(stream, [&] { return copy_2d(out, grid, {64, 2}, stream); });
   note("before_launch", model().look());
   for (const int value : {1, 2}) {
@@ -158,6 +158,43 @@ CASE_AND_TWIN(unmap_twice) {
   conclude(hipMemUnmap(pointer(block), kBlock));
 }
 
+CASE_AND_TWIN(release_twice) {
+  end_process_after_case();
+  const MemoryHandle handle = create_handle(kBlock, 0);
+  if (faulty) OK(hipMemRelease(handle));
+  conclude(hipMemRelease(handle));
+}
+
+CASE_AND_TWIN(free_a_reservation_twice) {
+  const Address base = mapped_memory(".");
+  if (faulty) OK(hipMemAddressFree(pointer(base), kBlock));
+  conclude(hipMemAddressFree(pointer(base), kBlock));
+}
+
+// Its address is not mapped until the graph runs.
+CASE(memory_that_a_graph_owns) {
+  const Address in = pinned_memory(kBlock);
+  const Address out = pinned_memory(kBlock);
+  OK(hipFree(pointer(untouched_device_memory(kBlock))));
+  const StreamHandle stream = new_stream();
+  const Captured captured = capture(stream, [&] {
+    void* owned = nullptr;
+    OK(hipMallocAsync(&owned, kBlock, stream));
+    OK(hipMemcpyAsync(owned, pointer(in), kBlock, kHostToDevice, stream));
+    OK(hipMemcpyAsync(pointer(out), owned, kBlock, kDeviceToHost, stream));
+    return hipFreeAsync(owned, stream);
+  });
+  model().copy(on_host(out), on_host(in), {kBlock});
+  conclude(hipGraphLaunch(captured.graph, stream));
+}
+
+CASE_AND_TWIN(fill_a_mapping_of_the_other_device) {
+  const Side target = on_device(mapped_memory("#", 1));
+  if (!faulty) grant(target.base, kBlock, 0, AccessRequest::kReadWrite);
+  model().fill(target, {64}, 3);
+  conclude(hipMemset(pointer(target.base), 3, 64));
+}
+
 CASE(export_a_mapping) {
   IpcHandle handle{};
   conclude(hipIpcGetMemHandle(&handle, pointer(mapped_memory("#"))));
@@ -166,7 +203,7 @@ CASE(export_a_mapping) {
 CASE(remapped_block) {
   const Address block = mapped_memory("n");
   OK(hipMemUnmap(pointer(block), kBlock));
-  const Handle handle = create_handle(kBlock, 0);
+  const MemoryHandle handle = create_handle(kBlock, 0);
   OK(hipMemMap(pointer(block), kBlock, 0, handle, 0));
   OK(hipMemRelease(handle));
   grant(block, kBlock, 0, AccessRequest::kReadWrite);

@@ -1,11 +1,7 @@
 // Calls that only tests make, in the form of interpose/hip/functions.inc.
 HIP_FUNCTION(hipDeviceSynchronize)
 HIP_FUNCTION(hipDeviceEnablePeerAccess, int, unsigned)
-HIP_FUNCTION(hipStreamAddCallback, Stream, void (*)(Stream, Error, void*), void*, unsigned)
-HIP_FUNCTION(hipStreamBeginCapture, Stream, int)
-HIP_FUNCTION(hipStreamEndCapture, Stream, Graph*)
-HIP_FUNCTION(hipGraphInstantiate, GraphExec*, Graph, void*, char*, size_t)
-HIP_FUNCTION(hipGraphExecDestroy, GraphExec)
-HIP_FUNCTION(hipGraphDestroy, Graph)
+HIP_FUNCTION(hipStreamAddCallback, StreamHandle, void (*)(StreamHandle, Error, void*), void*, unsigned)
 HIP_FUNCTION(hipMallocArray, Array*, const ChannelFormat*, size_t, size_t, unsigned)
 HIP_FUNCTION(hipHostGetDevicePointer, void**, void*, unsigned)
+HIP_FUNCTION(hipGraphGetNodes, Graph, void**, size_t*)

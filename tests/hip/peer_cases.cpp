@@ -48,7 +48,7 @@ CASE(peer_rows_in_stream_order) {
   const Side to = on_device(device_memory(kBlock, 0), 256);
   const Side in = on_host(pinned_memory(kBlock));
   const Side out = on_host(pinned_memory(kBlock));
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   Gate gate(stream);
   OK(hipMemcpyAsync(pointer(from.base), pointer(in.base), kBlock, kHostToDevice, stream));
   model().copy(from, in, {kBlock});
@@ -63,7 +63,7 @@ CASE(peer_rows_in_stream_order) {
 CASE(peer_rows_on_two_streams) {
   const Side from[] = {on_device(device_memory(kBlock, 0), 128), on_device(device_memory(kBlock, 0), 128)};
   const Side to[] = {on_device(device_memory(kBlock, 1), 256), on_device(device_memory(kBlock, 1), 256)};
-  const Stream streams[] = {new_stream(), new_stream()};
+  const StreamHandle streams[] = {new_stream(), new_stream()};
   Error status = kSuccess;
   for (int index = 0; index < 2 && status == kSuccess; ++index) {
     status = copy_2d(to[index], from[index], {100, 60}, streams[index]);
@@ -74,7 +74,7 @@ CASE(peer_rows_on_two_streams) {
 CASE(peer_rows_under_capture) {
   const Side from = on_device(device_memory(kBlock, 0), 128);
   const Side to = on_device(device_memory(kBlock, 1), 256);
-  const Stream stream = new_stream();
+  const StreamHandle stream = new_stream();
   const Captured captured = capture(stream, [&] { return copy_2d(to, from, {100, 6}, stream); });
   note("before_launch", model().look());
   for (const int value : {1, 2}) {

@@ -31,7 +31,7 @@ void* host_field(const Side& side) { return side.label == Label::kHost ? pointer
 void* device_field(const Side& side) { return side.label == Label::kHost ? nullptr : pointer(side.base); }
 
 template <class Count>
-Error driver_copy_3d_as(const Side& to, const Side& from, const Extent& extent, const Stream* stream) {
+Error driver_copy_3d_as(const Side& to, const Side& from, const Extent& extent, const StreamHandle* stream) {
   const auto count = [](size_t value) { return static_cast<Count>(value); };
   const auto end = [&](const Side& side) -> typename DriverCopy3DOf<Count>::End {
     return {count(side.x),     count(side.y),         count(side.z),      0,
@@ -101,14 +101,14 @@ Address pageable_memory(size_t size) {
 
 Address zeroed_memory(size_t size) {
   const Address memory = guarded_pages(size);
-  model().watch_uniform(Label::kHost, memory, size, 0);
+  model().watch_as_is(Label::kHost, memory, size);
   return memory;
 }
 
-Handle create_handle(size_t size, int device) {
+MemoryHandle create_handle(size_t size, int device) {
   const HandleProperties properties{.type = HandleProperties::kPinned,
                                     .location = {Location::kDevice, device}};
-  Handle handle = nullptr;
+  MemoryHandle handle = nullptr;
   OK(hipMemCreate(&handle, size, &properties, 0));
   return handle;
 }
@@ -134,24 +134,23 @@ Address mapped_memory(std::string_view blocks, int device) {
   return address_of(base);
 }
 
-Stream new_stream() {
-  Stream stream = nullptr;
+StreamHandle new_stream() {
+  StreamHandle stream = nullptr;
   OK(hipStreamCreateWithFlags(&stream, kStreamNonBlocking));
   return stream;
 }
 
-Captured capture(Stream stream, const std::function<Error()>& enqueue) {
+Captured capture(StreamHandle stream, const std::function<Error()>& enqueue) {
   OK(hipStreamBeginCapture(stream, 0));
   Captured captured{enqueue(), nullptr};
-  Graph graph = nullptr;
-  OK(hipStreamEndCapture(stream, &graph));
-  OK(hipGraphInstantiate(&captured.graph, graph, nullptr, nullptr, 0));
+  OK(hipStreamEndCapture(stream, &captured.recipe));
+  OK(hipGraphInstantiate(&captured.graph, captured.recipe, nullptr, nullptr, 0));
   return captured;
 }
 
 // The flag is leaked because the callback may read it after the case has ended.
-Gate::Gate(Stream stream) : open_(new std::atomic<bool>(false)) {
-  const auto wait = [](Stream, Error, void* flag) {
+Gate::Gate(StreamHandle stream) : open_(new std::atomic<bool>(false)) {
+  const auto wait = [](StreamHandle, Error, void* flag) {
     while (!static_cast<std::atomic<bool>*>(flag)->load())
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
   };
@@ -172,7 +171,7 @@ Copy3D describe_3d(const Side& to, const Side& from, const Extent& extent) {
   return {end(from), end(to), {extent.width, extent.height, extent.depth}, kind_of(to, from)};
 }
 
-Error driver_copy_3d(const Side& to, const Side& from, const Extent& extent, const Stream* stream) {
+Error driver_copy_3d(const Side& to, const Side& from, const Extent& extent, const StreamHandle* stream) {
   return runtime_version().at_least(6) ? driver_copy_3d_as<size_t>(to, from, extent, stream)
                                        : driver_copy_3d_as<unsigned>(to, from, extent, stream);
 }
@@ -188,7 +187,7 @@ Error copy_2d(const Side& to, const Side& from, const Extent& extent) {
                      extent.height, kind_of(to, from));
 }
 
-Error copy_2d(const Side& to, const Side& from, const Extent& extent, Stream stream) {
+Error copy_2d(const Side& to, const Side& from, const Extent& extent, StreamHandle stream) {
   model().copy(to, from, extent);
   return hipMemcpy2DAsync(pointer(to.row(0, 0)), to.pitch, pointer(from.row(0, 0)), from.pitch, extent.width,
                           extent.height, kind_of(to, from), stream);

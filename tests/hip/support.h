@@ -34,22 +34,23 @@ Address zeroed_memory(size_t size);
 // Reserves a block for each character, and maps the ones that are not '.':
 // '#' readable and writable, 'r' read-only, 'n' with no access (and not watched).
 Address mapped_memory(std::string_view blocks, int device = 0);
-Handle create_handle(size_t size, int device);
+MemoryHandle create_handle(size_t size, int device);
 void grant(Address address, size_t size, int device, int flags);
 
-Stream new_stream();
+StreamHandle new_stream();
 
 // Runs `enqueue` under capture, and gives its status and the graph.
 struct Captured {
   Error status;
   GraphExec graph;
+  Graph recipe;
 };
-Captured capture(Stream stream, const std::function<Error()>& enqueue);
+Captured capture(StreamHandle stream, const std::function<Error()>& enqueue);
 
 // Holds a stream back until it is opened.
 class Gate {
  public:
-  explicit Gate(Stream stream);
+  explicit Gate(StreamHandle stream);
   void open() { open_->store(true); }
 
  private:
@@ -58,12 +59,13 @@ class Gate {
 
 Copy2D describe_2d(const Side& to, const Side& from, const Extent& extent);
 Copy3D describe_3d(const Side& to, const Side& from, const Extent& extent);
-Error driver_copy_3d(const Side& to, const Side& from, const Extent& extent, const Stream* stream = nullptr);
+Error driver_copy_3d(const Side& to, const Side& from, const Extent& extent,
+                     const StreamHandle* stream = nullptr);
 
 // These make the call, with the kind that the labels spell, and tell the model to expect it.
 Error copy(const Side& to, const Side& from, size_t size);
 Error copy_2d(const Side& to, const Side& from, const Extent& extent);
-Error copy_2d(const Side& to, const Side& from, const Extent& extent, Stream stream);
+Error copy_2d(const Side& to, const Side& from, const Extent& extent, StreamHandle stream);
 Error copy_3d(const Side& to, const Side& from, const Extent& extent);
 
 // Checks that the last error is the status, waits for both devices, and notes `result` and `bytes`.

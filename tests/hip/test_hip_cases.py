@@ -123,6 +123,7 @@ ON_AMDS_RUNTIMES = [
     refused("fill_rows_past_an_allocation", "out-of-bounds", "hipMemset2D", CORRUPTS, DELIVERED),
     refused("mislabelled_upload_after_a_launch", "swapped-arguments", "hipMemcpy2D"),
     fixed("mislabelled_upload_before_a_launch", "wrong-direction", "hipMemcpy2D"),
+    refused("graph_launched_after_a_free", "use-after-free", "hipGraphLaunch", DIES, DELIVERED, guarded=fails()),
     fixed("overlap_under_capture", "overlap", "hipMemcpyAsync", CORRUPTS),
     Fault("linear_copy_of_padded_rows", "pitch-ignored", "reported", "hipMemcpy", CORRUPTS, CORRUPTS),
     unreachable("fill_on_the_other_device", "hipMemset", DIES),
@@ -163,6 +164,9 @@ OVER_MAPPINGS = [
     refused("mapping_without_access", "no-access", "hipMemcpy", DIES, guarded=fails()),
     refused("write_to_read_only_mapping", "no-access", "hipMemcpy", DIES, DELIVERED),
     refused("unmap_twice", "bad-mapping", "hipMemUnmap", DIES, DELIVERED, guarded=fails()),
+    refused("release_twice", "bad-free", "hipMemRelease", DIES, DELIVERED, guarded=fails()),
+    refused("free_a_reservation_twice", "bad-free", "hipMemAddressFree", DIES, DELIVERED, guarded=fails()),
+    refused("fill_a_mapping_of_the_other_device", "no-access", "hipMemset", DIES, DELIVERED),
     rejected("export_a_mapping", "bad-mapping", "hipIpcGetMemHandle", fails(), None),
     unreachable("linear_between_local_mappings", "hipMemcpy", DIES, {}, twin=DELIVERED),
     unreachable("rows_between_local_mappings", "hipMemcpy2D", DIES, {}),
@@ -198,6 +202,7 @@ class TestRocm6(HipCaseTests):
         Correct("linear_across_adjacent_mappings"),
         Correct("fill_rows_across_adjacent_mappings"),
         Correct("remapped_block"),
+        Correct("memory_that_a_graph_owns"),
     ]
 
 

@@ -110,7 +110,8 @@ hsa_status_t hsa_amd_memory_lock_to_pool(void* host, size_t size, hsa_agent_t*, 
   const auto lock = AddressSpace::lock();
   AddressSpace& space = AddressSpace::get();
   const size_t offset = address_of(host) % kPage;
-  Region region{.size = whole_pages(offset + size), .owner = kCpu, .bytes = static_cast<char*>(host) - offset};
+  Region region{
+      .size = whole_pages(offset + size), .owner = kCpu, .bytes = static_cast<char*>(host) - offset};
   region.base = space.reserve(region.size);
   region.rights.fill(HSA_ACCESS_PERMISSION_RW);
   space.add(region);
@@ -121,9 +122,10 @@ hsa_status_t hsa_amd_memory_lock_to_pool(void* host, size_t size, hsa_agent_t*, 
 // It takes either address.
 hsa_status_t hsa_amd_memory_unlock(void* pointer) {
   const auto lock = AddressSpace::lock();
-  const auto pin = std::find_if(pins().begin(), pins().end(), [address = address_of(pointer)](const auto& entry) {
-    return entry.first == address || entry.second == address / kPage * kPage;
-  });
+  const auto pin =
+      std::find_if(pins().begin(), pins().end(), [address = address_of(pointer)](const auto& entry) {
+        return entry.first == address || entry.second == address / kPage * kPage;
+      });
   if (pin == pins().end()) return HSA_STATUS_ERROR;
   AddressSpace::get().remove(pin->second);
   AddressSpace::get().unreserve(pin->second);

@@ -82,6 +82,7 @@ std::optional<Trial> try_to_draw(Dice& dice, const World& world, Sort sort) {
   Request request{};
   request.manner = dice.one_in(6) ? Manner::kCaptured : dice.one_in(2) ? Manner::kQueued : Manner::kBlocking;
   if (sort != Sort::kOverlap && dice.one_in(8)) request.fill_element = 1U << dice.between(0, 2);
+  if (request.fill_element > 1 && !vendor().fills_rows_with_words()) request.fill_element = 1;
   request.fill_value = static_cast<std::uint32_t>(dice.between(0, 0xffffffff));
   request.three_d = request.fill_element == 0 && dice.one_in(2);
   const bool on_comb = sort == Sort::kDeliverable && dice.one_in(100);

@@ -32,6 +32,8 @@ class Vendor {
   virtual void unmap(Address address) = 0;
   virtual Address allocate(std::size_t size) = 0;
   virtual Address allocate_pinned(std::size_t size) = 0;
+  // Whether a 2D fill can have elements of 2 and 4 bytes.
+  virtual bool fills_rows_with_words() const { return true; }
   // Makes the call, waits for its work, and gives the call's own result.
   virtual int perform(const Request& request) = 0;
 };
