@@ -78,17 +78,6 @@ class Grid {
   std::printf("result=%d\ncache=%#llx\n", cuMemcpyDtoH(entry.data(), cache + kBlock, kBlock), cache);
 }
 
-[[gnu::noinline]] void store_from_host() {
-  CUdeviceptr tensor = 0;
-  float copy[6] = {};
-  must(cuMemAlloc(&tensor, sizeof copy));
-  auto* values = reinterpret_cast<volatile float*>(tensor);
-#pragma GCC unroll 1
-  for (int i = 0; i < 6; ++i) values[i] = static_cast<float>(i + 1);
-  must(cuMemcpyDtoH(copy, tensor, sizeof copy));
-  std::printf("values=%g..%g\n", copy[0], copy[5]);
-}
-
 // Saves 66 x 66 doubles row by row with the wrong direction, then in one copy that forgets the padding.
 [[gnu::noinline]] void save_padded_array() {
   constexpr size_t kRows = 66;
@@ -131,7 +120,6 @@ int main(int count, char** scenes) {
     if (scene == "hole") read_across_hole();
     if (scene == "overrun") upload_weights();
     if (scene == "stale") read_stale_cache();
-    if (scene == "store") store_from_host();
     if (scene == "padded") save_padded_array();
     if (scene == "correct") copy_correctly();
     if (scene == "churn") churn();

@@ -5,8 +5,13 @@ import gzip
 import json
 import lzma
 import os
+import pty
 import random
+import re
+import select
+import subprocess
 
+import harness
 import pytest
 from command_support import FIXTURE, MIB, counts, finding, log_bytes, memguard, record, report
 
@@ -148,8 +153,27 @@ def test_what_is_no_log_gets_a_message(data, words, tmp_path):
 
 
 def test_an_empty_log_is_said_to_be_empty():
-    done = memguard("report", stdin=b"")
+    done = memguard("report", "-", stdin=b"")
     assert done.returncode == 0 and "standard input is empty" in done.stdout
+
+
+def test_an_empty_pipe_does_not_hide_the_logs_in_the_folder(clean):
+    assert counts(report(stdin=b"", cwd=FIXTURE.parent, status=1)) == counts(clean)
+
+
+def test_progress_shows_on_a_terminal_while_reading_lasts():
+    ours, theirs = pty.openpty()
+    command = [harness.COMMAND, "report", "-"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=theirs
+    ) as process:
+        for _ in range(600):
+            os.write(process.stdin.fileno(), CLEAN)
+            if select.select([ours], [], [], 0.05)[0]:
+                break
+    os.close(theirs)
+    assert re.match(rb"\rmemguard: read \d+ MiB", os.read(ours, 99))
+    os.close(ours)
 
 
 def test_one_unreadable_log_fails_the_command_but_spares_the_others(clean, tmp_path):

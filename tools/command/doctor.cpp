@@ -127,14 +127,17 @@ class Doctor {
 
   void check_cupti() {
     std::vector<std::string> names;
-    for (const char* folder : {"", "/usr/local/cuda/lib64/", "/usr/local/cuda/extras/CUPTI/lib64/"}) {
+    const char* home = std::getenv("CUDA_HOME");
+    const std::string root = home != nullptr ? home : "/usr/local/cuda";
+    for (const std::string& folder :
+         {std::string(), root + "/extras/CUPTI/lib64/", root + "/lib64/", root + "/lib/"}) {
       for (const char* file : {"libcupti.so.13", "libcupti.so.12", "libcupti.so"})
         names.push_back(concat(folder, file));
     }
     const std::string path = loadable(names);
     if (!path.empty()) return say(Health::kGood, "CUPTI", path);
     say(options_.cupti ? Health::kBad : Health::kNote, "CUPTI",
-        "libcupti was not found; only MEMGUARD_CUPTI=1 needs it");
+        "libcupti is not in LD_LIBRARY_PATH or CUDA_HOME; only MEMGUARD_CUPTI=1 needs it");
   }
 
   void check_driver(bool has_hip) {

@@ -228,6 +228,11 @@ int report(const ReportArguments& arguments) {
     logs::LogReader reader(summarizer, [&](uint64_t done, uint64_t total) { progress.update(done, total); });
     reader.read_paths(paths);
     inputs = reader.inputs();
+    // A CI runner's standard input is often an empty pipe, which must not pass for a clean log.
+    if (arguments.paths.empty() && paths[0] == "-" && inputs[0].lines == 0 && inputs[0].error.empty()) {
+      reader.read_paths({"."});
+      inputs.assign(reader.inputs().begin() + 1, reader.inputs().end());
+    }
   }
   bool failed = false;
   for (const logs::Input& input : inputs) {
