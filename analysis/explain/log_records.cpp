@@ -210,6 +210,8 @@ std::string summary_record(const Origin& origin, const CallCounts& calls, const 
       .number("frees", calls.frees);
   for (size_t i = 0; i < kOutcomeNames.size(); ++i) record.number(kOutcomeNames[i], findings.by_outcome[i]);
   record.number("suppressed", findings.suppressed);
+  if (const auto& audit = calls.audit)
+    record.raw("audit", Object().number("seen", audit->seen).number("bypassed", audit->bypassed).json());
 
   uint64_t count = 0;
   Size bytes = 0;

@@ -22,11 +22,18 @@ struct SiteLabel {
   uint64_t number = 0;
 };
 
+// The driver's copy and fill calls as CUPTI saw them.
+struct AuditCounts {
+  uint64_t seen = 0;
+  uint64_t bypassed = 0;  // those that came through no wrapper
+};
+
 struct CallCounts {
   uint64_t copies = 0;
   uint64_t fills = 0;
   uint64_t allocations = 0;
   uint64_t frees = 0;
+  std::optional<AuditCounts> audit;
 };
 
 struct FindingCounts {

@@ -33,6 +33,7 @@ void* answer_from_handle(void* handle, const char* symbol) {
   EntryPoint& entry = *entry_point_named(symbol);
   if (answer == entry.exported)
     return entry.linked.resolve() != nullptr ? answer : answer_absent(handle, symbol);
+  if (const auto wrap = entry.linked.library->wrap_lookup) return wrap(entry, answer);
   // Only the vendor's function has the ABI that the wrapper assumes; another library may use the name for
   // anything.
   void* genuine = entry.linked.library->find(symbol);

@@ -16,7 +16,6 @@ extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __start_mem
 extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __stop_memguard_entries[];
 
 namespace memguard {
-namespace {
 
 // Copies the names out, since dlopen must not be called while the loader's list is locked.
 std::vector<std::string> loaded_files(std::string_view prefix) {
@@ -44,6 +43,8 @@ void pin(void* function) {
   Dl_info place{};
   if (dladdr(function, &place) != 0) dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
 }
+
+namespace {
 
 // A plugin may bring the symbol under any file name, or define it as a shim that loads the library later.
 void* find_anywhere(const char* symbol) {

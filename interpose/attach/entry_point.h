@@ -5,13 +5,16 @@
 #include <array>
 #include <atomic>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 namespace memguard {
 
 class Backend;
 class Runtime;
+struct EntryPoint;
 
 // A vendor's error code; 0 is success. All vendors' status enums are passed as an int.
 using Status = int;
@@ -21,6 +24,8 @@ struct Library {
   std::string_view file_prefix;
   Status absent_status;           // for a call that reaches a wrapper with no library behind it
   Backend& (*backend)(Runtime&);  // judges this library's calls
+  // For a library that a process may hold several of: what to hand to a caller who found `answer` in one.
+  void* (*wrap_lookup)(EntryPoint&, void* answer) = nullptr;
   std::atomic<void*> handle{nullptr};
 
   // The library's own definition, even if it was loaded RTLD_LOCAL; null if it or the symbol is absent.
@@ -72,6 +77,11 @@ void* wrapper_for(EntryPoint& entry, void* answer);
 // The same for a vendor's own resolver, which takes a name without suffixes and picks the variant itself.
 // `genuine` is the library's address for it, which tells the ABI; an unknown one leaves the answer alone.
 void* wrapper_for(Library& library, const char* name, void* genuine, void* answer);
+
+// The paths of the loaded libraries whose file names start so, in the order of loading.
+std::vector<std::string> loaded_files(std::string_view prefix);
+// Keeps the library that holds a function loaded for good.
+void pin(void* function);
 
 // The C library's dlsym, past every hook.
 void* plain_dlsym(void* handle, const char* symbol);

@@ -1,5 +1,6 @@
 // The entry points that start the driver, queue work that may write anywhere, or wait for the GPU.
 #include "interpose/cuda/driver.h"
+#include "interpose/cupti/subscriber.h"
 #include "interpose/engine/hooks.h"
 
 namespace memguard::cuda {
@@ -8,7 +9,15 @@ namespace memguard::cuda {
 #define OLD_LAUNCH(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::launch)
 #define WAIT(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::wait)
 
-CUDA_ENTRY(cuInit, Opaque<decltype(::cuInit)>::start);
+// The runtime starts the driver before it looks for CUPTI's subscriber, so this is in time for its first
+// call.
+static Status init(const Route& call, unsigned flags) {
+  const Scope scope;
+  if (scope) cupti::subscribe(*scope.thread().runtime);
+  return call(flags);
+}
+
+CUDA_ENTRY(cuInit, init);
 
 LAUNCH(cuLaunchKernel);
 LAUNCH(cuLaunchKernelEx);

@@ -60,13 +60,17 @@ void Runtime::give_up(const std::exception& trouble) noexcept {
 
 CallCounts Runtime::call_counts() {
   CallCounts counts;
+  AuditCounts audit;
   const std::lock_guard lock(threads_mutex_);
   for (const auto& thread : threads_) {
     counts.copies += thread->copies.value();
     counts.fills += thread->fills.value();
     counts.allocations += thread->allocations.value();
     counts.frees += thread->frees.value();
+    audit.seen += thread->audited.value();
+    audit.bypassed += thread->bypassed.value();
   }
+  if (auditing) counts.audit = audit;
   return counts;
 }
 

@@ -34,6 +34,7 @@ class Runtime {
   Table table;
   StackStore stacks;
   Reporter reporter;
+  std::atomic<bool> auditing{false};  // CUPTI took the subscription
 
  private:
   friend class Lifetime;

@@ -38,6 +38,11 @@ void write_summary(Runtime& runtime) {
                                       count_text(calls.fills, "fill") + ", " +
                                       count_text(calls.allocations, "allocation") + " and " +
                                       count_text(calls.frees, "free") + who + '\n');
+    if (const auto& audit = calls.audit) {
+      log.print(Verbosity::summary,
+                "memguard: CUPTI saw " + count_text(audit->seen, "copy or fill", "copies and fills") +
+                    ", of which " + std::to_string(audit->bypassed) + " bypassed memguard" + who + '\n');
+    }
     const std::string where =
         log.path().empty() || findings.total() == 0 ? "" : "; the log is " + printable(log.path());
     log.print(findings.total() != 0 ? Verbosity::findings : Verbosity::summary,

@@ -31,7 +31,9 @@ struct alignas(64) ThreadState {
   RangeCache ranges;
   Counter allocations;
   Counter frees;
-  const char* runtime_call = nullptr;  // the runtime function in progress, where CUPTI tells it
+  Counter audited;                     // driver copies and fills that CUPTI saw
+  Counter bypassed;                    // those of them that no wrapper saw
+  const char* runtime_call = nullptr;  // the cuBLAS copy in progress, or the runtime call that CUPTI tells of
   StackCache stacks;
 };
 

@@ -1,6 +1,7 @@
 #include "interpose/stacks/symbols.h"
 
 #include <cxxabi.h>
+#include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -59,12 +60,12 @@ class ElfFile {
   }
 
   template <class Visit>
-  void each_function(Visit visit) const {
+  void each_symbol(unsigned type, Visit visit) const {
     const uint32_t wanted = has_section(".symtab") ? SHT_SYMTAB : SHT_DYNSYM;
     for (const Elf64_Shdr& section : sections_) {
       if (section.sh_type != wanted) continue;
       for (const Elf64_Sym& symbol : array<Elf64_Sym>(section.sh_offset, section.sh_size)) {
-        if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
+        if (ELF64_ST_TYPE(symbol.st_info) != type || symbol.st_shndx == SHN_UNDEF) continue;
         visit(Range::of(symbol.st_value, symbol.st_size),
               [&] { return text(section.sh_link, symbol.st_name); });
       }
@@ -112,7 +113,7 @@ void resolve(Stack& stack, bool lines) {
     const std::vector<Frame*>& frames = group.second;
     const ElfFile file(frames[0]->module);
     if (file.build_id() != frames[0]->build_id) continue;
-    file.each_function([&](Range code, const auto& name) {
+    file.each_symbol(STT_FUNC, [&](Range code, const auto& name) {
       for (Frame* frame : frames) {
         if (code.contains(frame->offset - 1) && frame->function.empty())
           frame->function = demangled(name(), lines);
@@ -120,6 +121,20 @@ void resolve(Stack& stack, bool lines) {
     });
     if (lines && file.has_section(".debug_line")) add_source_lines(file.fd(), frames);
   }
+}
+
+std::optional<Variable> variable_at(Address address) {
+  Dl_info place{};
+  link_map* module = nullptr;
+  if (dladdr1(pointer_to(address), &place, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP) == 0)
+    return std::nullopt;
+  std::optional<Variable> found;
+  const ElfFile file(*module->l_name != '\0' ? module->l_name : program_path());
+  file.each_symbol(STT_OBJECT, [&](Range bytes, const auto& name) {
+    if (!bytes.empty() && bytes.begin == address - module->l_addr)
+      found = {demangled(name(), false), bytes.size()};
+  });
+  return found;
 }
 
 }  // namespace memguard

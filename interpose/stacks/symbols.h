@@ -2,8 +2,10 @@
 // later.
 #pragma once
 
+#include <optional>
 #include <span>
 
+#include "analysis/address.h"
 #include "analysis/stack.h"
 
 namespace memguard {
@@ -13,5 +15,12 @@ namespace memguard {
 // id is not the frame's is left alone.
 void resolve(Stack& stack, bool lines);
 inline constexpr size_t kStackForLines = size_t{512} * 1024;
+
+struct Variable {
+  std::string name;
+  Size size = 0;
+};
+// The static variable that begins at `address`, if its module's symbol table has it.
+std::optional<Variable> variable_at(Address address);
 
 }  // namespace memguard
