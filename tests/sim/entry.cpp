@@ -24,6 +24,7 @@ const Entry* entries = nullptr;
 std::mutex driver_lock;
 bool initialised = false;
 bool forked = false;
+std::atomic<void (*)(const char*)> observer{nullptr};
 
 thread_local const Entry* running = nullptr;
 thread_local bool in_callback = false;
@@ -122,6 +123,7 @@ CUresult dispatch(const Entry& entry, void (*body)(void*), void* closure) {
     return CUDA_ERROR_NOT_PERMITTED;
   }
   const int saved_errno = errno;
+  if (const auto observe = observer.load()) observe(entry.symbol);
   driver_lock.lock();
   running = &entry;
   const CUresult result = run(entry, body, closure);
@@ -132,6 +134,11 @@ CUresult dispatch(const Entry& entry, void (*body)(void*), void* closure) {
   if (!callbacks.empty()) run_and_wait_briefly(std::move(callbacks));
   errno = saved_errno;
   return result;
+}
+
+// For the simulated CUPTI, in place of the private tables through which the real one hears of each call.
+extern "C" [[gnu::visibility("default")]] void cudasimObserve(void (*observe)(const char* symbol)) {
+  observer = observe;
 }
 
 bool is_per_thread_call() { return running->variant == Variant::kPerThread; }

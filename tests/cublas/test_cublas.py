@@ -1,0 +1,196 @@
+"""cuBLAS operands, on the simulated library or the real one."""
+
+import re
+
+import harness
+import pytest
+import toolkit
+from case_checks import DELIVERED, CaseTests, Correct, Fault
+
+INVALID_VALUE, MAPPING_ERROR = 7, 11
+ACCEPTED = {"result": 0}
+REFUSED = {"result": INVALID_VALUE, "bytes": "untouched"}
+COPY_FAILS = {"result": MAPPING_ERROR, "bytes": "untouched"}
+FAULTS_THE_GPU = {"only": "simulator"}
+
+
+@pytest.fixture(autouse=True)
+def library_path(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", toolkit.search_path("libcublas.so.13")["LD_LIBRARY_PATH"])
+
+
+def refused(name, *says, rule="out-of-bounds", call="cublasScopy", bare=ACCEPTED, guarded=REFUSED, **details):
+    return Fault(name, rule, "refused", call, bare, guarded, says=says, **details)
+
+
+class TestCublas(CaseTests):
+    program = "blas_cases"
+    faults = [
+        refused(
+            "copy_overruns",
+            *(300, 1200, 40, "allocate_device"),
+            bare={"result": 0, "neighbour": "overwritten"},
+            guarded={**REFUSED, "neighbour": "intact"},
+            ranges=[("plain", "live")],
+        ),
+        refused("source_too_short", "x has n = 11", "is read", 44, 40),
+        refused("strided", "incy = 3", 112, 108),
+        refused("backwards", "incy = -3", 112, 108),
+        refused("broadcast", "y has n = 101", 404, 400),
+        refused("from_a_new_thread", 44, 40),
+        refused("freed_operand", "was freed", rule="use-after-free"),
+        refused("managed_operand", "managed allocation", 44),
+        refused("pinned_operand", "pinned allocation", 44),
+        refused("sparse_operand", "never mapped", rule="unmapped", **FAULTS_THE_GPU),
+        refused(
+            "swap_with_read_only",
+            "read-only",
+            rule="no-access",
+            call="cublasSswap",
+            guarded={"result": INVALID_VALUE, "bytes": "right"},  # no change was expected
+            **FAULTS_THE_GPU,
+        ),
+        refused(
+            "null_operand", "null pointer", guarded={"result": INVALID_VALUE}, twin=None, **FAULTS_THE_GPU
+        ),
+        refused(
+            "absurd_increment",
+            "address space",
+            guarded={"result": INVALID_VALUE},
+            twin=None,
+            **FAULTS_THE_GPU,
+        ),
+        refused(
+            "alpha_on_the_device", "alpha has 8 B", call="cublasDscal", guarded={"result": INVALID_VALUE}
+        ),
+        refused("captured_overrun", 400, 40, guarded={"result": INVALID_VALUE}),
+        refused(
+            "set_vector_overruns",
+            "incy = 2",
+            76,
+            72,
+            call="cublasSetVector",
+            bare=COPY_FAILS,
+            guarded=COPY_FAILS,
+        ),
+        refused(
+            "get_matrix_overruns",
+            "lda = 8",
+            424,
+            280,
+            call="cublasGetMatrixAsync",
+            bare=COPY_FAILS,
+            guarded=COPY_FAILS,
+        ),
+        refused(
+            "leading_dimension_too_small",
+            *("ldb = 4", 32, 16),
+            rule="bad-pitch",
+            call="cublasSetMatrix",
+            bare=COPY_FAILS,
+            guarded=COPY_FAILS,
+        ),
+        refused(
+            "set_vector_backwards",
+            "incy = -1",
+            rule="bad-pitch",
+            call="cublasSetVector",
+            bare=REFUSED,
+            twin=None,
+        ),
+        Fault(
+            "get_sparse_vector",
+            "sparse-span",
+            "fixed",
+            "cuMemcpy2DUnaligned",
+            COPY_FAILS,
+            says=["from cublasGetVector"],
+        ),
+    ]
+    correct = [
+        Correct("captured_before_its_memory_exists"),
+        Correct("graph_owned_memory"),
+        Correct("memory_that_memguard_never_saw"),
+        Correct("registered_host_memory"),
+        Correct("calls_that_do_nothing", {**DELIVERED, "scal_by_0": 0, "scal_backwards": 0, "no_handle": 1}),
+        Correct("axpy_of_zero"),
+        Correct("legacy_interface"),
+    ]
+    tested_elsewhere = ["every_entry_point"]
+
+    def test_report_mode_has_one_finding_for_each_fault(self, outcome):
+        for fault in self.faults:
+            if not (fault.only and harness.REAL_DRIVER):
+                run = outcome(fault, "report")
+                assert len(run.findings) == 1, str(run)
+
+    def test_every_entry_point(self):
+        run = harness.guarded(self.program, "every_entry_point")
+        statuses = re.findall(r"^(cublas\w+)=s(\w+)$", run.stdout, re.MULTILINE)
+        exported = set(re.findall(rb"\0(cublas[A-Z]\w+)(?=\0)", harness.PRELOAD.read_bytes()))
+        asked = {b"cublasGetPointerMode_v2", b"cublasGetStream_v2"}
+        assert run.status == 0 and {name.encode() for name, _ in statuses} == exported - asked, str(run)
+
+        def expected(name):
+            return (
+                "0b"
+                if "etVector" in name or "etMatrix" in name
+                else "07"
+                if "scal" in name.lower()
+                else "077"
+            )
+
+        assert [(name, got) for name, got in statuses if got != expected(name)] == []
+        assert run.verdicts == [("out-of-bounds", "refused")] * sum(len(got) - 1 for _, got in statuses)
+
+
+def test_the_example():
+    bare, guarded = harness.bare("cublas_overrun"), harness.guarded("cublas_overrun")
+    assert bare.facts == {"status": 0, "weight": 0}, str(bare)
+    assert guarded.facts == {"status": INVALID_VALUE, "weight": 1}, str(guarded)
+    assert guarded.verdicts == [("out-of-bounds", "refused")]
+    assert guarded.summary["allocations"] > 3, "the handle's own memory is tracked too"
+
+
+@pytest.mark.simulator
+class TestPolicy:
+    @pytest.mark.parametrize("settings", [{"mode": "off"}, {"rules": "out-of-bounds=ignore"}], ids=str)
+    def test_the_call_can_be_let_through(self, settings):
+        run = harness.guarded("cublas_overrun", **settings)
+        assert (run.facts, run.findings) == ({"status": 0, "weight": 0}, [])
+
+    def test_abort(self):
+        run = harness.guarded("cublas_overrun", rules="out-of-bounds=abort")
+        assert (run.status, run.verdicts) == (-6, [("out-of-bounds", "refused")])
+
+    def test_the_copies_that_cublas_makes_are_counted_and_traced(self):
+        run = harness.guarded("blas_cases", "set_vector_overruns.twin", verbosity="trace")
+        assert re.search(r"trace cuMemcpy2DUnaligned_v2: .*\n.*trace cublasSetVector: .* -> 0", run.stderr), (
+            str(run)
+        )
+        assert run.summary["copies"] == len(re.findall(r"trace cuMemcpy", run.stderr))
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("function", "plugins"),
+    [
+        *(
+            (function, plugins)
+            for function in ("copy", "tail_copy", "cublasScopy_v2")
+            for plugins in ("12 13", "13 12", "+12 13", "13 +12", "+13 +12", "0")
+        ),
+        *(
+            (function, plugins)
+            for function in ("copy", "cublasScopy_v2")
+            for plugins in ("0 1", "+0 1", "0 +1", "+0 13", "+13 0")
+        ),
+    ],
+)
+def test_each_caller_reaches_its_own_library(function, plugins):
+    """A simulated library answers 1 to a handle that another made."""
+    paths = [re.sub(r"\d+", rf"{harness.PROGRAMS}/cublas_plugin_\g<0>.so", word) for word in plugins.split()]
+    bare = harness.bare("cublas_several_libraries", function, *paths)
+    assert bare.status == 0 and set(bare.facts.values()) == {0}, str(bare)
+    run = harness.guarded("cublas_several_libraries", function, *paths)
+    assert run.facts == {key: INVALID_VALUE if key.endswith("_of_20") else 0 for key in bare.facts}, str(run)

@@ -1,0 +1,28 @@
+"""Finds the toolkit's libraries for a test program: the simulated ones, or the real ones on a GPU."""
+
+import os
+import sys
+from pathlib import Path
+
+import harness
+import pytest
+
+SIMULATED = harness.SIMULATOR / "toolkit"
+
+
+def real_folder(library):
+    """The folder of a toolkit or of pip's packages that has the library, or None."""
+    roots = [Path(root) for root in (os.environ.get("CUDA_HOME"), "/usr/local/cuda") if root]
+    folders = [root / part for root in roots for part in ("lib64", "lib", "extras/CUPTI/lib64")]
+    folders += [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
+    return next((folder for folder in folders if any(folder.glob(library))), None)
+
+
+def search_path(library):
+    """The setting by which the loader finds the library, whose name may be a pattern, and the chosen driver."""
+    folder = real_folder(library) if harness.REAL_DRIVER else SIMULATED
+    if folder is None:
+        pytest.skip(f"{library} is not installed")
+    return {
+        "LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), harness.environment().get("LD_LIBRARY_PATH")]))
+    }
