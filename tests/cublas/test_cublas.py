@@ -38,7 +38,7 @@ class TestCublas(CaseTests):
         refused("backwards", "incy = -3", 112, 108),
         refused("broadcast", "y has n = 101", 404, 400),
         refused("from_a_new_thread", 44, 40),
-        refused("freed_operand", "was freed", rule="use-after-free"),
+        refused("freed_operand", "was freed", rule="use-after-free", guarded={"result": INVALID_VALUE}),
         refused("managed_operand", "managed allocation", 44),
         refused("pinned_operand", "pinned allocation", 44),
         refused("sparse_operand", "never mapped", rule="unmapped", **FAULTS_THE_GPU),
