@@ -86,6 +86,16 @@ void pin(void* function);
 // The C library's dlsym, past every hook.
 void* plain_dlsym(void* handle, const char* symbol);
 
+// Set while the CPU has device pages open. They must close before any GPU call, and again after it, since
+// another thread may have opened some meanwhile.
+inline constinit std::atomic<void (*)()> g_around_gpu_call{nullptr};
+
+[[gnu::always_inline]] inline void around_gpu_call() {
+  if (void (*work)() = g_around_gpu_call.load(std::memory_order_acquire)) [[unlikely]] {
+    work();
+  }
+}
+
 template <auto kHandler>
 struct Hook;
 
@@ -95,7 +105,10 @@ struct Hook<kHandler> {
 
   template <EntryPoint* kEntry, Route EntryPoint::*kRoute>
   static Status thunk(Args... args) {
-    return kHandler(kEntry->*kRoute, args...);
+    around_gpu_call();
+    const Status status = kHandler(kEntry->*kRoute, args...);
+    around_gpu_call();
+    return status;
   }
   template <EntryPoint* kEntry>
   static constexpr Thunks thunks() {

@@ -37,6 +37,8 @@ class CudaBackend final : public Backend {
   std::string status_name(Status status) override;
 
   Status issue(const Transfer& transfer) override;
+  Status issue_labelled(const Transfer& transfer) override;
+  Status synchronize_context() override { return driver.cuCtxSynchronize(); }
   bool kernel_ready(Size pieces, bool at_any_cost) override {
     return kernel_.ready(current_context(), pieces, at_any_cost);
   }

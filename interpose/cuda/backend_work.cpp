@@ -90,6 +90,14 @@ Status CudaBackend::issue(const Transfer& transfer) {
   return send(driver.cuMemcpy3D_v2, stream, &copy);
 }
 
+Status CudaBackend::issue_labelled(const Transfer& transfer) {
+  const Address to = transfer.destination.base;
+  const Address from = transfer.source.base;
+  return transfer.source.claim == Claim::host
+             ? driver.cuMemcpyHtoD_v2(to, pointer_to(from), transfer.extent.width)
+             : driver.cuMemcpyDtoH_v2(pointer_to(to), from, transfer.extent.width);
+}
+
 std::optional<Backend::Visit> CudaBackend::enter(const Stream& stream) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;

@@ -57,6 +57,7 @@ struct Driver {
   CALLS(cuCtxGetDevice);
   CALLS(cuCtxPushCurrent_v2);
   CALLS(cuCtxPopCurrent_v2);
+  CALLS(cuCtxSynchronize);
   CALLS(cuPointerGetAttributes);
   CALLS(cuMemGetAddressRange_v2);
   CALLS(cuMemGetAccess);
@@ -65,6 +66,8 @@ struct Driver {
   CALLS(cuArray3DGetDescriptor_v2);
   CALLS(cuMemAlloc_v2);
   CALLS(cuMemHostAlloc);
+  CALLS(cuMemcpyHtoD_v2);
+  CALLS(cuMemcpyDtoH_v2);
 
   CALLS(cuStreamCreate);
   CALLS(cuStreamGetCtx);

@@ -44,4 +44,10 @@ WAIT(cuStreamQuery_ptsz);
 WAIT(cuEventSynchronize);
 WAIT(cuEventQuery);
 
+// Wrapped only so that the CPU's stores to device memory are sent first, which a capture would forbid.
+WAIT(cuStreamBeginCapture_v2);
+WAIT(cuStreamBeginCapture_v2_ptsz);
+CUDA_NEWER_ENTRIES(cuStreamBeginCaptureToGraph, _ptsz,
+                   Opaque<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::wait);
+
 }  // namespace memguard::cuda

@@ -61,6 +61,13 @@ class Backend {
   // says.
   virtual Status issue(const Transfer& transfer) = 0;
 
+  // For the CPU's accesses to device memory. The first is a blocking linear copy between the host and a
+  // device that must fail, not crash, if the device's side has just been freed.
+  virtual Status issue_labelled(const Transfer& transfer) { return issue(transfer); }
+  // Waits for all work in the current context.
+  virtual Status synchronize_context() { return synchronize({}); }
+  virtual bool forbids_in_capture(Status status) { return status == 900; }  // in CUDA and in HIP
+
   // The strided-copy kernel, for the current context. It may be had once plain `pieces` have become costly
   // enough.
   virtual bool kernel_ready(Size /*pieces*/, bool /*at_any_cost*/) { return false; }

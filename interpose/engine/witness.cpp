@@ -1,6 +1,8 @@
 #include "interpose/engine/witness.h"
 
 #include "interpose/engine/host_memory.h"
+#include "interpose/host/target.h"
+#include "interpose/host/window.h"
 
 namespace memguard {
 
@@ -66,7 +68,7 @@ Witness::Word Witness::check_absence(const Transfer& transfer, const Verdict& ve
       return Word::confirmed;
     return learn(located, ticket), Word::table_corrected;
   }
-  if (verdict.cause != Cause::past_reservation && host_can_read(address)) {
+  if (verdict.cause != Cause::past_reservation && is_host_memory(address)) {
     if (known && !known->live())
       table_.forget(
           Range::of(address - address % Territory::kGranule, Territory::kGranule).clipped_to(known->range()),
@@ -76,6 +78,15 @@ Witness::Word Witness::check_absence(const Transfer& transfer, const Verdict& ve
   }
   // A driver that rejects cleanly may have its say on a device address that is merely unknown.
   return unknown && named_device && !backend_.traits.predicts ? Word::disproved : Word::confirmed;
+}
+
+// A page that holds device memory is never the host's, though it is readable while the CPU has it open.
+bool Witness::is_host_memory(Address address) {
+  if (!host_can_read(address)) return false;
+  const Table::View table = table_.view();
+  const Record* nearest = table.nearest(address);
+  return nearest == nullptr || !host::is_device_memory(*nearest) ||
+         !host::pages_of(nearest->range()).contains(address);
 }
 
 void Witness::learn(const Backend::Located& located, uint64_t ticket) {
@@ -108,7 +119,7 @@ Place Witness::place(const Transfer& transfer, Side side) {
   const Backend::Located located = backend_.locate(first);
   if (located.answer == Answer::present) return {located.what, located.device, place.record};
   if (place.record && kind != Kind::external) return place;
-  return {located.answer == Answer::absent && host_can_read(first) ? What::pageable : What::nowhere};
+  return {located.answer == Answer::absent && is_host_memory(first) ? What::pageable : What::nowhere};
 }
 
 Places Witness::places(const Transfer& transfer) {

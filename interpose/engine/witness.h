@@ -22,6 +22,7 @@ class Witness {
   Word check_overrun(const Transfer& transfer, const Verdict& verdict, uint64_t ticket);
   Word check_absence(const Transfer& transfer, const Verdict& verdict, uint64_t ticket);
   Place place(const Transfer& transfer, Side side);
+  bool is_host_memory(Address address);
   void learn(const Backend::Located& located, uint64_t ticket);
 
   Table& table_;

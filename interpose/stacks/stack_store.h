@@ -34,6 +34,8 @@ class StackStore {
   // With functions, and with files and lines where they can be had. Slow the first time.
   Stack resolved(const StackCache& cache, StackId id);
   Stack unresolved(StackId id);
+  // For a forked child, where a lock that was held at the fork is held for good.
+  bool is_idle() { return std::unique_lock(mutex_, std::try_to_lock).owns_lock(); }
   // Call before capturing a stack that must be exact even if modules have come and gone.
   void notice_unloads();
 
