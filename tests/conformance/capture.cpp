@@ -1,4 +1,5 @@
 // Which calls a stream capture tolerates.
+#include <bit>
 #include <functional>
 #include <thread>
 
@@ -132,10 +133,14 @@ CHECK(copies_during_capture) {
   DURING(cuMemcpyHtoDAsync(device, host(buffer), 65, on), "1 then 0");
   DURING(cuMemcpyHtoDAsync(device, host(split), 64, on), "1 then 0");
   DURING(cuMemcpyHtoDAsync(buffer, host(device), 64, on), "1 then 0");
-  DURING(cuMemsetD8Async(device, 0, 65, on), "1 then 0");
+
   DURING(cuMemcpyDtoHAsync(host(buffer), device, 64, on), "0 then 0");
   DURING(cuMemcpyAsync(buffer, buffer + 32, 32, on), "0 then 0");
-  DURING(cuMemcpyPeerAsync(device, context(), device + 32, context(), 32, on), "0 then 0");
+  DURING(cuMemcpyPeerAsync(device, context(), device + 32, context(), 32, on), "900 then 901");
+  auto peer =
+      std::bit_cast<CUDA_MEMCPY3D_PEER>(shape_3d({kDevice, device}, {kDevice, device + 32}, 32, 1, 1));
+  peer.srcContext = peer.dstContext = context();
+  DURING(cuMemcpy3DPeerAsync(&peer, on), "900 then 901");
   DURING(cuMemFreeAsync(from_pool, on), "1 then 0");
 
   about("a pageable source is read at each launch");
@@ -147,6 +152,28 @@ CHECK(copies_during_capture) {
   OK(cuStreamSynchronize(on));
   EXPECT(byte_at(device), 2);
   DURING(cuGraphLaunch(exec, on), "900 then 901");
+}
+
+CHECK(fills_are_checked_at_instantiation) {
+  CUstream on = stream();
+  const auto captured = [&](Address to, size_t pitch, size_t width, size_t height) {
+    begin_capture(on);
+    const CUresult result = cuMemsetD2D16Async(to, pitch, 0, width / 2, height, on);
+    CUgraphExec exec = nullptr;
+    return std::to_string(result) + " then " +
+           std::to_string(cuGraphInstantiateWithFlags(&exec, end_capture(on), 0));
+  };
+  const Address device = plain(64);
+  const Address base = blocks("#.#n");
+  EXPECT(captured(device, 32, 32, 2), "0 then 0");
+  EXPECT(captured(device, 0, 66, 1), "0 then 1");
+  EXPECT(captured(base, 2 * kG, 2, 2), "0 then 1");
+  EXPECT(captured(base + kG, 0, 2, 1), "0 then 1");
+  EXPECT(captured(base + 3 * kG, 0, 2, 1), "0 then 1");
+  EXPECT(captured(pageable(64), 0, 2, 1), "0 then 1");
+  EXPECT(captured(device + 1, 0, 2, 1), "0 then 1");
+  EXPECT(captured(device, 4, 8, 2), "0 then 1");
+  EXPECT(captured(device, 0, 0, 1), "0 then 0");
 }
 
 CHECK(forks_and_joins) {

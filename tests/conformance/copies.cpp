@@ -192,6 +192,7 @@ CHECK(fills) {
   EXPECT(cuMemsetD2D32(device, 10, 0, 1, 1), 0);
   EXPECT(cuMemsetD2D8(device, 4, 0, 8, 2), 1);
   EXPECT(cuMemsetD2D8(device, 4, 0, 8, 1), 0);
+  EXPECT(cuMemsetD2D8(device, 0, 0, 8, 2), 1);
   EXPECT(cuMemsetD2D8(device, 7, 0, 3, 4), 0);
   EXPECT(cuMemsetD2D8(device, 60, 0, 4, 2), 0);
   EXPECT(cuMemsetD2D8(device, 60, 0, 5, 2), 1);
@@ -217,6 +218,8 @@ CHECK(arrays) {
   copy.dstY = 1;
   EXPECT(cuMemcpy2D(&copy), 1);
   copy.dstY = copy.srcPitch = 0;
+  EXPECT(cuMemcpy2D(&copy), 0);
+  copy.srcPitch = 32;
   EXPECT(cuMemcpy2D(&copy), 1);
   OK(cuArrayDestroy(array));
 }

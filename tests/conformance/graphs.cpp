@@ -138,7 +138,10 @@ CHECK(scratch_owned_by_a_graph) {
   CUgraphNode node = nullptr;
   EXPECT(cuGraphClone(&copy, graph), 801);
   EXPECT(cuGraphAddChildGraphNode(&node, new_graph(), nullptr, 0, graph), 801);
-  EXPECT(cuGraphInstantiateWithFlags(&exec, graph, 0), 0);
+  CUgraphExec second = nullptr;
+  EXPECT(cuGraphInstantiateWithFlags(&second, graph, 0), 801);
+  OK(cuGraphExecDestroy(exec));
+  EXPECT(cuGraphInstantiateWithFlags(&second, graph, 0), 0);
 }
 
 CHECK(user_objects) {
@@ -175,15 +178,23 @@ RISKY_CHECK(launch_after_a_remap, kContext) {
   EXPECT(run(exec, on), "0 then 719");
 }
 
-RISKY_CHECK(launch_after_a_small_free, kContext) {
+RISKY_CHECK(first_launch_after_a_small_free, kContext) {
   CUstream on = stream();
   plain(64);  // keeps the granule in use
   const Address to = plain(64);
-  CUgraph graph = upload_graph(to, 5, on);
-  CUgraphExec exec = instantiate(graph);
+  CUgraphExec exec = instantiate(upload_graph(to, 5, on));
+  OK(cuMemFree(to));
+  SEGFAULTS(cuGraphLaunch(exec, on));
+}
+
+RISKY_CHECK(later_launch_after_a_small_free, kContext) {
+  CUstream on = stream();
+  plain(64);  // keeps the granule in use
+  const Address to = plain(64);
+  CUgraphExec exec = instantiate(upload_graph(to, 5, on));
+  EXPECT(run(exec, on), "0 then 0");
   OK(cuMemFree(to));
   EXPECT(run(exec, on), "0 then 0");
-  EXPECT(cuGraphInstantiateWithFlags(&exec, graph, 0), 0);
 }
 
 RISKY_CHECK(launch_after_a_large_free, kContext) {

@@ -40,8 +40,10 @@ RISKY_CHECK(mismatched_frees, kProcess) {
   EXPECT(cuMemFreeHost(host(pinned(64)) + 8), 1);
   const Address block = plain(64);
   EXPECT(cuMemFreeAsync(block, on), 0);
+  EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 0);
+  OK(cuStreamSynchronize(on));
   EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 500);
-  EXPECT(cuMemFreeAsync(managed(64), on), 0);
+  EXPECT(cuMemFreeAsync(managed(64), on), 801);
   EXPECT(cuMemFreeAsync(pinned(64), on), 1);
   EXPECT(cuMemUnmap(plain(kG), kG), 1);
   const Address mapping = blocks("#");
@@ -68,11 +70,18 @@ CHECK(mapping_calls) {
   EXPECT(cuMemMap(base + 3 * kG, kG, kG, two, 0), 801);
   EXPECT(cuMemMap(base + 3 * kG, kG, 0, two, 0), 801);
   EXPECT(cuMemMap(base + 3 * kG, 3 * kG, 0, two, 0), 801);
-  EXPECT(cuMemMap(base + 5 * kG, 2 * kG, 0, two, 0), 1);
+
   EXPECT(cuMemMap(base + 3 * kG + kPage, 2 * kG, 0, two, 0), 1);
   OK(cuMemMap(base + 3 * kG, 2 * kG, 0, two, 0));
   OK(grant(base, 2 * kG, kAll));
-  EXPECT(grant(base, 5 * kG, kAll), 1);
+  EXPECT(grant(base, 3 * kG, kAll), 1);
+  EXPECT(grant(base + 2 * kG, kG, kAll), 1);
+  EXPECT(grant(base + 2 * kG, 3 * kG, kAll), 1);
+  EXPECT(cuMemsetD8(base + 3 * kG, 0, 1), 1);
+  about("a hole in the middle");
+  EXPECT(grant(base, 5 * kG, kAll), 0);
+  EXPECT(cuMemcpyHtoD(base + 3 * kG, host(pageable(1)), 1), 0);
+  about("");
   EXPECT(grant(base + 3 * kG, kG, kAll), 1);
   EXPECT(cuMemAddressFree(base, 6 * kG), 1);
   EXPECT(cuMemUnmap(base + 3 * kG, kG), 1);
@@ -83,6 +92,17 @@ CHECK(mapping_calls) {
   EXPECT(cuMemAddressFree(base, kG), 1);
   OK(cuMemAddressFree(base, 6 * kG));
   EXPECT(cuMemAddressFree(base, 6 * kG), 1);
+}
+
+RISKY_CHECK(mapping_past_a_reservation, kProcess) {
+  const Address room = reserve(4 * kG);
+  OK(cuMemAddressFree(room, 4 * kG));
+  const Address base = reserve(2 * kG, room);
+  OK(cuMemMap(base + kG, 2 * kG, 0, physical(2 * kG), 0));
+  OK(grant(base + kG, 2 * kG, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  EXPECT(cuMemsetD8(base + kG, 1, 2 * kG), 0);
+  OK(cuCtxSynchronize());
+  OK(cuMemUnmap(base + kG, 2 * kG));
 }
 
 CHECK(handles) {

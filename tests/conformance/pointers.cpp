@@ -72,7 +72,7 @@ CHECK(pointers_to_allocations) {
   EXPECT(range(device, 999), "0+1000");
   EXPECT(range(device, 1000), "error 500");
   EXPECT(attributes(device, 10), "type 2 device 0 0+1000 context mapped");
-  EXPECT(access(device), "error 1");
+  EXPECT(access(device), "0");
   const Address shared = managed(1000);
   EXPECT(range(shared, 10), "0+1000");
   EXPECT(attributes(shared), "type 2 device 0 0+1000 context managed mapped");
@@ -108,9 +108,11 @@ CHECK(pointers_to_mappings) {
   EXPECT(range(base, 10), "0+2097152");
   EXPECT(range(base, kG), "2097152+2097152");
   EXPECT(range(base, 2 * kG), "error 500");
-  EXPECT(range(base, 3 * kG), "6291456+2097152");
+  EXPECT(range(base, 3 * kG), "error 500");
+  EXPECT(range(base, 4 * kG), "8388608+2097152");
   EXPECT(attributes(base, kG), "type 2 device 0 0+10485760 mapped");
-  EXPECT(attributes(base, 2 * kG), kUnknown);
+  EXPECT(attributes(base, 2 * kG), "type 0 device -2 0+10485760 single 1");
+  EXPECT(attributes(blocks("..")), "type 0 device -2 0+4194304 single 1");
   EXPECT(attributes(base, 3 * kG), "type 2 device 0 0+10485760 mapped");
   EXPECT(access(base + 10), "3");
   EXPECT(access(base + 2 * kG), "error 1");
@@ -186,7 +188,7 @@ CHECK(entry_points) {
   EXPECT(symbol_for("cuGetProcAddress", 11030), "cuGetProcAddress");
   EXPECT(symbol_for("cuGetProcAddress", 12000), "cuGetProcAddress_v2");
   EXPECT(symbol_for("cuStreamGetCaptureInfo", 11030), "cuStreamGetCaptureInfo_v2");
-  EXPECT(symbol_for("cuMemAlloc", 99000), "cuMemAlloc_v2");
+  EXPECT(symbol_for("cuMemAlloc", 99000), "result 1 status 0");
   EXPECT(symbol_for("cuMemAllocAsync", 11000), "result 0 status 2");
   EXPECT(symbol_for("cuMemAlloc_v2", 12000), "result 0 status 1");
   EXPECT(symbol_for("", 12000), "result 0 status 1");

@@ -1,4 +1,5 @@
 // 2D and 3D copies, and the rule by which the driver accepts them.
+#include <algorithm>
 #include <bit>
 #include <random>
 
@@ -113,7 +114,7 @@ CHECK(pitches) {
   const End out{kHost, pageable(kPage), 256};
   EXPECT(copy_2d(out, {kDevice, base, 32}, 64, 2), 1);
   EXPECT(copy_2d(out, {kDevice, base, 64, 1}, 64, 2), 1);
-  EXPECT(copy_2d(out, {kDevice, base, 0}, 64, 2), 1);
+  EXPECT(copy_2d(out, {kDevice, base, 0}, 64, 2), 0);
   EXPECT(copy_2d({kHost, out.address, 32}, {kDevice, base, 64}, 64, 2), 1);
   EXPECT(copy_2d(out, {kDevice, base, 0}, 64, 1), 0);
   EXPECT(copy_2d(out, {kDevice, base, 0, 8}, 64, 1), 0);
@@ -126,6 +127,38 @@ CHECK(pitches) {
   OK(cuMemcpy2D(&odd));
   OK(cuMemcpy2DUnaligned(&odd));
   OK(cuMemcpy2DAsync(&odd, nullptr));
+}
+
+CHECK(zero_means_dense) {
+  const Address base = plain(200);
+  OK(cuMemcpyHtoD(base, pattern(200).data(), 200));
+  const End out{.type = kHost, .address = pageable(kPage), .pitch = 10, .slice_rows = 2};
+  // Where in the source each row of 10 bytes came from.
+  const auto rows = [&](const End& from, size_t height, size_t depth) {
+    const CUresult result =
+        depth == 0 ? copy_2d(out, from, 10, height) : copy_3d(out, from, 10, height, depth);
+    if (result != CUDA_SUCCESS) return "error " + std::to_string(result);
+    std::string starts;
+    for (size_t row = 0; row < height * std::max<size_t>(depth, 1); ++row) {
+      starts += (row == 0 ? "" : " ") + std::to_string(host(out.address)[row * 10]);
+    }
+    return starts;
+  };
+  EXPECT(rows({kDevice, base}, 3, 0), "0 10 20");
+  EXPECT(rows({kDevice, base, 0, 3}, 2, 0), "3 13");
+  EXPECT(rows({kDevice, base, 0, 0, 2}, 2, 0), "20 30");
+  EXPECT(rows({kDevice, base, 0, 0, 2}, 1, 0), "20");
+  EXPECT(rows({kDevice, base, 0, 3, 2}, 1, 0), "23");
+  EXPECT(rows({kDevice, base + 185}, 2, 0), "error 1");
+  EXPECT(rows({kDevice, base}, 2, 2), "0 10 20 30");
+  EXPECT(rows({kDevice, base, 16}, 2, 2), "0 16 32 48");
+  EXPECT(rows({kDevice, base, 16, 0, 1}, 2, 2), "16 32 48 64");
+  EXPECT(rows({kDevice, base, 16, 0, 0, 1}, 2, 1), "32 48");
+  EXPECT(rows({kDevice, base, 16, 0, 1, 1}, 2, 1), "48 64");
+  about("at the destination");
+  const Address dense = pageable(kPage);
+  OK(copy_2d({kHost, dense}, {kDevice, base, 50}, 10, 2));
+  EXPECT(host(dense)[0] * 1000 + host(dense)[10], 50);
 }
 
 CHECK(huge_pitch) {
@@ -149,8 +182,8 @@ CHECK(slice_heights) {
   EXPECT(copy_3d(out, from(0), 16, 4, 1), 0);
   EXPECT(copy_3d(out, from(0, 1), 16, 4, 1), 0);
   EXPECT(copy_3d(out, from(0, 0, 1), 16, 4, 1), 0);
-  EXPECT(copy_3d(out, from(0), 16, 4, 2), 1);
-  EXPECT(copy_3d(out, from(0), 16, 1, 2), 1);
+  EXPECT(copy_3d(out, from(0), 16, 4, 2), 0);
+  EXPECT(copy_3d(out, from(0), 16, 1, 2), 0);
   EXPECT(copy_3d(out, from(3), 16, 4, 1), 1);
   EXPECT(copy_3d(out, from(3), 16, 4, 2), 1);
   EXPECT(copy_3d(out, from(4, 1), 16, 4, 1), 1);

@@ -7,56 +7,44 @@
 namespace memguard::sim {
 namespace {
 
-/// Collects entries, so that none runs unless all are accepted.
-class Batch {
- public:
-  Batch(CUstream handle, size_t count, size_t* failed_index) : failed_index_(failed_index) {
-    set_optional(failed_index, SIZE_MAX);
-    stream_ = stream_of(handle);
-    trace("count=%zu", count);
-    require(stream_->kind != StreamKind::kLegacy && count > 0);
-    require(!stream_->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  }
+std::shared_ptr<Stream> batch_stream(CUstream handle, size_t count, size_t* failed_index) {
+  auto stream = stream_of(handle);
+  trace("count=%zu", count);
+  // Stream 0 is rejected even where it means the per-thread stream.
+  require(handle != nullptr && handle != CU_STREAM_LEGACY);
+  set_optional(failed_index, SIZE_MAX);
+  require(count > 0);
+  require(!stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  return stream;
+}
 
-  /// Any failure from here on is the next entry's.
-  void begin_entry() { set_optional(failed_index_, entries_.size()); }
+void check(SourceOrder order) { require(order >= SourceOrder::kStream && order <= SourceOrder::kAny); }
 
-  void add(const Work& work, SourceOrder order) {
-    require(order >= SourceOrder::kStream && order <= SourceOrder::kAny);
-    entries_.push_back({Transfer(work, *stream_->context, Checks::kCall), order});
-  }
-
-  void start() {
-    set_optional(failed_index_, SIZE_MAX);
-    bool waits = false;
-    for (auto& [transfer, order] : entries_) {
-      if (transfer.empty()) continue;
-      if (order == SourceOrder::kDuringCall && transfer.reads_host()) transfer.stage_source();
-      waits = waits || transfer.writes_pageable();
-      enqueue(*stream_, std::move(transfer).task());
-    }
-    if (waits) wait_for(stream_->tail());
-  }
-
- private:
-  std::shared_ptr<Stream> stream_;
-  size_t* failed_index_;
-  std::vector<std::pair<Transfer, SourceOrder>> entries_;
-};
+/// Each entry is queued as soon as it is accepted, so a rejected batch has run in part.
+void start_entry(Stream& stream, const Work& work, SourceOrder order) {
+  Transfer transfer(work, *stream.context, Checks::kCall);
+  require(!transfer.empty());
+  if (order == SourceOrder::kDuringCall && transfer.reads_host()) transfer.stage_source();
+  const bool waits = transfer.writes_pageable();
+  enqueue(stream, std::move(transfer).task());
+  if (waits) wait_for(stream.tail());
+}
 
 void copy_batch(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count, CopyAttributes* attributes,
-                size_t* starts, size_t attribute_count, size_t* failed_index, CUstream stream) {
-  Batch batch(stream, count, failed_index);
+                size_t* starts, size_t attribute_count, size_t* failed_index, CUstream handle) {
+  const auto stream = batch_stream(handle, count, failed_index);
   require(to != nullptr && from != nullptr && sizes != nullptr && attributes != nullptr && starts != nullptr);
   require(attribute_count > 0 && attribute_count <= count && starts[0] == 0);
   for (size_t i = 1; i < attribute_count; ++i) require(starts[i] > starts[i - 1] && starts[i] < count);
+  for (size_t i = 0; i < attribute_count; ++i) check(attributes[i].order);
   for (size_t i = 0, applies = 0; i < count; ++i) {
     if (applies + 1 < attribute_count && starts[applies + 1] == i) ++applies;
-    batch.begin_entry();
-    batch.add(copy_work({CU_MEMORYTYPE_UNIFIED, to[i]}, {CU_MEMORYTYPE_UNIFIED, from[i]}, {sizes[i]}),
-              attributes[applies].order);
+    set_optional(failed_index, i);
+    start_entry(*stream,
+                copy_work({CU_MEMORYTYPE_UNIFIED, to[i]}, {CU_MEMORYTYPE_UNIFIED, from[i]}, {sizes[i]}),
+                attributes[applies].order);
   }
-  batch.start();
+  set_optional(failed_index, SIZE_MAX);
 }
 
 void copy_batch_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
@@ -93,17 +81,15 @@ Endpoint endpoint(const BatchOperand& operand, const BatchOp& op) {
 }
 
 void copy_3d_batch(size_t count, BatchOp* ops, size_t* failed_index, unsigned long long flags,
-                   CUstream stream) {
-  Batch batch(stream, count, failed_index);
+                   CUstream handle) {
+  const auto stream = batch_stream(handle, count, failed_index);
   require(ops != nullptr && flags == 0);
   for (size_t i = 0; i < count; ++i) {
     const BatchOp& op = ops[i];
-    batch.begin_entry();
-    require(op.width > 0 && op.height > 0 && op.depth > 0);
+    check(op.order);
     const Extent extent{op.width * element_bytes(op), op.height, op.depth};
-    batch.add(copy_work(endpoint(op.dst, op), endpoint(op.src, op), extent), op.order);
+    start_entry(*stream, copy_work(endpoint(op.dst, op), endpoint(op.src, op), extent), op.order);
   }
-  batch.start();
 }
 
 void copy_3d_batch_v2(size_t count, BatchOp* ops, unsigned long long flags, CUstream stream) {

@@ -76,7 +76,8 @@ void init(unsigned flags) {
 void driver_version(int* out) { at(out) = switches().driver_version; }
 
 CUdriverProcAddressQueryResult resolve(const char* name, void** out, int version, cuuint64_t flags) {
-  require(name != nullptr && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+  require(name != nullptr && version <= switches().driver_version &&
+          flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
   const bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
   const auto rank = [](const Entry* entry) { return std::pair(entry->version, entry->variant); };
   const Entry* best = nullptr;

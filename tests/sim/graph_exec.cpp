@@ -1,4 +1,7 @@
 // Executable graphs: instantiating, updating and launching.
+#include <algorithm>
+#include <csignal>
+
 #include "tests/sim/capture.h"
 #include "tests/sim/graph.h"
 #include "tests/sim/memory.h"
@@ -36,10 +39,31 @@ std::vector<const Node*> running_order(const Graph& graph) {
   return order;
 }
 
+void check_fills(const Graph& graph, const Context& context) {
+  for (const auto& node : graph.nodes) {
+    if (node->work.params.type == CU_GRAPH_NODE_TYPE_MEMSET) check_node(node->work, context);
+    if (node->work.child) check_fills(*node->work.child, context);
+  }
+}
+
+/// A graph that allocates or frees can have only one executable at a time.
+void require_sole_exec(const Graph& graph) {
+  for (const auto& node : graph.nodes) {
+    if (!node->work.block) continue;
+    for (const auto& [handle, exec] : Execs::all()) {
+      for (const auto& twin : exec->graph->nodes)
+        require(twin->original_id != node->id, CUDA_ERROR_NOT_SUPPORTED);
+    }
+    return;
+  }
+}
+
 void instantiate_with_flags(CUgraphExec* out, CUgraph handle, unsigned long long flags) {
-  current_context();
+  const Context& context = current_context();
   const Graph& graph = graph_of(handle);
   require(out != nullptr && running_order(graph).size() == graph.nodes.size());
+  check_fills(graph, context);
+  require_sole_exec(graph);
   *out = Execs::add(std::make_shared<Exec>(Exec{clone(graph), flags}));
 }
 
@@ -64,6 +88,19 @@ void upload(CUgraphExec handle, CUstream stream) {
   forbid_capture(*stream_of(stream));
 }
 
+bool names_freed_small_block(const Graph& graph) {
+  const auto freed = [](Address address) {
+    return find_region(address) == nullptr && Slab::find(address) != nullptr;
+  };
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const auto& node) {
+    const CUgraphNodeParams& params = node->work.params;
+    if (!node->enabled || params.type != CU_GRAPH_NODE_TYPE_MEMCPY) return false;
+    const CUDA_MEMCPY3D& copy = params.memcpy.copyParams;
+    return (copy.dstMemoryType != CU_MEMORYTYPE_HOST && freed(copy.dstDevice)) ||
+           (copy.srcMemoryType != CU_MEMORYTYPE_HOST && freed(copy.srcDevice));
+  });
+}
+
 void launch(CUgraphExec handle, CUstream stream_handle) {
   const auto stream = stream_of(stream_handle);
   Exec& exec = *Execs::get(handle);
@@ -73,6 +110,8 @@ void launch(CUgraphExec handle, CUstream stream_handle) {
         node->work.params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && node->work.block->allocated();
     require(!still_allocated || (exec.flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0);
   }
+  // The real driver crashes here, presumably on its own record of the freed block.
+  if (!exec.last_launch.stream && names_freed_small_block(*exec.graph)) std::raise(SIGSEGV);
   enqueue(*stream, {}, {exec.last_launch});
   enqueue_graph(*stream, *exec.graph);
   exec.last_launch = stream->tail();

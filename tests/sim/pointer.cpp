@@ -12,9 +12,9 @@ const Region* find_allocated(Address address) {
 }
 
 void get_address_range(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
-  current_context();
+  const CUdevice device = current_context().device;
   const Region* region = find_allocated(address);
-  if (region == nullptr) fail(CUDA_ERROR_NOT_FOUND);
+  if (region == nullptr || !region->allows(device, CU_MEM_ACCESS_FLAGS_PROT_READ)) fail(CUDA_ERROR_NOT_FOUND);
   set_optional(base, region->base);
   set_optional(size, region->size);
 }
@@ -91,7 +91,10 @@ void get_attributes(unsigned count, CUpointer_attribute* attributes, void** out,
   const Region nothing;
   for (unsigned i = 0; i < count; ++i) {
     Answer result = answer(attributes[i], region != nullptr ? *region : nothing, address);
-    if (region == nullptr) {
+    // A hole still tells of its reservation.
+    const bool of_range = attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
+                          attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE;
+    if (region == nullptr && !of_range) {
       result.value = attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? CU_DEVICE_INVALID : 0;
     }
     store(out[i], result);

@@ -134,6 +134,15 @@ void allocate_async(CUdeviceptr* out, size_t size, CUstream handle) {
   allocate_on(*stream, out, size, global<DevicePools>().current[stream->context->device]);
 }
 
+/// Unlike a pool's block, a plain one stays known until the stream gets to its free.
+void free_plain_later(Stream& stream, const Region& region) {
+  enqueue(stream, [base = region.base, id = region.id] {
+    const Region* now = find_region(base);
+    if (now != nullptr && now->id == id) remove_region(base);
+    return Progress::kDone;
+  });
+}
+
 void free_async(CUdeviceptr address, CUstream handle) {
   const auto stream = stream_of(handle);
   trace("address=%#llx", address);
@@ -141,17 +150,15 @@ void free_async(CUdeviceptr address, CUstream handle) {
   if (captures(*stream)) return capture_node(*stream, free_work(address));
   unsafe_during_capture();
   Region& region = region_at(address);
+  require(region.kind != Kind::kManaged, CUDA_ERROR_NOT_SUPPORTED);
+  if (region.kind == Kind::kPlain) return free_plain_later(*stream, region);
   const std::shared_ptr<Lease> lease = region.lease;
-  const bool pooled = region.kind == Kind::kPool;
-  const void* heap = pooled ? static_cast<Pool*>(region.owner.get())->heap.get() : nullptr;
+  const void* heap =
+      region.kind == Kind::kPool ? static_cast<Pool*>(region.owner.get())->heap.get() : nullptr;
   const size_t size = round_up(region.size, kAlignment);
   free_region(region);
-  if (pooled) {
-    enqueue(*stream, {});
-    stream->spare_blocks.emplace(std::pair(heap, size), lease);
-  } else {
-    enqueue(*stream, [lease] { return Progress::kDone; });
-  }
+  enqueue(*stream, {});
+  if (heap != nullptr) stream->spare_blocks.emplace(std::pair(heap, size), lease);
 }
 
 }  // namespace

@@ -84,7 +84,7 @@ def test_an_older_driver_hides_newer_entry_points(version, expected):
         print(make("cuDriverGetVersion"))
         for name in b"cuMemcpyBatchAsync", b"cuMemcpyWithAttributesAsync":
             found = c_uint64()
-            call("cuGetProcAddress_v2", name, byref(found), 13020, 0, None)
+            call("cuGetProcAddress_v2", name, byref(found), make("cuDriverGetVersion"), 0, None)
             print(int(found.value != 0))
     """
     assert printed(script, driver_version=version) == expected.split()

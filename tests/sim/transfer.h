@@ -75,7 +75,7 @@ class Transfer {
     std::vector<Piece> pieces;
   };
 
-  Side lay_out(const Endpoint& end) const;
+  Side lay_out(Endpoint end) const;
   Side bind_array(Endpoint end) const;
   Side bind(const Endpoint& end, CUmemAccess_flags need, Checks checks) const;
   void check_rights(CUdevice current, bool names_contexts) const;

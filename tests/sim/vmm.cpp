@@ -26,26 +26,16 @@ Handle retain(const std::shared_ptr<Physical>& physical) {
 
 bool whole_granules(size_t value) { return value % kGranule == 0; }
 
-/// Reservations may adjoin.
-bool is_reserved(Address base, size_t size) {
-  for (Address next = base; next - base < size;) {
-    const AddressRange* reservation = find_reservation(next);
-    if (reservation == nullptr) return false;
-    next = reservation->base() + reservation->size();
-  }
-  return true;
-}
-
-/// The mappings in a reserved range. Fails if it cuts one.
+/// The mappings in a range. Fails if it cuts one. Only its start need be reserved.
 std::vector<Region*> whole_mappings(Address base, size_t size) {
   trace("address=%#llx size=%zu", base, size);
-  require(size > 0 && whole_granules(base | size) && is_reserved(base, size));
+  require(size > 0 && whole_granules(base | size) && base + size > base && find_reservation(base) != nullptr);
   const Region* first = find_region(base);
   require(first == nullptr || first->base == base);
   std::vector<Region*> mappings;
   for (auto next = global<Regions>().lower_bound(base);
        next != global<Regions>().end() && next->first < base + size; ++next) {
-    require(next->second.end() <= base + size);
+    require(next->second.kind == Kind::kMapping && next->second.end() <= base + size);
     mappings.push_back(&next->second);
   }
   return mappings;
@@ -118,23 +108,25 @@ void unmap(CUdeviceptr base, size_t size) {
 void set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc* list, size_t count) {
   require(list != nullptr && count > 0);
   const std::vector<Region*> mappings = whole_mappings(base, size);
-  size_t mapped = 0;
+  // Holes may lie between the mappings, but not at either end.
+  require(!mappings.empty() && mappings.front()->base == base && mappings.back()->end() == base + size);
   for (const Region* mapping : mappings) {
-    mapped += mapping->size;
     for (size_t i = 0; i < count; ++i) {
       require(list[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE);
       const CUdevice device = valid_device(list[i].location.id);
       require(device == mapping->device || are_peers(device, mapping->device), CUDA_ERROR_INVALID_DEVICE);
     }
   }
-  require(mapped == size);
+
   for (Region* mapping : mappings) {
     for (size_t i = 0; i < count; ++i) mapping->access[list[i].location.id] = list[i].flags;
   }
 }
 
 void get_access(unsigned long long* out, const CUmemLocation* location, CUdeviceptr address) {
-  at(out) = mapping_holding(address).access[valid_device(at(location).id)];
+  const Region& region = at(find_region(address));
+  const CUdevice device = valid_device(at(location).id);
+  at(out) = region.kind == Kind::kMapping ? region.access[device] : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
 // An exported file carries its device in its permission bits, which every holder of a descriptor can see.
