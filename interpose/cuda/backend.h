@@ -29,6 +29,13 @@ class CudaBackend final : public Backend {
   std::optional<bool> any_device_may(Access access, Address address) override;
   int device_of(const Stream& stream) override;
   Size granule(int device) override;
+  // A captured fill is checked only when its graph is instantiated.
+  bool checks_late(const Transfer& transfer) override {
+    return transfer.is_fill() && !transfer.stream.blocking && is_capturing(transfer.stream);
+  }
+  bool would_fail(const Transfer&, const Places&, const Verdict& verdict) override {
+    return verdict.rule == Rule::sparse_span;
+  }
 
   Status refusal(const Verdict&) override { return CUDA_ERROR_INVALID_VALUE; }
   bool is_rejection(Status status) override;

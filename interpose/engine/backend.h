@@ -47,7 +47,10 @@ class Backend {
   virtual Size granule(int device) = 0;
   // Devices whose memory the device that would carry out this transfer has no path to.
   virtual DeviceMask out_of_reach(const Transfer&) { return 0; }
-  // Asked before the call, and only of a backend that predicts.
+  // Whether the driver would accept this call unchecked, and fail a later one for it. Its obstacles are then
+  // predicted, whatever the traits say.
+  virtual bool checks_late(const Transfer&) { return false; }
+  // Asked before the call, and only where obstacles are predicted.
   virtual bool would_fail(const Transfer&, const Places&, const Verdict&) { return false; }
 
   // Status codes.

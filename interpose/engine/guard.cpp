@@ -23,7 +23,7 @@ class Guard {
   // Everything that can be decided without the driver's answer. False if the call is still to be forwarded.
   bool settle_before_call() {
     inquiry_.judge_before_call();
-    if (!inquiry_.bytes_are_missing() && (backend_.traits.predicts || inquiry_.wants_repair()))
+    if (!inquiry_.bytes_are_missing() && (inquiry_.is_predicted() || inquiry_.wants_repair()))
       inquiry_.judge_obstacles(std::nullopt);
     if (const Charge* charge = inquiry_.refusal()) {
       result_ = {backend_.refusal(charge->verdict), false, charge->entry};

@@ -93,7 +93,7 @@ void CallInquiry::judge_entry_obstacles(size_t entry, std::optional<Status> stat
       status && entries_.size() == 1 && !has_obstacle() && std::none_of(found.begin(), found.end(), is_sure);
   for (const Verdict& verdict : found) {
     const bool predicted =
-        !status && backend_.traits.predicts && backend_.would_fail(transfer, circumstances.places, verdict);
+        !status && is_predicted() && backend_.would_fail(transfer, circumstances.places, verdict);
     if (!predicted && verdict.last_resort && !std::exchange(take_last_resort, false)) continue;
     const auto same = [&](const Charge& other) {
       return other.entry == entry && other.verdict.rule == verdict.rule;
@@ -119,6 +119,11 @@ void CallInquiry::charge_driver_error() {
 
 void CallInquiry::drop_guesses() {
   std::erase_if(charges_, [](const Charge& charge) { return charge.guess; });
+}
+
+bool CallInquiry::is_predicted() const {
+  return backend_.traits.predicts ||
+         (call_.transfers.size() == 1 && !call_.is_graph_node && backend_.checks_late(call_.transfers[0]));
 }
 
 bool CallInquiry::has_obstacle() const {

@@ -30,6 +30,8 @@ class CallInquiry {
 
   const std::vector<Charge>& charges() const { return charges_; }
   bool bytes_are_missing() const { return bytes_missing_; }
+  // Whether obstacles must be found before the call, since no rejection can be counted on.
+  bool is_predicted() const;
   bool has_obstacle() const;
   // The charge for which the call must not be forwarded.
   const Charge* refusal() const;

@@ -38,10 +38,11 @@ CUresult create_too_much(CUmemGenericAllocationHandle* handle) {
 
 }  // namespace
 
-CASE_AND_TWIN(frames_with_pitch_0) {
+// The driver takes a pitch of 0 for dense rows, but rejects any other that is too short.
+CASE_AND_TWIN(frames_with_a_short_pitch) {
   Scene scene;
   CUarray array = create_array(640, 48);
-  const Side frame = on_device(scene.device(640 * 48), faulty ? 0 : 640);
+  const Side frame = on_device(scene.device(640 * 48), faulty ? 160 : 640);
   CUresult result = CUDA_SUCCESS;
   for (int i = 0; i < 300; ++i) result = upload_to_array(array, frame, {640, 48});
   note("result", result);
@@ -137,8 +138,8 @@ CASE(map_after_ignored_out_of_memory) {
 
 CASE_AND_TWIN(access_over_a_hole) {
   Scene scene;
-  const Address base = scene.blocks(faulty ? "#.#" : "###");
-  note_unsigned("at_hole", base + kGranule);
+  const Address base = scene.blocks(faulty ? "##." : "###");
+  note_unsigned("at_hole", base + 2 * kGranule);
   note("result", set_access(base, 3 * kGranule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
 }
 

@@ -150,6 +150,16 @@ CASE_AND_TWIN(fill_shorts) { fill_rows(faulty, 2, true); }
 
 CASE_AND_TWIN(fill_words) { fill_rows(faulty, 4, false); }
 
+CASE_AND_TWIN(captured_fill) {
+  Scene scene;
+  const Side rows = sparse_rows(scene, faulty);
+  scene.model.fill(rows, kThreeRows, 2);
+  begin_capture(scene.stream);
+  const CUresult queued = fill_2d(rows, kThreeRows, 2, 1, scene.stream);
+  const CUresult ran = run_capture(scene.stream);
+  scene.conclude(queued != CUDA_SUCCESS ? queued : ran);
+}
+
 CASE_AND_TWIN(into_an_array) {
   Scene scene;
   MirroredArray array(scene);

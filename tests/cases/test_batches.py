@@ -12,6 +12,7 @@ pytestmark = pytest.mark.skipif(
 
 LINEAR = "cuMemcpyBatchAsync"
 SLICES = "cuMemcpy3DBatchAsync"
+STOPS_MIDWAY = {"result": 1}  # the driver has copied the entries before the bad one
 NOT_IN_CAPTURE = {"result": 900, "bytes": "untouched"}
 
 
@@ -42,8 +43,15 @@ class TestBatches(CaseTests):
         queued("sparse_slices_old_abi", "sparse-span", SLICES),
         queued("with_attributes", "split-registration", "cuMemcpyWithAttributesAsync", only="simulator"),
         queued("slices_with_attributes", "sparse-span", "cuMemcpy3DWithAttributesAsync", only="simulator"),
-        Fault("entry_across_registrations", "split-registration", "fixed", LINEAR, says=["register_host"]),
+        Fault(
+            "entry_across_registrations",
+            "split-registration",
+            "fixed",
+            LINEAR,
+            bare=STOPS_MIDWAY,
+            says=["register_host"],
+        ),
         Fault("overlapping_entry", "overlap", "fixed", LINEAR, bare={"result": 0}, racy=True, twin=None),
-        bad_entry("third_entry_past_the_end", 2),
+        bad_entry("third_entry_past_the_end", 2, bare=STOPS_MIDWAY),
         bad_entry("bad_entry_after_a_repairable_one", 1, twin=None),
     ]

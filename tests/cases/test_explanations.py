@@ -24,7 +24,7 @@ bad_pitch, bad_free, bad_mapping, driver_error = map(
 class TestExplanations(CaseTests):
     program = "explained_cases"
     faults = [
-        bad_pitch("frames_with_pitch_0", "cuMemcpy2D", 640, 0, count=100),
+        bad_pitch("frames_with_a_short_pitch", "cuMemcpy2D", 640, 160, count=100),
         bad_pitch(
             "offset_and_width_above_pitch", "cuMemcpy2D", 213, 300, 512, facts=REJECTED, twin=DELIVERED
         ),

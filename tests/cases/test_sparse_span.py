@@ -39,6 +39,7 @@ class TestSparseSpan(CaseTests):
         sparse("fill_bytes", "cuMemsetD2D8", says=[100], pieces=3),
         sparse("fill_shorts", "cuMemsetD2D16Async", pieces=3),
         sparse("fill_words", "cuMemsetD2D32", pieces=3),
+        sparse("captured_fill", "cuMemsetD2D8Async", pieces=3),
         sparse("into_an_array", pieces=3),
         sparse("out_of_an_array", pieces=3),
         queued("queued_download"),

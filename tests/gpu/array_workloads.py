@@ -45,6 +45,8 @@ def with_jax():
 
 
 def with_numba():
+    # numba-cuda's compiler still names this alias, which NumPy 2.5 removed.
+    vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
     from numba import cuda
 
     @cuda.jit

@@ -99,6 +99,14 @@ bool Arena::has_every_byte(const Side& side, const Extent& extent) const {
   return true;
 }
 
+bool Arena::spans_a_hole(const Side& side, const Extent& extent) const {
+  const std::size_t last = granule_of(side.row(extent.height - 1, extent.depth - 1));
+  for (std::size_t i = granule_of(side.base); i < last; ++i) {
+    if (!mapped_[i]) return true;
+  }
+  return false;
+}
+
 Arena::Windows Arena::windows(const std::vector<Side>& sides, const Extent& extent) const {
   Windows parts;
   for (const Side& side : sides) {

@@ -33,6 +33,7 @@ class Arena {
   std::optional<Side> try_to_place(Dice& dice, const Extent& extent, bool three_d) const;
   bool contains(const Side& side, const Extent& extent) const;
   bool has_every_byte(const Side& side, const Extent& extent) const;
+  bool spans_a_hole(const Side& side, const Extent& extent) const;
 
   // The mapped bytes in and near the rows of these sides, as (begin, end) pairs that do not touch.
   using Windows = std::vector<std::pair<Address, Address>>;

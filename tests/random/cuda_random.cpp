@@ -1,4 +1,6 @@
 // The random test on the CUDA driver API.
+#include <algorithm>
+
 #include "tests/random/random_copies.h"
 #include "tests/support/cuda_calls.h"
 
@@ -24,13 +26,8 @@ class Cuda : public Vendor {
     if (request.manner == Manner::kBlocking) return send(request, nullptr);
     if (request.manner == Manner::kCaptured) begin_capture(stream_);
     const CUresult result = send(request, stream_);
-    CUgraphExec executable = nullptr;
-    if (request.manner == Manner::kCaptured) {
-      executable = instantiate(end_capture(stream_));
-      OK(cuGraphLaunch(executable, stream_));
-    }
+    if (request.manner == Manner::kCaptured) return std::max(result, run_capture(stream_));
     OK(cuStreamSynchronize(stream_));
-    if (executable != nullptr) OK(cuGraphExecDestroy(executable));
     return result;
   }
 

@@ -53,12 +53,15 @@ Extent random_extent(Dice& dice, bool three_d) {
 
 std::optional<Side> place(Dice& dice, const Arena& arena, const Request& request, bool whole) {
   const Extent& extent = request.copy.extent;
+  // Left to chance, few fills would have a hole between their rows.
+  const int tries_for_a_gap = dice.one_in(2) ? 60 : 0;
   for (int attempt = 0; attempt < 100; ++attempt) {
     std::optional<Side> side = arena.try_to_place(dice, extent, request.three_d);
     if (!side) continue;
     if (const std::size_t element = request.fill_element) {
       side = on_device(side->row(0, 0) / element * element, side->pitch / element * element);
     }
+    if (attempt < tries_for_a_gap && !arena.spans_a_hole(*side, extent)) continue;
     if (arena.has_every_byte(*side, extent) == whole) return side;
   }
   return std::nullopt;

@@ -245,6 +245,18 @@ CUgraph end_capture(CUstream stream) {
   return graph;
 }
 
+CUresult run_capture(CUstream stream) {
+  CUgraph graph = end_capture(stream);
+  CUgraphExec executable = nullptr;
+  const CUresult result = cuGraphInstantiateWithFlags(&executable, graph, 0);
+  OK(cuGraphDestroy(graph));
+  if (result != CUDA_SUCCESS) return result;
+  OK(cuGraphLaunch(executable, stream));
+  OK(cuStreamSynchronize(stream));
+  OK(cuGraphExecDestroy(executable));
+  return result;
+}
+
 CUgraphExec instantiate(CUgraph graph) {
   CUgraphExec executable = nullptr;
   OK(cuGraphInstantiateWithFlags(&executable, graph, 0));

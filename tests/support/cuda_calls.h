@@ -50,5 +50,8 @@ void begin_capture(CUstream stream);
 CUgraph end_capture(CUstream stream);
 // Destroys the graph: whatever a repair needs must live on with the executable.
 CUgraphExec instantiate(CUgraph graph);
+// Ends the capture and runs its graph to the end. Gives the error of its instantiation, if any: only then
+// does the driver check a captured fill.
+CUresult run_capture(CUstream stream);
 
 }  // namespace memguard::test
