@@ -27,12 +27,19 @@ Dlsym next_dlsym() {
 // The failing lookup leaves the error for dlerror().
 void* answer_absent(void*, const char* symbol) { return plain_dlsym(RTLD_NEXT, symbol); }
 
+// Of a library that a process may hold several of, one that another plugin brought is not this caller's to
+// find.
+bool is_present(const EntryPoint& entry) {
+  const Route& route = entry.linked;
+  return (route.library->wrap_lookup != nullptr ? plain_dlsym(RTLD_NEXT, route.symbol) : route.resolve()) !=
+         nullptr;
+}
+
 void* answer_from_handle(void* handle, const char* symbol) {
   void* answer = next_dlsym()(handle, symbol);
   if (answer == nullptr) return nullptr;
   EntryPoint& entry = *entry_point_named(symbol);
-  if (answer == entry.exported)
-    return entry.linked.resolve() != nullptr ? answer : answer_absent(handle, symbol);
+  if (answer == entry.exported) return is_present(entry) ? answer : answer_absent(handle, symbol);
   if (const auto wrap = entry.linked.library->wrap_lookup) return wrap(entry, answer);
   // Only the vendor's function has the ABI that the wrapper assumes; another library may use the name for
   // anything.
@@ -41,6 +48,18 @@ void* answer_from_handle(void* handle, const char* symbol) {
   if (vendors) answer = wrapper_for(entry, answer);
   dlerror();
   return answer;
+}
+
+// RTLD_DEFAULT goes on from the global scope to the libraries that the caller needs. The hook jumps here, so
+// the return address is the caller's.
+void* answer_from_callers_libraries(void*, const char* symbol) {
+  Dl_info place{};
+  void* caller = dladdr(__builtin_return_address(0), &place) != 0
+                     ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+                     : nullptr;
+  void* answer = caller != nullptr ? answer_from_handle(caller, symbol) : nullptr;
+  if (caller != nullptr) dlclose(caller);
+  return answer != nullptr ? answer : answer_absent(nullptr, symbol);
 }
 
 }  // namespace
@@ -59,6 +78,8 @@ extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym memguard_choose_dlsym(
   const EntryPoint* entry = entry_point_named(symbol);
   if (entry == nullptr) return next_dlsym();
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return answer_from_handle;
+  if (handle == RTLD_DEFAULT && entry->linked.library->wrap_lookup != nullptr)
+    return is_present(*entry) ? next_dlsym() : answer_from_callers_libraries;
   return entry->linked.resolve() != nullptr ? next_dlsym() : answer_absent;
 }
 

@@ -17,7 +17,7 @@ foreach(major 12 13 0 1)
   set_target_properties(cublas_sim_${major} PROPERTIES OUTPUT_NAME cublas SUFFIX .so.${major})
 
   add_library(cublas_plugin_${major} MODULE)
-  target_link_libraries(cublas_plugin_${major} PRIVATE cublas_plugin_code cublas_sim_${major})
+  target_link_libraries(cublas_plugin_${major} PRIVATE cublas_plugin_code cublas_sim_${major} ${CMAKE_DL_LIBS})
   set_target_properties(cublas_plugin_${major} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_dependencies(cublas_programs cublas_plugin_${major})
 endforeach()

@@ -1,6 +1,7 @@
 // several_libraries FUNCTION [+]PLUGIN...
 // Loads the plugins, those with a + globally, and has each make a good and a bad copy with a handle of its
-// own. FUNCTION is the plugin's `copy` or `tail_copy`, or `cublasScopy_v2` to go through dlsym.
+// own. FUNCTION is the plugin's `copy`, `tail_copy` or `default_copy`, or `cublasScopy_v2` to go through
+// dlsym.
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -23,6 +24,8 @@ int main(int argc, char** argv) {
     plugins.push_back(dlopen(argv[i] + global, RTLD_NOW | (global ? RTLD_GLOBAL : RTLD_LOCAL)));
     if (plugins.back() == nullptr) return std::puts(dlerror()), 1;
   }
+  std::printf("visible_after=%d\n", dlsym(RTLD_DEFAULT, "cublasScopy_v2") != nullptr);
+  std::printf("visible_in_program=%d\n", dlsym(dlopen(nullptr, RTLD_LAZY), "cublasScopy_v2") != nullptr);
   for (size_t i = 0; i < plugins.size(); ++i) {
     const bool direct = std::strcmp(argv[1], "cublasScopy_v2") == 0;
     Blas handle = nullptr;

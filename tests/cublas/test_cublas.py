@@ -1,6 +1,7 @@
 """cuBLAS operands, on the simulated library or the real one."""
 
 import re
+import subprocess
 
 import harness
 import pytest
@@ -175,6 +176,7 @@ class TestPolicy:
 @pytest.mark.parametrize(
     ("function", "plugins"),
     [
+        *(("default_copy", plugins) for plugins in ("12 13", "0 1", "+13")),
         *(
             (function, plugins)
             for function in ("copy", "tail_copy", "cublasScopy_v2")
@@ -191,6 +193,30 @@ def test_each_caller_reaches_its_own_library(function, plugins):
     """A simulated library answers 1 to a handle that another made."""
     paths = [re.sub(r"\d+", rf"{harness.PROGRAMS}/cublas_plugin_\g<0>.so", word) for word in plugins.split()]
     bare = harness.bare("cublas_several_libraries", function, *paths)
-    assert bare.status == 0 and set(bare.facts.values()) == {0}, str(bare)
+    statuses = [value for key, value in bare.facts.items() if key.startswith("plugin")]
+    assert statuses == [0, 0] * len(paths), str(bare)
     run = harness.guarded("cublas_several_libraries", function, *paths)
-    assert run.facts == {key: INVALID_VALUE if key.endswith("_of_20") else 0 for key in bare.facts}, str(run)
+    assert run.facts == {
+        key: INVALID_VALUE if key.endswith("_of_20") else value for key, value in bare.facts.items()
+    }, str(run)
+
+
+def exports(library):
+    listing = subprocess.run(
+        ["nm", "-D", "--defined-only", library], capture_output=True, text=True, check=True
+    )
+    return {line.split()[-1] for line in listing.stdout.splitlines() if line.split()[1] != "A"}
+
+
+@pytest.mark.simulator
+class TestExports:
+    def test_only_cublas_has_versions_and_nothing_else_shows(self):
+        wrapped = r"cublas\w+@(@cublas_any|libcublas\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|__s(ig|ysv)|[a-z])\w*"
+        assert [name for name in exports(harness.PRELOAD) if not re.fullmatch(wrapped, name)] == []
+
+    def test_the_real_library_has_each_name_and_version(self):
+        folder = toolkit.real_folder("libcublas.so.13")
+        if folder is None:
+            pytest.skip("libcublas.so.13 is not installed")
+        ours = {name.replace("@", "@@") for name in exports(harness.PRELOAD) if name.endswith(".so.13")}
+        assert len(ours) == 60 and ours <= exports(folder / "libcublas.so.13")

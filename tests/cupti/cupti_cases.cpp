@@ -38,6 +38,27 @@ CASE_AND_TWIN(pitch_below_width) {
   scene.blocking(rows(scene, faulty ? 64 : 128, 4), upload_rows);
 }
 
+// A capture loop that hands over every frame with a pitch of 0.
+CASE(frames_with_no_pitch) {
+  Scene scene;
+  const CUDA_ARRAY_DESCRIPTOR shape{100, 4, CU_AD_FORMAT_UNSIGNED_INT8, 1};
+  CUarray array = nullptr;
+  OK(cuArrayCreate(&array, &shape));
+  const void* frame = pointer(scene.pageable(4096));
+  cudaError_t result = cudaSuccess;
+  for (int i = 0; i < 1000; ++i) {
+    result = cudaMemcpy2DToArray(reinterpret_cast<cudaArray_t>(array), 0, 0, frame, 0, 100, 4,
+                                 cudaMemcpyHostToDevice);
+  }
+  note("result", finish(result));
+  OK(cuArrayDestroy(array));
+}
+
+CASE(one_row_with_no_pitch) {
+  Scene scene;
+  scene.blocking(rows(scene, 0, 1), upload_rows);
+}
+
 CASE(box_wider_than_its_pitch) {
   Scene scene;
   cudaMemcpy3DParms box{};

@@ -123,6 +123,20 @@ cudaError_t cudaMemcpy2D(void* dst, size_t dpitch, const void* src, size_t spitc
   });
 }
 
+// This call and the next have only their check of the pitch.
+cudaError_t cudaMemcpy2DToArray(cudaArray_t dst, size_t wOffset, size_t hOffset, const void* src,
+                                size_t spitch, size_t width, size_t height, cudaMemcpyKind kind) {
+  const struct {
+    cudaArray_t dst;
+    size_t x, y;
+    const void* src;
+    size_t spitch, width, height;
+    cudaMemcpyKind kind;
+  } given{dst, wOffset, hOffset, src, spitch, width, height, kind};
+  return traced(kRuntime, "cudaMemcpy2DToArray", &given,
+                [&] { return width > spitch ? cudaErrorInvalidPitchValue : cudaErrorNotSupported; });
+}
+
 cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* p) {
   return traced(kRuntime, "cudaMemcpy3D", &p, [&] {
     const bool fits = p->extent.width <= p->srcPtr.pitch && p->extent.width <= p->dstPtr.pitch;

@@ -46,6 +46,16 @@ class TestCupti(CaseTests):
     program = CASES
     faults = [
         fault(
+            "frames_with_no_pitch",
+            "bad-pitch",
+            "refused",
+            "cudaMemcpy2DToArray",
+            fails(12),
+            "pitch of 0 B",
+            count=100,
+        ),
+        fault("one_row_with_no_pitch", "bad-pitch", "refused", "cudaMemcpy2D", fails(12), "pitch of 0 B"),
+        fault(
             "pitch_below_width",
             "bad-pitch",
             "refused",
@@ -198,7 +208,7 @@ class TestSearch:
         assert_carried_on(self.run(LD_PRELOAD=f"{harness.PRELOAD}:{other}"), "no callback functions")
 
     def test_missing(self):
-        """Where a real toolkit is installed, its CUPTI is found, and cannot work with the simulated driver."""
+        """If a real toolkit is installed, its CUPTI is found, and cannot work with the simulated driver."""
         assert_carried_on(self.run(), "memguard goes on without it")
 
 

@@ -19,7 +19,7 @@ def real_folder(library):
 
 
 def search_path(library):
-    """The setting by which the loader finds the library, whose name may be a pattern, and the chosen driver."""
+    """The setting by which the loader finds the chosen driver, and the library (a name or a pattern)."""
     folder = real_folder(library) if harness.REAL_DRIVER else SIMULATED
     if folder is None:
         pytest.skip(f"{library} is not installed")
