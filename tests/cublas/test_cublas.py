@@ -214,6 +214,9 @@ class TestExports:
         wrapped = r"cublas\w+@(@cublas_any|libcublas\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|__s(ig|ysv)|[a-z])\w*"
         assert [name for name in exports(harness.PRELOAD) if not re.fullmatch(wrapped, name)] == []
 
+    def test_the_c_library_s_inner_names_stay_exported(self):
+        assert {"__sigaction", "__sysv_signal"} <= exports(harness.PRELOAD)
+
     def test_the_real_library_has_each_name_and_version(self):
         folder = toolkit.real_folder("libcublas.so.13")
         if folder is None:
