@@ -9,6 +9,7 @@
 #include "analysis/plan.h"
 #include "interpose/attach/entry_point.h"
 #include "interpose/engine/scratch.h"
+#include "interpose/process/function_ref.h"
 
 namespace memguard {
 
@@ -68,8 +69,10 @@ class Backend {
   // device that must fail, not crash, if the device's side has just been freed.
   virtual Status issue_labelled(const Transfer& transfer) { return issue(transfer); }
   // Waits for all work in the current context.
-  virtual Status synchronize_context() { return synchronize({}); }
+  virtual Status synchronize_context() = 0;
   virtual bool forbids_in_capture(Status status) { return status == 900; }  // in CUDA and in HIP
+  // Runs calls that no wrapper surrounds, so that they leave no trace either.
+  virtual void between_calls(FunctionRef<void()> work) { work(); }
 
   // The strided-copy kernel, for the current context. It may be had once plain `pieces` have become costly
   // enough.

@@ -3,6 +3,7 @@
 
 #include "analysis/geometry.h"
 #include "interpose/hip/backend.h"
+#include "interpose/hip/captures.h"
 
 namespace memguard::hip {
 namespace {
@@ -212,6 +213,11 @@ Status HipBackend::wait(const Stream& stream, Handle event) {
 bool HipBackend::has_passed(Handle event) { return real::hipEventQuery(event_of(event)) == kSuccess; }
 
 Status HipBackend::synchronize(const Stream& stream) { return real::hipStreamSynchronize(handle_of(stream)); }
+
+Status HipBackend::synchronize_context() {
+  constexpr Status kNotAllowedInCapture = 900;
+  return any_capture_is_open() ? kNotAllowedInCapture : real::hipDeviceSynchronize();
+}
 
 // Held for good. ROCm 5.2 cannot tell when a graph ends, and reusing the memory too early would corrupt a
 // copy.

@@ -46,6 +46,8 @@ class HipBackend final : public Backend {
   std::string status_name(Status status) override;
 
   Status issue(const Transfer& transfer) override;
+  Status synchronize_context() override;
+  void between_calls(FunctionRef<void()> work) override { keep_last_error(work); }
 
   std::optional<Visit> enter(const Stream& stream) override;
   void leave(const Visit& visit) override;

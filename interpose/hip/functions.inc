@@ -130,6 +130,7 @@ HIP_WITH_SPT(hipGetDriverEntryPoint, const char*, void**, unsigned long long, in
 HIP_FUNCTION(hipRuntimeGetVersion, int*)
 HIP_FUNCTION(hipGetDevice, int*)
 HIP_FUNCTION(hipSetDevice, int)
+HIP_FUNCTION(hipDeviceSynchronize)
 HIP_FUNCTION(hipGetDeviceCount, int*)
 HIP_FUNCTION(hipDeviceCanAccessPeer, int*, int, int)
 HIP_FUNCTION(hipPointerGetAttributes, PointerAttributes*, const void*)

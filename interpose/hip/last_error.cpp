@@ -31,6 +31,18 @@ Status get_last_error(const Route& call) {
   return error;
 }
 
+void put_last_error(Status wanted) {
+  if (peek() == wanted) return;
+  real::hipGetLastError.unnoted();
+  t_last_error.stands_for = 0;
+  if (wanted == kInvalidValue) {
+    real::hipRuntimeGetVersion.unnoted(nullptr);
+  } else if (wanted != 0) {
+    real::hipSetDevice.unnoted(-1);
+    t_last_error.stands_for = wanted;
+  }
+}
+
 }  // namespace
 
 void disturb_last_error() {
@@ -42,16 +54,15 @@ void restore_last_error(Status result) {
   // The runtime calls some of its own exports; then the outer wrapper has more to do.
   if (t_thread->inside) return;
   t_last_error.disturbed = false;
-  const Status wanted = result != 0 ? result : t_last_error.earlier;
-  if (peek() == wanted) return;
-  real::hipGetLastError.unnoted();
-  t_last_error.stands_for = 0;
-  if (wanted == kInvalidValue) {
-    real::hipRuntimeGetVersion.unnoted(nullptr);
-  } else if (wanted != 0) {
-    real::hipSetDevice.unnoted(-1);
-    t_last_error.stands_for = wanted;
-  }
+  put_last_error(result != 0 ? result : t_last_error.earlier);
+}
+
+void keep_last_error(FunctionRef<void()> work) {
+  const Status unread = peek();
+  const bool disturbed = std::exchange(t_last_error.disturbed, true);
+  work();
+  put_last_error(unread);
+  t_last_error.disturbed = disturbed;
 }
 
 MEMGUARD_ENTRY(library, hipGetLastError, get_last_error);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "interpose/attach/entry_point.h"
+#include "interpose/process/function_ref.h"
 
 namespace memguard::hip {
 
@@ -16,6 +17,8 @@ extern constinit thread_local LastError t_last_error __attribute__((tls_model("i
 // Call before anything that changes the last error, or that should: a call of our own, or a refusal.
 void disturb_last_error();
 void restore_last_error(Status result);
+// For calls of our own outside any wrapper.
+void keep_last_error(FunctionRef<void()> work);
 
 template <auto kHandler>
 struct Traceless;

@@ -27,6 +27,9 @@ std::string obstacle_text(const AccessNote& note) {
         return "that memory " + std::string(ending_text(note.target.record));
       return note.target.is == Target::Is::reserved ? "nothing is mapped there"
                                                     : "no allocation holds that byte";
+    case Obstacle::overrun:
+      return "it begins a memcpy of " + size_text(note.whole.size()) + ", which would run " +
+             size_text(note.whole.end - note.target.record.range().end) + " past the end";
     case Obstacle::no_right:
       return note.target.record.access() == Access::read ? "the mapping is read-only"
                                                          : "no access to the mapping was granted";

@@ -13,6 +13,7 @@ enum class Obstacle : uint8_t {
   not_device_memory,  // the table was out of date, and the fault is the program's own affair
   policy,
   outside,  // of every live range
+  overrun,  // it starts inside
   no_right,
   forked,
   in_driver,
@@ -42,6 +43,7 @@ struct AccessNote {
   Target target;
   StackId stack = kNoStack;
   Obstacle obstacle = Obstacle::none;
+  Range whole;          // all that a memcpy will read, where that is known
   std::string failure;  // the driver's, in words
 };
 

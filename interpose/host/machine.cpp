@@ -90,6 +90,17 @@ Fault fault_of(const siginfo_t& info, const ucontext_t& context) {
   return fault;
 }
 
+// Near its start glibc's function has set its result, and still has its arguments in their registers. Its
+// paths for shorter sizes count the size down.
+Range source_of_memcpy(const Fault& fault, const ucontext_t& context) {
+  constexpr Size kPrologue = 192;
+  const Size size = get(context, REG_RDX);
+  const bool untouched = fault.pc - reinterpret_cast<Address>(&memmove) < kPrologue &&
+                         fault.access == Access::read && fault.address == get(context, REG_RSI) &&
+                         get(context, REG_RAX) == get(context, REG_RDI) && size >= 32 && size < INT32_MAX;
+  return untouched ? Range::of(fault.address, size) : Range{};
+}
+
 Detour::Until Detour::choose(const ucontext_t& context, std::span<const Address> frames, bool in_c_library) {
   // A function of the C library that has no frame is memcpy or one of its kin: it calls nothing, and returns.
   if (in_c_library && frames.size() > 1 && word_at(get(context, REG_RSP)) == frames[1] && !has_shadow_stack())
@@ -182,6 +193,7 @@ Fault fault_of(const siginfo_t& info, const ucontext_t& context) {
 }
 
 // No access is completed here, so no detour ever begins.
+Range source_of_memcpy(const Fault&, const ucontext_t&) { return {}; }
 Detour::Until Detour::choose(const ucontext_t&, std::span<const Address>, bool) { return Until::none; }
 void Detour::begin(Until, ucontext_t&) {}
 bool Detour::has_arrived(int, const siginfo_t&, const ucontext_t&) const { return false; }

@@ -25,6 +25,9 @@ struct Fault {
 };
 Fault fault_of(const siginfo_t& info, const ucontext_t& context);
 
+// The whole source, if this is the first load of a memcpy or memmove of at least 32 bytes; otherwise empty.
+Range source_of_memcpy(const Fault& fault, const ucontext_t& context);
+
 // Lets a thread run on for a moment, and then raise a signal. Other signals wait meanwhile, so no handler of
 // the program's sees the thread in this state.
 class Detour {

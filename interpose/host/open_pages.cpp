@@ -33,6 +33,12 @@ OpenPages::Answer OpenPages::open(ThreadState& thread, const Request& request) {
     const auto found = holding(request.fault.address);
     if (found != open_.end()) return grant(*found, request, false);
   }
+  Answer answer;
+  request.backend.between_calls([&] { answer = wait_and_add(thread, request); });
+  return answer;
+}
+
+OpenPages::Answer OpenPages::wait_and_add(ThreadState& thread, const Request& request) {
   Backend& backend = request.backend;
   const Handle context = backend.context_for({Place::What::device, request.record.device, request.record});
   // Work in the thread's own context may write to another one's memory. It may have none, which is no matter.
@@ -128,13 +134,14 @@ Range OpenPages::pages_for(const Request& request) {
 
 OpenPages::Position OpenPages::close(ThreadState& thread, Position place) {
   Window& window = place->window;
-  const WriteBack sent = window.close();
+  WriteBack sent;
+  window.backend().between_calls([&] { sent = window.close(); });
   bytes_ -= window.pages().size();
   std::list<Open> closed;
   const auto next = std::next(place);
   closed.splice(closed.end(), open_, place);
   if (!sent.stray.empty()) report_stray_store(thread, place->stack, window.record(), sent.stray);
-  if (sent.status != 0)
+  if (sent.status != 0 && !window.backend().is_shutdown(sent.status))
     report_lost_stores(thread, place->stack, window.record(), window.backend(), sent.status);
   return next;
 }

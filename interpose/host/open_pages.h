@@ -54,6 +54,7 @@ class OpenPages {
   };
   using Position = std::list<Open>::iterator;
 
+  Answer wait_and_add(ThreadState& thread, const Request& request);
   Answer add(ThreadState& thread, const Request& request, Handle context);
   Answer grant(Open& open, const Request& request, bool opened);
   Position holding(Address address);

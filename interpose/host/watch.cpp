@@ -89,6 +89,7 @@ class Incident {
       note_.stack = t_progress.stack;
     } else {
       capture_stack(frames_from(note_.fault.pc));
+      if (is_in_c_library(stack_)) note_.whole = source_of_memcpy(note_.fault, context);
       t_progress = {.stack = note_.stack, .microseconds = t_progress.microseconds};
     }
     note_.obstacle = obstacle();
@@ -129,6 +130,8 @@ class Incident {
   Obstacle obstacle() {
     if (&owner_ != &runtime_) return Obstacle::forked;
     if (note_.target.is != Target::Is::live && !is_harmless_overread()) return Obstacle::outside;
+    if (is_allocation(note_.target.record.kind) && note_.whole.end > note_.target.record.range().end)
+      return Obstacle::overrun;
     CallSite site(thread_, call_name(note_.fault.access), note_.stack);
     if (runtime_.reporter.action_for(Rule::host_access, site) != Action::fix) return Obstacle::policy;
     if (note_.target.record.access() < note_.fault.access) return Obstacle::no_right;

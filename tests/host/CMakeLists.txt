@@ -13,6 +13,17 @@ target_link_libraries(host_jni PRIVATE cuda_headers cuda_sim)
 
 add_custom_target(host_programs DEPENDS host_cases store_through_pointer host_jni)
 
+add_library(store_with_hip OBJECT store_with_hip.cpp)
+target_compile_options(store_with_hip PRIVATE -O0)
+foreach(runtime fake rocm5 rocm6)
+  if(TARGET hip_${runtime})
+    add_executable(store_with_hip_${runtime})
+    set_target_properties(store_with_hip_${runtime} PROPERTIES SKIP_BUILD_RPATH OFF)
+    target_link_libraries(store_with_hip_${runtime} PRIVATE store_with_hip hip_${runtime})
+    add_dependencies(host_programs store_with_hip_${runtime})
+  endif()
+endforeach()
+
 # The runtime needs the real driver's private tables, so this one runs only on a GPU.
 if(CUDART_static AND EXISTS ${CUDA_INCLUDE_DIR}/crt/host_defines.h)
   add_executable(store_with_runtime store_with_runtime.cpp)

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -75,17 +76,15 @@ void count_in_threads() {
 
 }  // namespace
 
-Bytes downloaded_unseen(Address address, std::size_t size) {
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+void* unwrapped(const char* symbol) {
   using Lookup = void* (*)(void*, const char*);
-  void* lookup = dlvsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym", "GLIBC_2.2.5");
-  Dl_info found{};
+  const auto lookup =
+      reinterpret_cast<Lookup>(dlvsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym", "GLIBC_2.2.5"));
   CHECK(lookup != nullptr);
-  void* copy = reinterpret_cast<Lookup>(lookup)(driver, "cuMemcpyDtoH_v2");
-  CHECK(dladdr(copy, &found) != 0 && std::strstr(found.dli_fname, "libcuda") != nullptr);
-  Bytes bytes(size);
-  OK(reinterpret_cast<decltype(&cuMemcpyDtoH)>(copy)(bytes.data(), address, size));
-  return bytes;
+  void* function = lookup(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), symbol);
+  Dl_info found{};
+  CHECK(dladdr(function, &found) != 0 && std::strstr(found.dli_fname, "libcuda") != nullptr);
+  return function;
 }
 
 CASE(one_load) {
@@ -118,6 +117,20 @@ CASE(small_memcpy) {
   std::memcpy(cpu(buffer.at), buffer.expected.data(), size);
   CHECK(is_closed(buffer.at));
   CHECK(downloaded_unseen(buffer.at, 36) == buffer.expected);
+}
+
+// Each size takes another path through glibc, and none may be taken for an overrun.
+CASE(memcpy_up_to_the_end) {
+  constexpr std::size_t kSize = 9000;
+  Buffer buffer(kSize);
+  for (std::size_t size = 1; size < kSize - 8; size += 1 + size / 8) {
+    Bytes host(size);
+    std::memcpy(host.data(), cpu(buffer.at + kSize - size), size);
+    CHECK(std::equal(host.rbegin(), host.rend(), buffer.expected.rbegin()));
+    std::memmove(cpu(buffer.at + kSize - size), cpu(buffer.at + kSize - size - 5), size);
+    std::memmove(&buffer.expected[kSize - size], &buffer.expected[kSize - size - 5], size);
+    CHECK(buffer.is_as_expected());
+  }
 }
 
 CASE(string_functions) {

@@ -35,8 +35,14 @@ inline Bytes downloaded(Address address, std::size_t size) {
   return bytes;
 }
 
-// The same by the driver's own function, which memguard does not see, as it would not see another process.
-Bytes downloaded_unseen(Address address, std::size_t size);
+// The driver's own function. memguard does not see its calls, just as it would not see another process's.
+void* unwrapped(const char* symbol);
+
+inline Bytes downloaded_unseen(Address address, std::size_t size) {
+  Bytes bytes(size);
+  OK(reinterpret_cast<decltype(&cuMemcpyDtoH)>(unwrapped("cuMemcpyDtoH_v2"))(bytes.data(), address, size));
+  return bytes;
+}
 
 class Buffer {
  public:

@@ -87,6 +87,21 @@ CASE(loop_before_capture) {
   OK(cuStreamDestroy(stream));
 }
 
+// While pages are open, bytes that reach the device by another way must survive, whether the CPU changes few
+// others or many.
+CASE(only_changes_are_sent) {
+  for (const std::size_t stride : {kHostPage / 4, std::size_t{4}}) {
+    Buffer buffer(3 * kHostPage);
+    const std::size_t page = kHostPage - buffer.at % kHostPage;
+    for (int i = 0; i < 300; ++i) CHECK_EQ(cpu(buffer.at)[page], buffer.expected[page]);
+    for (std::size_t i = page; i < page + kHostPage; i += stride) cpu(buffer.at)[i] = ++buffer.expected[i];
+    const std::uint8_t other = ++buffer.expected[page + 2];
+    OK(reinterpret_cast<decltype(&cuMemcpyHtoD)>(unwrapped("cuMemcpyHtoD_v2"))(buffer.at + page + 2, &other,
+                                                                               1));
+    CHECK(buffer.is_as_expected());
+  }
+}
+
 // With two addresses for the same bytes, no page may stay open.
 CASE(loop_over_alias) {
   constexpr std::size_t kBlock = 2 * kMebibyte;

@@ -19,6 +19,7 @@ COMPLETED = {
     "one_load": None,
     "one_store": None,
     "small_memcpy": None,
+    "memcpy_up_to_the_end": None,
     "string_functions": None,
     "two_pages": None,
     "instructions": None,
@@ -34,6 +35,7 @@ COMPLETED = {
     "keeps_faulting": None,
     "long_loop": None,
     "loop_before_capture": None,
+    "only_changes_are_sent": None,
     "loop_over_alias": None,
     "bulk": None,
     "without_proc_mem": None,
@@ -43,6 +45,7 @@ COMPLETED = {
 UNSAFE = {
     "past_the_end": ["0 B past the end of the plain allocation of 24 B", "allocate_device"],
     "loop_past_the_end": ["0 B past the end"],
+    "memcpy_past_the_end": ["memcpy of 144 B", "108 B past the end"],
     "freed_beside_live": ["was freed", "allocate_device", "free_device"],
     "never_mapped": ["offset 8 of the reservation", "nothing is mapped there", "reserve_blocks"],
     "unmapped": ["was unmapped", "unmap_block"],
@@ -195,3 +198,28 @@ def test_founding_case(name):
 def test_policy(options, death, action):
     run = harness.guarded("store_through_pointer", **options)
     assert (run.status, run.verdicts) == (-death, [("host-access", action)]), str(run)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("failure", "status", "verdict", "words"),
+    [
+        ("cuMemcpyDtoH:1:999", -signal.SIGSEGV, REFUSED, "fetching the bytes failed with error 999"),
+        ("cuMemcpyHtoD:1:999", 0, ("driver-error", "reported"), "could not be sent"),
+    ],
+)
+def test_driver_failure_is_explained(failure, status, verdict, words):
+    run = harness.guarded("store_through_pointer", env={"CUDASIM_FAIL": failure})
+    assert run.status == status and verdict in run.verdicts and words in run.stderr, str(run)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("runtime", ["fake", "rocm5", "rocm6"])
+def test_hip(runtime):
+    name = f"store_with_hip_{runtime}"
+    if runtime != "fake" and not (harness.PROGRAMS / name).exists():
+        pytest.skip(f"{name} is not built")
+    assert harness.bare(name).status == -signal.SIGSEGV
+    run = harness.guarded(name)
+    assert (run.status, run.facts) == (0, {"last_error_kept": 1, "sum": 21}), str(run)
+    assert run.verdicts == [FIXED] * 6, str(run)

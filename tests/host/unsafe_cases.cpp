@@ -47,6 +47,12 @@ CASE(loop_past_the_end) {
   CHECK(buffer.is_as_expected());
 }
 
+CASE(memcpy_past_the_end) {
+  const Buffer buffer(36);
+  Bytes host(144);
+  CHECK(faults([&] { std::memcpy(host.data(), cpu(buffer.at), host.size()); }));
+}
+
 CASE(freed_beside_live) {
   const Buffer before(24);
   const Address at = allocate_device(24);
