@@ -11,11 +11,13 @@ namespace {
 // The engine never nests contexts deeper than a lane within a visit.
 constinit thread_local std::array<int, 4> t_saved_devices{};
 constinit thread_local size_t t_saved_count = 0;
+constinit thread_local bool t_visit_is_captured = false;
 
 Event event_of(Handle event) { return reinterpret_cast<Event>(event); }
 
 // The visit saved the device of the program, and the lane then saved the device of the stream.
-bool in_lane_of_another_device() { return t_saved_count > 1 && t_saved_devices[1] != current_device(); }
+bool in_lane() { return t_saved_count > 1; }
+bool in_lane_of_another_device() { return in_lane() && t_saved_devices[1] != current_device(); }
 
 // Calls `send` with each box of the size `part` that makes up the transfer.
 template <class Send>
@@ -34,8 +36,15 @@ Error queue_fill(const Transfer& fill) {
   const int value = static_cast<int>(fill.fill.value);
   const StreamHandle stream = handle_of(fill.stream);
   if (extent.depth > 1) return in_parts(fill, {extent.width, extent.height}, queue_fill);
-  if (extent.height > 1)
-    return real::hipMemset2DAsync(target, fill.destination.pitch, value, extent.width, extent.height, stream);
+  if (extent.height > 1) {
+    // Under capture the runtime wants room for the padding after the last row too, so that row goes by
+    // itself.
+    const Size rows = extent.height - (capture_of(fill.stream) ? 1 : 0);
+    const Error error =
+        real::hipMemset2DAsync(target, fill.destination.pitch, value, extent.width, rows, stream);
+    return error != kSuccess || rows == extent.height ? error
+                                                      : queue_fill(part_of(fill, {0, rows}, {extent.width}));
+  }
   if (fill.fill.element == 4) return real::hipMemsetD32Async(target, value, extent.width / 4, stream);
   if (fill.fill.element == 2) return real::hipMemsetD16Async(target, value, extent.width / 2, stream);
   return real::hipMemsetAsync(target, value, extent.width, stream);
@@ -104,6 +113,24 @@ Error queue_copy(const Transfer& copy) {
   return real::hipMemcpy3DAsync(&call, stream);
 }
 
+// ROCm 6.3 gives a linear copy between pinned memory and any mapping to device 0, which may lack the right. A
+// 2D copy stays on its stream's device, but within one mapping.
+Error queue_as_single_rows(const Transfer& copy) {
+  const Side side = copy.source.claim == Claim::device ? Side::source : Side::destination;
+  for (Size x = 0, width = 0; x < copy.extent.width; x += width) {
+    const Address at = copy[side].base + x;
+    const Table::Entry entry = t_thread->table->sight(at).entry;
+    const Transfer rest = part_of(copy, {x}, {copy.extent.width - x});
+    if ((entry.flags & flag::kMapping) == 0 || !entry.range.contains(at)) return queue_copy(rest);
+    width = std::min(rest.extent.width, entry.range.end - at);
+    const Error error =
+        real::hipMemcpy2DAsync(pointer_to(rest.destination.base), width, pointer_to(rest.source.base), width,
+                               width, 1, kInferred, handle_of(copy.stream));
+    if (error != kSuccess) return error;
+  }
+  return kSuccess;
+}
+
 }  // namespace
 
 StreamHandle handle_of(const Stream& stream) {
@@ -132,6 +159,8 @@ Status HipBackend::issue(const Transfer& transfer) {
     // A graph runs its 2D nodes on the device that it is launched on, whichever stream they were captured
     // from.
     status = in_parts(transfer, {transfer.extent.width}, queue_copy);
+  } else if (in_lane() && transfer.extent.linear() && !capture_of(transfer.stream)) {
+    status = queue_as_single_rows(transfer);
   } else {
     status = queue_copy(transfer);
   }
@@ -161,6 +190,7 @@ Status HipBackend::fill_by_detour(const Transfer& fill, int worker, int owner) {
 std::optional<Backend::Visit> HipBackend::enter(const Stream& stream) {
   Visit visit{context_of(device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
   if (visit.context == 0 || push_context(visit.context) != 0) return std::nullopt;
+  t_visit_is_captured = visit.capture.has_value();
   real::hipThreadExchangeStreamCaptureMode(&visit.saved_mode);
   return visit;
 }
@@ -210,7 +240,10 @@ Status HipBackend::wait(const Stream& stream, Handle event) {
   return real::hipStreamWaitEvent(handle_of(stream), event_of(event), 0);
 }
 
-bool HipBackend::has_passed(Handle event) { return real::hipEventQuery(event_of(event)) == kSuccess; }
+// Asking about an event breaks any capture that its stream has begun since.
+bool HipBackend::has_passed(Handle event) {
+  return !t_visit_is_captured && !any_capture_is_open() && real::hipEventQuery(event_of(event)) == kSuccess;
+}
 
 Status HipBackend::synchronize(const Stream& stream) { return real::hipStreamSynchronize(handle_of(stream)); }
 

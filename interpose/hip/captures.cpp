@@ -13,8 +13,13 @@ constinit std::atomic<int> g_open_captures{0};
 struct Captures {
   explicit Captures(Runtime&) {}
 
+  struct Open {
+    StreamHandle stream;
+    std::vector<GraphNode> nodes;
+  };
+
   std::mutex mutex;
-  std::map<uint64_t, std::vector<GraphNode>> open;  // by capture id
+  std::map<uint64_t, Open> open;  // by capture id
   std::map<Graph, std::vector<GraphNode>> finished;
 };
 
@@ -37,7 +42,7 @@ Status begin_capture(const Route& call, StreamHandle stream, int mode) {
   const Tracker tracker(call);
   const Status status = call(stream, mode);
   const std::optional<uint64_t> id = status == 0 ? capture_id(tracker, call, stream) : std::nullopt;
-  if (id) with_captures(tracker.thread(), [&](Captures& captures) { captures.open[*id].clear(); });
+  if (id) with_captures(tracker.thread(), [&](Captures& captures) { captures.open[*id] = {stream}; });
   return status;
 }
 
@@ -45,10 +50,12 @@ Status end_capture(const Route& call, StreamHandle stream, Graph* out) {
   const Tracker tracker(call);
   const std::optional<uint64_t> id = capture_id(tracker, call, stream);
   const Status status = call(stream, out);
-  if (!id) return status;
+  if (!tracker) return status;
   with_captures(tracker.thread(), [&](Captures& captures) {
-    if (status == 0 && out != nullptr) captures.finished[*out] = std::move(captures.open[*id]);
-    captures.open.erase(*id);
+    if (id && status == 0 && out != nullptr) captures.finished[*out] = std::move(captures.open[*id].nodes);
+    // A capture that has been invalidated no longer tells its id.
+    std::erase_if(captures.open,
+                  [&](const auto& entry) { return id ? entry.first == *id : entry.second.stream == stream; });
   });
   return status;
 }
@@ -99,8 +106,10 @@ struct Change<Error (*)(void*, Rest...)> {
   static Status handler(const Route& call, void* node, Rest... rest) {
     const Scope scope;
     if (scope)
-      with_captures(scope.thread(),
-                    [](Captures& captures) { captures.open.clear(), captures.finished.clear(); });
+      with_captures(scope.thread(), [](Captures& captures) {
+        for (auto& entry : captures.open) entry.second.nodes.clear();
+        captures.finished.clear();
+      });
     return call(node, rest...);
   }
 };
@@ -116,7 +125,9 @@ void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer) {
   const Transfer captured = transfer();
   with_captures(scope.thread(), [&](Captures& captures) {
     const auto found = captures.open.find(*id);
-    if (found != captures.open.end()) found->second.push_back({0, found->second.size(), captured});
+    if (found == captures.open.end()) return;
+    std::vector<GraphNode>& nodes = found->second.nodes;
+    nodes.push_back({0, nodes.size(), captured});
   });
 }
 

@@ -247,7 +247,7 @@ CASE(overlap_under_capture) {
     OK(hipGraphLaunch(captured.graph, stream));
     OK(hipStreamSynchronize(stream));
   }
-  conclude(captured.status);
+  note_outcome(captured.status);
 }
 
 // The twin points the node at other memory before it frees the first.

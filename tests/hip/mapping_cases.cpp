@@ -79,7 +79,7 @@ CASE(sparse_rows_in_stream_order) {
   model().fill(grid.offset(0, 1), {32}, 0x5a);
   const Error status = copy_2d(out, grid, {64, 2}, stream);
   gate.open();
-  conclude(status);
+  note_outcome(status);
 }
 
 CASE(sparse_rows_under_capture) {
@@ -95,7 +95,7 @@ CASE(sparse_rows_under_capture) {
     OK(hipGraphLaunch(captured.graph, stream));
     OK(hipStreamSynchronize(stream));
   }
-  conclude(captured.status);
+  note_outcome(captured.status);
 }
 
 CASE(fill_across_adjacent_mappings) {
@@ -115,6 +115,16 @@ CASE(fill_rows_around_a_hole) {
   const Side grid = on_device(mapped_memory("#.#"), 2 * kBlock);
   model().fill(grid, {kBlock, 2}, 7);
   conclude(hipMemset2D(pointer(grid.base), grid.pitch, 7, kBlock, 2));
+}
+
+CASE(fill_rows_under_capture) {
+  const Side grid = on_device(mapped_memory("##") + 125, kBlock * 3 / 4);
+  const StreamHandle stream = new_stream();
+  const Captured captured =
+      capture(stream, [&] { return hipMemset2DAsync(pointer(grid.base), grid.pitch, 7, 64, 3, stream); });
+  model().fill(grid, {64, 3}, 7);
+  OK(hipGraphLaunch(captured.graph, stream));
+  note_outcome(captured.status);
 }
 
 CASE(fill_rows_into_a_hole) {

@@ -56,7 +56,7 @@ CASE(peer_rows_in_stream_order) {
   OK(hipMemcpyAsync(pointer(out.base), pointer(to.base), kBlock, kDeviceToHost, stream));
   model().copy(out, to, {kBlock});
   gate.open();
-  conclude(status);
+  note_outcome(status);
 }
 
 // Two repairs that are in flight at once must not share a buffer.
@@ -84,7 +84,7 @@ CASE(peer_rows_under_capture) {
     OK(hipGraphLaunch(captured.graph, stream));
     OK(hipStreamSynchronize(stream));
   }
-  conclude(captured.status);
+  note_outcome(captured.status);
 }
 
 // In the next three no byte crosses between the devices, but the current device is asked to do the work.

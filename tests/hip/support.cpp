@@ -43,6 +43,12 @@ Error driver_copy_3d_as(const Side& to, const Side& from, const Extent& extent, 
   return stream ? hipDrvMemcpy3DAsync(&call, *stream) : hipDrvMemcpy3D(&call);
 }
 
+void check_last_error(Error status) {
+  CHECK_EQ(hipPeekAtLastError(), status);
+  CHECK_EQ(hipGetLastError(), status);
+  CHECK_EQ(hipGetLastError(), kSuccess);
+}
+
 Address guarded_pages(size_t size) {
   constexpr size_t kPage = 4096;
   void* pages = mmap(nullptr, size + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -142,7 +148,8 @@ StreamHandle new_stream() {
 
 Captured capture(StreamHandle stream, const std::function<Error()>& enqueue) {
   OK(hipStreamBeginCapture(stream, 0));
-  Captured captured{enqueue(), nullptr};
+  Captured captured{enqueue()};
+  check_last_error(captured.status);
   OK(hipStreamEndCapture(stream, &captured.recipe));
   OK(hipGraphInstantiate(&captured.graph, captured.recipe, nullptr, nullptr, 0));
   return captured;
@@ -200,10 +207,12 @@ Error copy_3d(const Side& to, const Side& from, const Extent& extent) {
 }
 
 void conclude(Error status) {
+  check_last_error(status);
+  note_outcome(status);
+}
+
+void note_outcome(Error status) {
   note("result", status);
-  CHECK_EQ(hipPeekAtLastError(), status);
-  CHECK_EQ(hipGetLastError(), status);
-  CHECK_EQ(hipGetLastError(), kSuccess);
   for (const int device : {1, 0}) {
     OK(hipSetDevice(device));
     OK(hipDeviceSynchronize());

@@ -70,5 +70,7 @@ Error copy_3d(const Side& to, const Side& from, const Extent& extent);
 
 // Checks that the last error is the status, waits for both devices, and notes `result` and `bytes`.
 void conclude(Error status);
+// The same for a call that others have followed, and so has no last error to check.
+void note_outcome(Error status);
 
 }  // namespace memguard::test

@@ -156,6 +156,7 @@ OVER_MAPPINGS = [
     fixed("sparse_rows_under_capture", "sparse-span", "hipMemcpy2DAsync", DIES),
     fixed("fill_across_adjacent_mappings", "sparse-span", "hipMemsetD32", pieces=2),
     fixed("fill_rows_around_a_hole", "sparse-span", "hipMemset2D", pieces=2),
+    fixed("fill_rows_under_capture", "sparse-span", "hipMemset2DAsync", pieces=2),
     refused("fill_rows_into_a_hole", "unmapped", "hipMemset2D", DIES),
     refused("linear_into_a_hole", "unmapped", "hipMemcpy", DIES, DELIVERED),
     refused("linear_past_the_reservation", "out-of-bounds", "hipMemcpy", DIES),
@@ -164,7 +165,6 @@ OVER_MAPPINGS = [
     refused("mapping_without_access", "no-access", "hipMemcpy", DIES, guarded=fails()),
     refused("write_to_read_only_mapping", "no-access", "hipMemcpy", DIES, DELIVERED),
     refused("unmap_twice", "bad-mapping", "hipMemUnmap", DIES, DELIVERED, guarded=fails()),
-    refused("release_twice", "bad-free", "hipMemRelease", DIES, DELIVERED, guarded=fails()),
     refused("free_a_reservation_twice", "bad-free", "hipMemAddressFree", DIES, DELIVERED, guarded=fails()),
     refused("fill_a_mapping_of_the_other_device", "no-access", "hipMemset", DIES, DELIVERED),
     rejected("export_a_mapping", "bad-mapping", "hipIpcGetMemHandle", fails(), None),
@@ -175,16 +175,24 @@ OVER_MAPPINGS = [
 
 class HipCaseTests(CaseTests):
     runtime = ""
+    tested_elsewhere = ("every_form", "every_form.twin", "release_twice", "release_twice.twin")
 
     @pytest.fixture(autouse=True)
     def built(self):
         self.program = program_for("hip_cases", self.runtime)
 
+    def test_report(self, fault, outcome):
+        if fault.bare != DIES:
+            return super().test_report(fault, outcome)
+        # The way in which the runtime dies differs from run to run.
+        run = outcome(fault, "report")
+        assert run.status < 0 and run.verdicts[:1] == [(fault.rule, "reported")], str(run)
+
     def test_every_case_is_in_the_table(self):
         """One program serves all runtimes, so one table for any of them will do."""
         tables = HipCaseTests.__subclasses__()
         listed = {case.name for table in tables for case in [*table.faults, *table.correct_cases()]}
-        assert set(case_names(self.program)) == listed | {"every_form", "every_form.twin"}
+        assert set(case_names(self.program)) == listed | set(self.tested_elsewhere)
 
 
 class TestRocm6(HipCaseTests):
@@ -258,3 +266,4 @@ class TestFakeOf2020(HipCaseTests):
         for name in PEER_COPIES
         if name.startswith("peer_linear")
     ]
+    correct = [Correct("download_labelled_upload", env={"FAKE_HIP": "2020"})]

@@ -71,10 +71,21 @@ def test_memory_whose_exporter_has_let_go_is_reported(runtime, exporter_does):
     assert exporter_does == "exit" or "export_buffer" in run.stderr, str(run)
 
 
+def test_a_second_release_is_refused():
+    """Bare, the runtime writes to freed heap memory, with no outcome that a test could expect."""
+    program = program_for("hip_cases", "rocm6")
+    run = harness.guarded(program, "release_twice")
+    assert (run.status, run.facts["result"], run.verdicts) == (0, 1, [("bad-free", "refused")]), str(run)
+    twin = harness.guarded(program, "release_twice.twin")
+    assert (twin.status, twin.facts["result"], twin.verdicts) == (0, 0, []), str(twin)
+
+
 def test_an_unknown_release_is_guarded_only_where_no_layout_matters():
     cases = ["driver_form_past_an_allocation", "slice_height_left_at_zero", "overlap_upwards"]
     run = harness.guarded(program_for("hip_cases", "fake"), *cases, env={"FAKE_HIP": "future"})
-    assert (run.status, run.facts["bytes"], run.verdicts) == (0, "right", [("overlap", "fixed")]), str(run)
+    assert (run.status, run.facts["bytes"]) == (0, "right"), str(run)
+    # The runtime rejects the first call by itself, and memguard does not claim to know why.
+    assert run.verdicts == [("driver-error", "refused"), ("overlap", "fixed")], str(run)
     assert len(run.records("warning")) == run.stderr.count("HIP 99.0") == 1, str(run)
 
 

@@ -13,6 +13,14 @@ struct AccessRequest {
   Agent agent;
 };
 
+// The runtime files a handle's value among its addresses, so it must be one that no memory has.
+constexpr uint64_t kFirstHandle = uint64_t{1} << 56;
+
+std::map<uint64_t, Storage>& handles() {
+  static auto* all = new std::map<uint64_t, Storage>;
+  return *all;
+}
+
 // The mappings that make up exactly this range, or none.
 std::vector<Region*> whole_mappings(uintptr_t base, size_t size) {
   std::vector<Region*> found;
@@ -43,21 +51,25 @@ hsa_status_t hsa_amd_vmem_address_free(uintptr_t base, size_t size) {
   return space.unreserve(base) ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ALLOCATION;
 }
 
-hsa_status_t hsa_amd_vmem_handle_create(Pool pool, size_t size, int, uint64_t, Storage** handle) {
+hsa_status_t hsa_amd_vmem_handle_create(Pool pool, size_t size, int, uint64_t, uint64_t* handle) {
   const auto lock = AddressSpace::lock();
-  *handle = new Storage(AddressSpace::get().create_storage(pool.owner, size));
+  const Storage storage = AddressSpace::get().create_storage(pool.owner, size);
+  *handle = kFirstHandle + storage.offset;
+  handles()[*handle] = storage;
   return HSA_STATUS_SUCCESS;
 }
 
 // The bytes stay, since a mapping outlives its handle.
-hsa_status_t hsa_amd_vmem_handle_release(Storage* handle) {
-  delete handle;
-  return HSA_STATUS_SUCCESS;
+hsa_status_t hsa_amd_vmem_handle_release(uint64_t handle) {
+  const auto lock = AddressSpace::lock();
+  return handles().erase(handle) != 0 ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ALLOCATION;
 }
 
-hsa_status_t hsa_amd_vmem_map(uintptr_t base, size_t size, size_t offset, const Storage* handle, uint64_t) {
+hsa_status_t hsa_amd_vmem_map(uintptr_t base, size_t size, size_t offset, uint64_t value, uint64_t) {
   const auto lock = AddressSpace::lock();
   AddressSpace& space = AddressSpace::get();
+  if (!handles().contains(value)) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
+  const Storage* handle = &handles()[value];
   const bool added = offset + size <= handle->size && space.add({.base = base,
                                                                  .size = size,
                                                                  .owner = handle->owner,
