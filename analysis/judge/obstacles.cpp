@@ -150,6 +150,13 @@ class Inquiry {
       return verdict(Cause::hole_in_span, from_base);
     if (one_mapping && at_base->range().end < span.end)
       return verdict(Cause::across_mappings, at_base->range().end);
+    // Under capture HIP counts the padding after a fill's last row too.
+    if (one_mapping && transfer_.is_fill() &&
+        (Checked(transfer_[side].pitch) * transfer_.extent.height).saturated() > at_base->size) {
+      Verdict guess = verdict(Cause::across_mappings, at_base->range().end);
+      guess.last_resort = true;
+      return guess;
+    }
     // No measured driver minds a hole between offset rows, but one that did could be helped the same way.
     const Address from_first = runs.end_from(span.begin, true);
     if (from_first >= span.end) return std::nullopt;

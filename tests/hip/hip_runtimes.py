@@ -1,4 +1,4 @@
-"""The HIP runtimes that tests run on. Each program is built once for each: NAME_rocm5, NAME_rocm6, NAME_fake."""
+"""The HIP runtimes that tests run on. A program is built for each: NAME_rocm5, NAME_rocm6, NAME_fake."""
 
 import os
 

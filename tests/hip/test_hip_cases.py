@@ -64,7 +64,9 @@ CORRECT_ON_EVERY_RUNTIME = [
     Correct("peer_linear_with_device_numbers", env=NO_PEER_PATH),
 ]
 
-PAST_IN_DRIVER_FORM = refused("driver_form_past_an_allocation", "out-of-bounds", "hipDrvMemcpy3D", twin=DELIVERED)
+PAST_IN_DRIVER_FORM = refused(
+    "driver_form_past_an_allocation", "out-of-bounds", "hipDrvMemcpy3D", twin=DELIVERED
+)
 FROM_GET_PROC_ADDRESS = fixed("found_by_get_proc_address", "overlap", "hipMemcpy", CORRUPTS)
 
 
@@ -123,7 +125,9 @@ ON_AMDS_RUNTIMES = [
     refused("fill_rows_past_an_allocation", "out-of-bounds", "hipMemset2D", CORRUPTS, DELIVERED),
     refused("mislabelled_upload_after_a_launch", "swapped-arguments", "hipMemcpy2D"),
     fixed("mislabelled_upload_before_a_launch", "wrong-direction", "hipMemcpy2D"),
-    refused("graph_launched_after_a_free", "use-after-free", "hipGraphLaunch", DIES, DELIVERED, guarded=fails()),
+    refused(
+        "graph_launched_after_a_free", "use-after-free", "hipGraphLaunch", DIES, DELIVERED, guarded=fails()
+    ),
     fixed("overlap_under_capture", "overlap", "hipMemcpyAsync", CORRUPTS),
     Fault("linear_copy_of_padded_rows", "pitch-ignored", "reported", "hipMemcpy", CORRUPTS, CORRUPTS),
     unreachable("fill_on_the_other_device", "hipMemset", DIES),
@@ -253,7 +257,14 @@ class TestFakeRocm7(HipCaseTests):
         rejected("array_source_pitch_of_zero", "bad-pitch", "hipMemcpy2DToArray", fails(12)),
         rejected("array_read_past_an_allocation", "out-of-bounds", "hipMemcpy2DFromArray", fails()),
         fixed("array_filled_across_registrations", "split-registration", "hipMemcpy2DToArray"),
-        refused("symbol_read_into_freed_memory", "use-after-free", "hipMemcpyFromSymbol", DIES, DELIVERED, guarded=fails()),
+        refused(
+            "symbol_read_into_freed_memory",
+            "use-after-free",
+            "hipMemcpyFromSymbol",
+            DIES,
+            DELIVERED,
+            guarded=fails(),
+        ),
         fixed("symbol_written_across_registrations", "split-registration", "hipMemcpyToSymbol"),
     ]
     correct = CORRECT_ON_EVERY_RUNTIME
