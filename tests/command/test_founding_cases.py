@@ -6,6 +6,7 @@ from pathlib import Path
 
 import harness
 import pytest
+import toolkit
 from command_support import memguard, place, report
 
 MANUAL = (harness.ROOT / "docs" / "command.md").read_text()
@@ -13,7 +14,8 @@ ROWS = re.findall(r"^\| [^|]+ \| `(.*?)memguard (run .+?)` \| (\w+) `([\w-]+)` \
 
 
 def test_the_table_has_every_founding_case():
-    assert {row[3] for row in ROWS} >= {"sparse-span", "wrong-direction", "pitch-ignored"}
+    rules = "sparse-span host-access wrong-direction pitch-ignored out-of-bounds peer-unreachable"
+    assert [row[3] for row in ROWS] == rules.split()
 
 
 @pytest.mark.parametrize(
@@ -21,6 +23,8 @@ def test_the_table_has_every_founding_case():
 )
 def test_from_a_fault_to_its_line(variables, command, action, rule, code, tmp_path):
     env = dict(word.split("=") for word in variables.split()) | {"PATH": harness.PROGRAMS}
+    if "cublas" in command:
+        env |= toolkit.search_path("libcublas.so.13")
     done = memguard(*shlex.split(command), cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
     site = report("--rule", rule, cwd=tmp_path, status=1)["findings"][0]
