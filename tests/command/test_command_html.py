@@ -97,6 +97,13 @@ def test_an_overrun_is_drawn_from_the_allocations_end():
     assert "800 B too many" in page.text
 
 
+def test_an_overrun_stays_wrong_inside_a_neighbour():
+    blocks = [dict(kind="plain", address=hex(at), size=100, state="live") for at in (1000, 1200)]
+    copy = dict(width=400, destination=dict(base=hex(1000), memory="plain"))
+    page = Page(html_of(stdin=log_bytes([finding(transfer=copy, ranges=blocks, address=hex(1100))])))
+    assert spans(page.figures[0], "row bad", 4) == [(1, 3)]
+
+
 def test_freed_memory_is_drawn_with_its_history():
     page = Page(html_of("--rule", "use-after-free", FIXTURE))
     assert spans(page.figures[0], "ended", 4) == [(0, 4)]

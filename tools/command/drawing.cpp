@@ -404,7 +404,10 @@ class Drawing {
       canvas_.box("beam", row, top + kHeight,
                   memory_top - top - kHeight + (canvas_.width(row) < 40 ? memory_height_ : 0), {}, least);
       canvas_.box("row", row, top, kHeight, concat(name, " at ", hex_text(row.begin)), least);
-      const std::vector<Range> gaps = missing_bytes ? uncovered(row) : std::vector<Range>{};
+      std::vector<Range> gaps = missing_bytes ? uncovered(row) : std::vector<Range>{};
+      // Past an allocation's end every byte is wrong, those in a neighbour most of all.
+      const bool in_blocks = end_->memory == "mapping" || end_->memory == "reservation";
+      if (!in_blocks && !gaps.empty() && gaps[0].begin > row.begin) gaps = {{gaps[0].begin, row.end}};
       for (const Range gap : gaps)
         canvas_.box("row bad", gap, top, kHeight, concat(size_text(gap.size()), " that are not there"),
                     least);
@@ -412,11 +415,9 @@ class Drawing {
         const Range good =
             gaps[0].begin > row.begin ? Range{row.begin, gaps[0].begin} : Range{gaps[0].end, row.end};
         canvas_.label("on", good, top + 15, {short_size(good.size())});
-        canvas_.label(
-            "on", gaps[0], top + 15,
-            {short_size(gaps[0].size()) +
-                 (end_->memory == "mapping" || end_->memory == "reservation" ? " unmapped" : " too many"),
-             short_size(gaps[0].size())});
+        canvas_.label("on", gaps[0], top + 15,
+                      {short_size(gaps[0].size()) + (in_blocks ? " unmapped" : " too many"),
+                       short_size(gaps[0].size())});
       } else if (!canvas_.label("on", row, top + 15,
                                 {rows_.count() > 1 ? concat(name, ", ", size) : name, name})) {
         label_beside(row, rows_.stride(), top + 15, name);
