@@ -195,3 +195,10 @@ CASE(handled_out_of_memory) {
   CUdeviceptr address = 0;
   note("result", cuMemAlloc(&address, 1024 * 1024 * kMiB));
 }
+
+CASE(pitch_0_means_dense_rows) {
+  Scene scene;
+  const Copy dense{on_host(scene.pageable(4096), 400), on_device(scene.device(1200), 300), {300, 4}};
+  scene.model.copy(dense.to, dense.from, dense.extent);
+  scene.conclude(copy_2d({dense.to, on_device(dense.from.base, 0), dense.extent}, nullptr));
+}

@@ -85,6 +85,7 @@ class TestExplanations(CaseTests):
     correct = [
         Correct("unmap_of_mappings_and_holes", SUCCEEDS),
         Correct("free_of_null", SUCCEEDS),
+        Correct("pitch_0_means_dense_rows"),
         Correct("handled_out_of_memory", {"result": 2}),
     ]
     tested_elsewhere = ["kernel_fault_after_unmap"]
