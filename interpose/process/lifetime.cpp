@@ -1,6 +1,8 @@
 // How memguard starts in a process and in a thread, lets go in a forked child, and ends.
 #include <pthread.h>
+#include <sys/auxv.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include <cstdlib>
 
@@ -23,6 +25,13 @@ constinit pthread_once_t g_once = PTHREAD_ONCE_INIT;
 constinit pthread_key_t g_thread_key = 0;
 constinit bool g_have_key = false;
 
+// A cancelled thread, or an exception from below, is unwound by the process's libgcc. In our frames that
+// hands over to our static copy, which aborts unless it has once unwound by itself and so filled its register
+// table.
+void wake_own_unwinder() {
+  _Unwind_Backtrace([](_Unwind_Context*, void*) { return _URC_END_OF_STACK; }, nullptr);
+}
+
 }  // namespace
 
 class Lifetime {
@@ -31,6 +40,7 @@ class Lifetime {
     pthread_once(&g_once, [] {
       g_have_key = pthread_key_create(&g_thread_key, end_thread) == 0;
       pthread_atfork(nullptr, nullptr, let_go_of_parent);
+      wake_own_unwinder();
     });
     Runtime* runtime = start();
     if (runtime == nullptr) return &g_bypass;
