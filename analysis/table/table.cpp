@@ -1,6 +1,8 @@
 // The changes to a table.
 #include "analysis/table/table.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 namespace memguard {
@@ -323,8 +325,10 @@ void Table::publish(layout::BlockType type, std::span<const std::byte> content) 
   segment_.append(type, content.size(), content.data());
 }
 
+// The lock's holder may be this very thread, if a signal handler has called exit().
 void Table::remove_segment() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (int attempt = 0; attempt < 1000 && !lock.try_lock(); ++attempt) usleep(100);
   segment_.remove();
 }
 

@@ -67,8 +67,11 @@ class Lifetime {
     Runtime* runtime = Runtime::current();
     // Another pid means a child made without the fork handlers. The table and the summary are its parent's.
     if (runtime == nullptr || runtime->process.pid != getpid()) return;
-    write_summary(*runtime);
+    // A signal handler may call exit() while its own thread holds one of our locks.
+    const bool interrupted = t_thread != nullptr && t_thread != &g_bypass && t_thread->inside;
+    if (!interrupted) write_summary(*runtime);
     runtime->table.remove_segment();
+    if (interrupted) return;
     // glibc lets an exit handler call exit(): it runs what is left, flushes streams, and uses the new status.
     if (status % 256 == 0 && runtime->options.exit_code != 0 && runtime->reporter.counts().total() != 0) {
       std::exit(static_cast<int>(runtime->options.exit_code));
@@ -79,6 +82,8 @@ class Lifetime {
   static Runtime* start() {
     const std::lock_guard lock(g_start_mutex);
     if (std::exchange(g_tried, true)) return Runtime::current();
+    // A set-uid program must not write where its caller's environment says.
+    if (getauxval(AT_SECURE) != 0) return nullptr;
     Complaints complaints;
     Options options = parse_environment(environ, complaints);
     const auto acts = [](const std::optional<Action>& action) {
