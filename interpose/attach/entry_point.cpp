@@ -4,12 +4,12 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <climits>
 #include <cstring>
-#include <string>
-#include <vector>
 
 #include "analysis/text.h"
 #include "interpose/process/errno_keeper.h"
+#include "interpose/process/fork_gate.h"
 
 // The linker makes these around the section that MEMGUARD_ENTRY fills.
 extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __start_memguard_entries[];
@@ -17,25 +17,45 @@ extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __stop_memg
 
 namespace memguard {
 
-// Copies the names out, since dlopen must not be called while the loader's list is locked.
-std::vector<std::string> loaded_files(std::string_view prefix) {
-  struct Search {
-    std::string_view prefix;
-    std::vector<std::string> paths;
-  } search{prefix};
-  const auto visit = [](dl_phdr_info* module, size_t, void* data) {
-    auto& found = *static_cast<Search*>(data);
-    try {
-      if (*module->dlpi_name != '\0' && file_name(module->dlpi_name).starts_with(found.prefix))
-        found.paths.emplace_back(module->dlpi_name);
-    } catch (const std::bad_alloc&) {
-      return 1;
+// Visits the loaded files whose names begin with `prefix`. It allocates nothing, so that a lack of memory
+// cannot make a library seem absent, and it copies each name, since dlopen must not be called while the list
+// is locked.
+class LoadedFiles {
+ public:
+  explicit LoadedFiles(std::string_view prefix) : prefix_(prefix) {}
+
+  // A new reference to the next one; null at the end.
+  void* open_next() {
+    while (find_next()) {
+      if (void* handle = dlopen(path_.data(), RTLD_LAZY | RTLD_NOLOAD)) return handle;
     }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &search);
-  return std::move(search.paths);
-}
+    return nullptr;
+  }
+
+ private:
+  bool find_next() {
+    const auto visit = [](dl_phdr_info* module, size_t, void* data) {
+      auto& self = *static_cast<LoadedFiles*>(data);
+      if (self.seen_++ < self.passed_) return 0;
+      const std::string_view path = module->dlpi_name;
+      if (path.empty() || path.size() >= PATH_MAX || !file_name(path).starts_with(self.prefix_)) return 0;
+      std::memcpy(self.path_.data(), path.data(), path.size() + 1);
+      self.passed_ = self.seen_;
+      return 1;
+    };
+    seen_ = 0;
+    const ForkGate gate;
+    return dl_iterate_phdr(visit, this) != 0;
+  }
+
+  std::string_view prefix_;
+  size_t passed_ = 0;
+  size_t seen_ = 0;
+  std::array<char, PATH_MAX> path_{};
+};
+
+// This and find_anywhere() stay out of line, so that a small stack holds one path at a time.
+[[gnu::noinline]] void* open_loaded(std::string_view prefix) { return LoadedFiles(prefix).open_next(); }
 
 // The reference is never dropped: a wrapper keeps its function's address, so the code must outlive any
 // dlclose.
@@ -47,13 +67,11 @@ void pin(void* function) {
 namespace {
 
 // A plugin may bring the symbol under any file name, or define it as a shim that loads the library later.
-void* find_anywhere(const char* symbol) {
+[[gnu::noinline]] void* find_anywhere(const char* symbol) {
   const void* own = entry_point_named(symbol)->exported;
-  for (const std::string& path : loaded_files("")) {
-    void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    void* function = handle != nullptr ? plain_dlsym(handle, symbol) : nullptr;
+  for (LoadedFiles files(""); void* handle = files.open_next(); dlclose(handle)) {
+    void* function = plain_dlsym(handle, symbol);
     if (function != nullptr && function != own) return function;
-    if (handle != nullptr) dlclose(handle);
   }
   return nullptr;
 }
@@ -68,12 +86,8 @@ bool same_text(const char* a, const char* b) {
 
 void* Library::find(const char* symbol) {
   const ErrnoKeeper errno_keeper;
-  if (handle.load() == nullptr) {
-    for (const std::string& path : loaded_files(file_prefix)) {
-      void* expected = nullptr;
-      handle.compare_exchange_strong(expected, dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD));
-    }
-  }
+  if (void* expected = handle.load(); expected == nullptr)
+    handle.compare_exchange_strong(expected, open_loaded(file_prefix));
   void* function = handle.load() != nullptr ? plain_dlsym(handle.load(), symbol) : nullptr;
   if (function == nullptr) dlerror();  // our failure is not the program's
   return function;

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstring>
 
+#include "interpose/process/fork_gate.h"
+
 namespace {
 struct FdeBases {
   void* text;
@@ -172,6 +174,7 @@ class Interpreter {
 FrameRule frame_rule_at(Address return_address) {
   FdeBases bases{};
   const Address call = return_address - 1;
+  const ForkGate gate;  // before glibc 2.35, this search walks the modules
   const auto* found = static_cast<const uint8_t*>(_Unwind_Find_FDE(pointer_to(call), &bases));
   if (found == nullptr) return {};
 

@@ -9,6 +9,7 @@
 #include <exception>
 #include <memory>
 
+#include "interpose/process/fork_gate.h"
 #include "interpose/process/function_ref.h"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
@@ -32,6 +33,7 @@ void each_module(FunctionRef<bool(const dl_phdr_info&)> visit) {
       return 1;
     }
   };
+  const ForkGate gate;
   dl_iterate_phdr(step, &walk);
   if (walk.error) std::rethrow_exception(walk.error);
 }

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "interpose/attach/entry_point.h"
+#include "interpose/process/fork_gate.h"
 
 namespace memguard {
 namespace {
@@ -16,8 +17,13 @@ struct Die {
   std::array<void*, 4> opaque;
 };
 
+void* load_libdw() {
+  const ForkGate gate;
+  return dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+}
+
 struct Libdw {
-  void* handle = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+  void* handle = load_libdw();
   bool complete = handle != nullptr;
 
   template <class Function>

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <optional>
 
+#include "interpose/process/fork_gate.h"
 #include "interpose/stacks/frame_rule.h"
 
 namespace memguard {
@@ -82,6 +83,7 @@ size_t unwind_by_libgcc(std::span<Address> frames, Range skipped) {
       state.frames[state.count++] = pc + (interrupted != 0 ? 1 : 0);
     return state.count < state.frames.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
   };
+  const ForkGate gate;
   _Unwind_Backtrace(visit, &walk);
   return walk.count;
 }
