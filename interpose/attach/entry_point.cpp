@@ -93,6 +93,13 @@ void* Library::find(const char* symbol) {
   return function;
 }
 
+void Library::resolve_routes() {
+  if (routes_resolved.exchange(true)) return;
+  for (const EntryPoint* entry : all_entry_points()) {
+    if (entry->linked.library == this && find(entry->linked.symbol) != nullptr) entry->linked.resolve();
+  }
+}
+
 void* Route::resolve() const {
   if (void* known = real.load()) return known;
   const ErrnoKeeper errno_keeper;

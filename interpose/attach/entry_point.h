@@ -30,6 +30,11 @@ struct Library {
 
   // The library's own definition, even if it was loaded RTLD_LOCAL; null if it or the symbol is absent.
   void* find(const char* symbol);
+  // Finds every wrapped function now. A later lookup would clear the program's dlerror(), and wait for the
+  // loader's lock, which a constructor that waits for this thread may hold.
+  void resolve_routes();
+
+  std::atomic<bool> routes_resolved{false};
 };
 
 // One way into an entry point, and the function that it leads to. Handlers forward by calling it.

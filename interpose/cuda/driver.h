@@ -35,13 +35,18 @@ template <class... Args>
 class Function<CUresult(Args...)> {
  public:
   explicit Function(const char* symbol)
-      : function_(reinterpret_cast<CUresult (*)(Args...)>(g_library.find(symbol))) {}
+      : function_(g_library.find(symbol)),
+        late_symbol_(g_library.handle.load() == nullptr ? symbol : nullptr) {}
   CUresult operator()(Args... args) const {
-    return function_ != nullptr ? function_(args...) : CUDA_ERROR_NOT_SUPPORTED;
+    void* function = function_.load(std::memory_order_acquire);
+    if (function == nullptr && late_symbol_ != nullptr) function_ = function = g_library.find(late_symbol_);
+    return function != nullptr ? reinterpret_cast<CUresult (*)(Args...)>(function)(args...)
+                               : CUDA_ERROR_NOT_SUPPORTED;
   }
 
  private:
-  CUresult (*function_)(Args...);
+  mutable std::atomic<void*> function_;
+  const char* late_symbol_;  // set if a call came before the driver was loaded, as through a plugin's stub
 };
 
 // Every member has the ABI of the symbol that it is named after, in drivers 12 and 13 alike.

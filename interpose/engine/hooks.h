@@ -85,10 +85,14 @@ struct Opaque<Result(Args...)> {
     return wait(call, args...);
   }
 
-  // Shows that the process uses a GPU.
+  // Shows that the process uses a GPU. All that needs the loader is done here, where the vendor needs it too.
   static Status start(const Route& call, Args... args) {
     const Scope scope;
-    return call(args...);
+    const Status status = call(args...);
+    if (status != 0) return status;
+    call.library->resolve_routes();
+    if (scope) shielded(*scope.thread().runtime, [&] { call.library->backend(*scope.thread().runtime); });
+    return 0;
   }
 };
 
