@@ -35,7 +35,7 @@ bool Reporter::is_suppressed(Rule rule, CallSite& site) {
   auto known = suppressed_.find(key);
   if (known == suppressed_.end()) {
     lock.unlock();
-    const bool matches = suppressions_.matches(rule, stacks_.resolved(site.thread().stacks, key.first));
+    const bool matches = suppressions_.matches(rule, stacks_.resolved(key.first));
     lock.lock();
     known = suppressed_.emplace(key, matches).first;
   }
@@ -93,7 +93,7 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
     if (site.thread().runtime_call != nullptr) finding.runtime_call = site.thread().runtime_call;
     finding.python = parse_traceback(site.python());
     describe(finding);
-    const StackSource stacks = [&](StackId id) { return stacks_.resolved(site.thread().stacks, id); };
+    const StackSource stacks = [&](StackId id) { return stacks_.resolved(id); };
     const Origin origin = log_.origin();
     record = first_finding_record(origin, entry.label, finding, stacks);
     message = message_text(finding, origin.process.pid, origin.process.rank, stacks);

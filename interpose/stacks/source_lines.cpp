@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <new>
 
 #include "interpose/attach/entry_point.h"
 #include "interpose/process/fork_gate.h"
@@ -35,6 +36,7 @@ struct Libdw {
 
   void* (*begin)(int, int) = find<void*(int, int)>("dwarf_begin");
   int (*end)(void*) = find<int(void*)>("dwarf_end");
+  void* (*on_no_memory)(void*, void (*)()) = find<void*(void*, void (*)())>("dwarf_new_oom_handler");
   int (*next_unit)(void*, uint64_t, uint64_t*, size_t*, uint64_t*, uint8_t*, uint8_t*) =
       find<int(void*, uint64_t, uint64_t*, size_t*, uint64_t*, uint8_t*, uint8_t*)>("dwarf_nextcu");
   Die* (*die_at)(void*, uint64_t, Die*) = find<Die*(void*, uint64_t, Die*)>("dwarf_offdie");
@@ -51,6 +53,8 @@ void add_source_lines(int fd, std::span<Frame* const> frames) {
   const Libdw dw;
   if (!dw.complete) return void(dlerror());
   const std::unique_ptr<void, int (*)(void*)> dwarf(dw.begin(fd, 0), dw.end);
+  // By itself libdw would end the process.
+  if (dwarf) dw.on_no_memory(dwarf.get(), [] { throw std::bad_alloc(); });
   uint64_t next = 0;
   size_t header = 0;
   // Unit by unit, because Clang writes no address table by default.

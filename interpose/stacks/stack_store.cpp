@@ -1,6 +1,7 @@
 #include "interpose/stacks/stack_store.h"
 
 #include "analysis/options.h"
+#include "interpose/process/ample_stack.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/symbols.h"
 #include "interpose/stacks/unwind.h"
@@ -115,7 +116,7 @@ Stack StackStore::unresolved(StackId id) {
   return stack;
 }
 
-Stack StackStore::resolved(const StackCache& cache, StackId id) {
+Stack StackStore::resolved(StackId id) {
   Stack stack = unresolved(id);
   if (stack.empty()) return stack;
   std::unique_lock lock(mutex_);
@@ -126,8 +127,7 @@ Stack StackStore::resolved(const StackCache& cache, StackId id) {
     if (!resolved_.contains(places[i])) new_ones.push_back(i), unknown.push_back(stack[i]);
   }
   lock.unlock();  // resolving may load libdw
-  const Address here = address_of(__builtin_frame_address(0));
-  resolve(unknown, cache.own_stack.contains(here) && here - cache.own_stack.begin > kStackForLines);
+  if (!unknown.empty()) on_ample_stack([&] { resolve(unknown); });
   lock.lock();
   for (size_t i = 0; i < new_ones.size(); ++i) resolved_[places[new_ones[i]]] = std::move(unknown[i]);
   for (size_t i = 0; i < stack.size(); ++i) stack[i] = resolved_[places[i]];

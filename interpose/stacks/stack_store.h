@@ -32,7 +32,7 @@ class StackStore {
   // Gives an id to a stack of another process.
   StackId adopt(const Stack& stack);
   // With functions, and with files and lines where they can be had. Slow the first time.
-  Stack resolved(const StackCache& cache, StackId id);
+  Stack resolved(StackId id);
   Stack unresolved(StackId id);
   // For a forked child, where a lock that was held at the fork is held for good.
   bool is_idle() { return std::unique_lock(mutex_, std::try_to_lock).owns_lock(); }

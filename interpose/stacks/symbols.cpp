@@ -92,11 +92,9 @@ class ElfFile {
   size_t section_names_ = 0;
 };
 
-// The demangler takes some 100 bytes of stack for each letter.
-std::string demangled(std::string_view symbol, bool ample_stack) {
-  constexpr size_t kShortName = 48;
+std::string demangled(std::string_view symbol) {
   std::string name(symbol);
-  if (!symbol.starts_with("_Z") || (!ample_stack && symbol.size() > kShortName)) return name;
+  if (!symbol.starts_with("_Z")) return name;
   const std::unique_ptr<char, void (*)(void*)> plain(
       abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
   return plain ? plain.get() : name;
@@ -104,7 +102,7 @@ std::string demangled(std::string_view symbol, bool ample_stack) {
 
 }  // namespace
 
-void resolve(Stack& stack, bool lines) {
+void resolve(Stack& stack) {
   std::map<std::pair<std::string_view, std::string_view>, std::vector<Frame*>> by_module;
   for (Frame& frame : stack) {
     if (frame.module.starts_with('/')) by_module[{frame.module, frame.build_id}].push_back(&frame);
@@ -115,11 +113,10 @@ void resolve(Stack& stack, bool lines) {
     if (file.build_id() != frames[0]->build_id) continue;
     file.each_symbol(STT_FUNC, [&](Range code, const auto& name) {
       for (Frame* frame : frames) {
-        if (code.contains(frame->offset - 1) && frame->function.empty())
-          frame->function = demangled(name(), lines);
+        if (code.contains(frame->offset - 1) && frame->function.empty()) frame->function = demangled(name());
       }
     });
-    if (lines && file.has_section(".debug_line")) add_source_lines(file.fd(), frames);
+    if (file.has_section(".debug_line")) add_source_lines(file.fd(), frames);
   }
 }
 

@@ -10,11 +10,10 @@
 
 namespace memguard {
 
-// Fills in functions from the modules' symbol tables. With `lines`, it also fills in files and lines, where a
-// module has line tables and libdw is installed; that needs up to kStackForLines of stack. A file whose build
-// id is not the frame's is left alone.
-void resolve(Stack& stack, bool lines);
-inline constexpr size_t kStackForLines = size_t{512} * 1024;
+// Fills in functions from the modules' symbol tables, and files and lines where a module has line tables and
+// libdw is installed. That takes hundreds of kilobytes of stack. A file whose build id is not the frame's is
+// left alone.
+void resolve(Stack& stack);
 
 struct Variable {
   std::string name;
