@@ -33,26 +33,36 @@ class StderrSink : public DirectSink {
 class FileSink : public DirectSink {
  public:
   FileSink(std::string path, std::string first_record, spdlog::logger& terminal)
-      : path_(std::move(path)), pending_(std::move(first_record)), terminal_(terminal) {}
+      : path_(std::move(path)), first_record_(std::move(first_record)), terminal_(terminal) {}
 
   std::string path_if_written() const { return written_ ? path_ : std::string(); }
 
  private:
   // Every record is tried, since a full disk may get room again.
   void put(std::string_view text) override {
-    std::string problem = pending_.empty() ? "" : append_to_file(path_, pending_);
-    if (problem.empty()) pending_.clear();
-    if (problem.empty() && !text.empty()) problem = append_to_file(path_, text);
+    std::string_view problem = append(first_record_);
+    if (problem.empty()) first_record_.clear(), problem = append(text);
     if (problem.empty()) return void(written_ = true);
-    if (!pending_.starts_with('\n')) pending_.insert(0, 1, '\n');  // ends a line that was cut short
     if (std::exchange(warned_, true)) return;
     const std::string warning = "memguard: warning: cannot write the log " + printable(path_) + ": " +
-                                problem + ". Set MEMGUARD_LOG to another path, or to none.\n";
+                                std::string(problem) + ". Set MEMGUARD_LOG to another path, or to none.\n";
     terminal_.log(spdlog::level::warn, spdlog::string_view_t(warning));
   }
 
+  // A line that was cut short is ended first, so that it spoils no other.
+  std::string_view append(std::string_view line) {
+    if (line.empty()) return {};
+    std::string_view rest = "\n";
+    std::string_view problem = cut_short_ ? append_to_file(path_, rest) : "";
+    if (!problem.empty()) return problem;
+    problem = append_to_file(path_, rest = line);
+    cut_short_ = !rest.empty() && rest.size() != line.size();
+    return problem;
+  }
+
   std::string path_;
-  std::string pending_;
+  std::string first_record_;  // until it is written
+  bool cut_short_ = false;
   spdlog::logger& terminal_;
   std::atomic<bool> written_{false};
   bool warned_ = false;
@@ -90,6 +100,9 @@ uint64_t microseconds_now() {
 
 Log::Log(const Options& options, const ProcessInfo& process)
     : process_(process), sinks_(std::make_unique<Sinks>()) {
+  // By itself spdlog would catch a sink's exception, and print it through the program's stdio.
+  for (spdlog::logger* logger : {&sinks_->terminal, &sinks_->records})
+    logger->set_error_handler([](const std::string&) { throw std::bad_alloc(); });
   sinks_->terminal.set_level(level_of(options.verbosity));
   const std::string pattern = options.log.value_or(std::string(kDefaultLogPath));
   if (pattern.empty()) return;

@@ -5,16 +5,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+
+#include "interpose/process/errno_keeper.h"
 
 namespace memguard {
 namespace {
 
 // A closed pipe or a file size limit would kill the program with a signal. So block those, and take back what
-// we raise.
-int write_all(int fd, std::string_view text) {
+// we raise. Leaves in `text` what was not written.
+int write_all(int fd, std::string_view& text) {
   sigset_t deadly;
   sigset_t before;
   sigset_t pending;
@@ -46,16 +49,46 @@ bool is_own_descriptor(std::string_view path) {
          path.starts_with("/proc/self/fd/");
 }
 
+bool same_file(const struct stat& a, const struct stat& b) {
+  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+constinit struct stat g_first_stderr {};
+constinit std::atomic<bool> g_first_stderr_noted{false};
+
+[[gnu::constructor]] void note_first_stderr() {
+  const ErrnoKeeper errno_keeper;
+  fstat(STDERR_FILENO, &g_first_stderr);
+  g_first_stderr_noted = true;
+}
+
+// Once a program has closed its stderr, any file or socket that it opens may get the number, and a message
+// would spoil its data. A redirection on purpose is made with dup2, and so shows by its original.
+bool stderr_is_for_messages() {
+  struct stat now {};
+  if (!g_first_stderr_noted) return true;
+  if (fstat(STDERR_FILENO, &now) != 0) return false;
+  if (same_file(now, g_first_stderr) || isatty(STDERR_FILENO) != 0) return true;
+  if (fcntl(STDERR_FILENO, F_GETFD) != 0) return false;
+  const int flags = fcntl(STDERR_FILENO, F_GETFL);
+  for (int fd = 0; fd < 256; ++fd) {
+    struct stat other {};
+    if (fd != STDERR_FILENO && fstat(fd, &other) == 0 && same_file(now, other) && fcntl(fd, F_GETFL) == flags)
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-std::string append_to_file(const std::string& path, std::string_view text) {
+std::string_view append_to_file(const std::string& path, std::string_view& text) {
   const bool trusted = is_own_descriptor(path);
   // O_NONBLOCK: opening a pipe that nobody reads must not hang.
   const int fd = open(
       path.c_str(),
       O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | (trusted ? 0 : O_NOFOLLOW), 0600);
-  if (fd < 0)
-    return errno == ELOOP ? "it is a symbolic link, which memguard does not follow" : std::strerror(errno);
+  if (fd < 0 && errno == ELOOP) return "it is a symbolic link, which memguard does not follow";
+  if (fd < 0) return errno == ENXIO ? "it is a socket, or a pipe that nobody reads" : std::strerror(errno);
   struct stat status {};
   fstat(fd, &status);
   const char* problem = "";
@@ -71,6 +104,8 @@ std::string append_to_file(const std::string& path, std::string_view text) {
   return problem;
 }
 
-void write_to_stderr(std::string_view text) { write_all(STDERR_FILENO, text); }
+void write_to_stderr(std::string_view text) {
+  if (stderr_is_for_messages()) write_all(STDERR_FILENO, text);
+}
 
 }  // namespace memguard
