@@ -2,7 +2,8 @@ find_library(RAPIDCHECK rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 set(unwinder ${PROJECT_SOURCE_DIR}/interpose/stacks/unwind.cpp ${PROJECT_SOURCE_DIR}/interpose/stacks/frame_rule.cpp)
-add_library(unit_unwinder OBJECT ${unwinder} ${PROJECT_SOURCE_DIR}/interpose/host/instruction.cpp)
+add_library(unit_unwinder OBJECT ${unwinder} ${PROJECT_SOURCE_DIR}/interpose/host/instruction.cpp
+            ${PROJECT_SOURCE_DIR}/interpose/process/fork_gate.cpp)
 set_target_properties(unit_unwinder PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_executable(unit_tests ${sources})
