@@ -16,6 +16,7 @@ extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __start_mem
 extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __stop_memguard_entries[];
 
 namespace memguard {
+namespace {
 
 // Visits the loaded files whose names begin with `prefix`. It allocates nothing, so that a lack of memory
 // cannot make a library seem absent, and it copies each name, since dlopen must not be called while the list
@@ -32,7 +33,7 @@ class LoadedFiles {
     return nullptr;
   }
 
- private:
+  const char* path() const { return path_.data(); }
   bool find_next() {
     const auto visit = [](dl_phdr_info* module, size_t, void* data) {
       auto& self = *static_cast<LoadedFiles*>(data);
@@ -48,6 +49,7 @@ class LoadedFiles {
     return dl_iterate_phdr(visit, this) != 0;
   }
 
+ private:
   std::string_view prefix_;
   size_t passed_ = 0;
   size_t seen_ = 0;
@@ -56,6 +58,18 @@ class LoadedFiles {
 
 // This and find_anywhere() stay out of line, so that a small stack holds one path at a time.
 [[gnu::noinline]] void* open_loaded(std::string_view prefix) { return LoadedFiles(prefix).open_next(); }
+
+}  // namespace
+
+std::vector<std::string> loaded_files(std::string_view prefix) {
+  std::vector<std::string> paths;
+  try {
+    for (LoadedFiles files(prefix); files.find_next();) paths.emplace_back(files.path());
+  } catch (const std::bad_alloc&) {
+    return paths;  // callers outside shielded() make do with a part
+  }
+  return paths;
+}
 
 // The reference is never dropped: a wrapper keeps its function's address, so the code must outlive any
 // dlclose.

@@ -110,7 +110,8 @@ std::optional<Backend::Visit> CudaBackend::enter(const Stream& stream) {
     return std::nullopt;
   }
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  driver.cuThreadExchangeStreamCaptureMode(&mode);
+  // In another mode, an allocation of scratch memory would spoil a capture.
+  if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) return pop_context(), std::nullopt;
   return Visit{address_of(context),
                capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional<uint64_t>(id) : std::nullopt, mode};
 }

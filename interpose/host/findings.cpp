@@ -75,7 +75,7 @@ uint64_t report_access(ThreadState& thread, const AccessNote& note) {
 }
 
 void warn_of_cost(ThreadState& thread, const AccessNote& note, uint64_t count, uint64_t microseconds_each) {
-  const Stack stack = thread.runtime->stacks.resolved(thread.stacks, note.stack);
+  const Stack stack = thread.runtime->stacks.resolved(note.stack);
   std::string where = hex_text(note.fault.pc);
   if (!stack.empty() && !stack[0].function.empty()) where = printable(stack[0].function);
   thread.runtime->log.warn(

@@ -54,7 +54,7 @@ void Runtime::give_up(const std::exception& trouble) noexcept {
       line.data(), line.size(),
       "memguard: warning: stopped guarding after trouble of its own (%.80s); calls now pass through. "
       "MEMGUARD_STACK_DEPTH=0 needs less memory, and MEMGUARD_MODE=off none.\n",
-      trouble.what());
+      dynamic_cast<const std::bad_alloc*>(&trouble) != nullptr ? "out of memory" : trouble.what());
   write_to_stderr(line.data());
 }
 

@@ -1,6 +1,7 @@
 #include "interpose/stacks/source_lines.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <memory>
@@ -17,6 +18,13 @@ namespace {
 struct Die {
   std::array<void*, 4> opaque;
 };
+
+// libdw crashes if certain small allocations fail, so lines are left out when memory is short.
+bool memory_is_plentiful() {
+  constexpr size_t kPlenty = size_t{64} << 20;
+  void* probe = mmap(nullptr, kPlenty, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, kPlenty) == 0;
+}
 
 void* load_libdw() {
   const ForkGate gate;
@@ -50,6 +58,7 @@ struct Libdw {
 }  // namespace
 
 void add_source_lines(int fd, std::span<Frame* const> frames) {
+  if (!memory_is_plentiful()) return;
   const Libdw dw;
   if (!dw.complete) return void(dlerror());
   const std::unique_ptr<void, int (*)(void*)> dwarf(dw.begin(fd, 0), dw.end);

@@ -1,7 +1,7 @@
 #include "interpose/stacks/stack_store.h"
 
 #include "analysis/options.h"
-#include "interpose/process/ample_stack.h"
+#include "interpose/host/side_stack.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/symbols.h"
 #include "interpose/stacks/unwind.h"
@@ -24,6 +24,20 @@ template <class T>
 void append(std::vector<std::byte>& block, std::span<const T> items) {
   const auto bytes = std::as_bytes(items);
   block.insert(block.end(), bytes.begin(), bytes.end());
+}
+
+// The caller's stack may be a small thread's, or a fiber's, whose size nothing tells.
+void resolve_on_side_stack(Stack& stack) {
+  bool resolved = false;
+  host::on_side_stack([&](Range) {
+    try {
+      resolve(stack);
+      resolved = true;
+    } catch (const std::bad_alloc&) {
+      resolved = false;  // thrown again below, once the stack is given back
+    }
+  });
+  if (!resolved) throw std::bad_alloc();
 }
 
 }  // namespace
@@ -127,7 +141,7 @@ Stack StackStore::resolved(StackId id) {
     if (!resolved_.contains(places[i])) new_ones.push_back(i), unknown.push_back(stack[i]);
   }
   lock.unlock();  // resolving may load libdw
-  if (!unknown.empty()) on_ample_stack([&] { resolve(unknown); });
+  if (!unknown.empty()) resolve_on_side_stack(unknown);
   lock.lock();
   for (size_t i = 0; i < new_ones.size(); ++i) resolved_[places[new_ones[i]]] = std::move(unknown[i]);
   for (size_t i = 0; i < stack.size(); ++i) stack[i] = resolved_[places[i]];
