@@ -129,7 +129,7 @@ std::optional<Variable> variable_at(Address address) {
   const ElfFile file(*module->l_name != '\0' ? module->l_name : program_path());
   file.each_symbol(STT_OBJECT, [&](Range bytes, const auto& name) {
     if (!bytes.empty() && bytes.begin == address - module->l_addr)
-      found = {demangled(name(), false), bytes.size()};
+      found = {demangled(name()), bytes.size()};
   });
   return found;
 }
