@@ -1,0 +1,10 @@
+set(CMAKE_SKIP_BUILD_RPATH ON)
+
+add_custom_target(faults_programs)
+foreach(name endurance secrets starved victim)
+  add_executable(faults_${name} ${name}.cpp)
+  target_compile_options(faults_${name} PRIVATE -O1)
+  target_link_libraries(faults_${name} PRIVATE guest_calls)
+  add_dependencies(faults_programs faults_${name})
+endforeach()
+set_target_properties(faults_starved PROPERTIES ENABLE_EXPORTS ON)
