@@ -8,3 +8,5 @@ foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+include(${PROJECT_SOURCE_DIR}/cmake/Sanitizers.cmake)
