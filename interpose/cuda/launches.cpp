@@ -12,9 +12,8 @@ namespace memguard::cuda {
 // The runtime starts the driver before it looks for CUPTI's subscriber, so this is in time for its first
 // call.
 static Status init(const Route& call, unsigned flags) {
-  const Scope scope;
-  if (scope) cupti::subscribe(*scope.thread().runtime);
-  return call(flags);
+  if (const Scope scope; scope) cupti::subscribe(*scope.thread().runtime);
+  return Opaque<decltype(::cuInit)>::start(call, flags);
 }
 
 CUDA_ENTRY(cuInit, init);

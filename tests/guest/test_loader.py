@@ -62,7 +62,7 @@ SCRIPTS = {
     "bash": "f() { echo $(($1 * 2)); }; for i in 1 2; do f $i & wait; done | sort -r; cat <(echo $(echo in))",
     "git": f"{GIT} commit -qm one && git gc -q && git log --format=%s%T && git fsck && rm -rf .git a",
     "python3": f'"{sys.executable}" -c "$PYTHON_TEXT"',
-    "java": 'echo "$JAVA_TEXT" > Main.java && java -Xshare:auto -XX:TieredStopAtLevel=1 Main.java && rm Main.java',
+    "java": 'echo "$JAVA_TEXT" > Main.java && java -XX:TieredStopAtLevel=1 Main.java && rm Main.java',
 }
 
 
