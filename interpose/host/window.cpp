@@ -67,7 +67,11 @@ void Window::find_pieces() {
       const Record* neighbour = table.live_at(at);
       owner = neighbour != nullptr ? neighbour->range() : Range{};
     }
-    if (owner.empty() && at % kAllocationAlignment == 0) owner = backend_.locate(at).range;
+    if (owner.empty() && at % kAllocationAlignment == 0) {
+      // ROCm 6 counts the rest of the page as part of the allocation here, yet crashes on a copy from it.
+      const Range located = backend_.locate(at).range;
+      if (!located.intersects(record_.range())) owner = located;
+    }
     if (owner.contains(at)) {
       pieces_.push_back(
           owner.clipped_to({at, at < record_.address ? std::min(record_.address, pages_.end) : pages_.end}));
