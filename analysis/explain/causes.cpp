@@ -117,7 +117,7 @@ class Wording {
             "path to it.",
             side_, places_[verdict_.side].device);
       case Cause::batch_on_legacy_stream:
-        return "The driver takes no batch on the legacy default stream.";
+        return "The driver takes no batch on stream 0 or the legacy default stream.";
       case Cause::batch_under_capture:
         return "The driver takes no batch while its stream is being captured.";
       case Cause::unexplained:

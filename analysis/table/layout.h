@@ -71,6 +71,7 @@ inline uint64_t checksum(const Record& record) {
   std::memcpy(words.data(), &record, sizeof record);
   uint64_t sum = 0;
   uint64_t factor = 0x9e3779b97f4a7c15;
+#pragma GCC unroll 12
   for (const uint64_t word : words) sum += (word ^ word >> 32) * (factor += 0x632be59bd9b4e01a);
   return sum;
 }

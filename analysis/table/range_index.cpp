@@ -1,8 +1,13 @@
 #include "analysis/table/range_index.h"
 
+#include <sys/mman.h>
+
 #include <utility>
 
 namespace memguard {
+
+constexpr size_t kFirstChunk = 16 * kKiB;
+constexpr size_t kHugePage = 2 * kMiB;
 
 // Brackets a change, so that readers know to try again.
 class RangeIndex::Change {
@@ -47,6 +52,14 @@ void RangeIndex::Node::remove(uint32_t position) {
   count = last;
 }
 
+// In a large index a lookup waits longer for the page tables than for the node, unless the pages are huge.
+RangeIndex::Chunk::Chunk(size_t bytes)
+    : memory_(static_cast<Node*>(std::aligned_alloc(bytes == kHugePage ? bytes : alignof(Node), bytes))),
+      count_(bytes / sizeof(Node)) {
+  if (!memory_) throw std::bad_alloc();
+  if (bytes == kHugePage) madvise(memory_.get(), bytes, MADV_HUGEPAGE);
+}
+
 RangeIndex::RangeIndex() { root_ = new_node(true); }
 RangeIndex::~RangeIndex() = default;
 
@@ -56,11 +69,11 @@ RangeIndex::Node* RangeIndex::new_node(bool leaf) {
   if (node != nullptr) {
     spare = node->next;
   } else {
-    if (chunks_.empty() || used_in_chunk_ == chunks_.back().size()) {
-      chunks_.emplace_back(size_t{4} << std::min<size_t>(chunks_.size(), 8));
+    if (chunks_.empty() || used_in_chunk_ == chunks_.back().nodes().size()) {
+      chunks_.emplace_back(chunks_.size() < 7 ? kFirstChunk << chunks_.size() : kHugePage);
       used_in_chunk_ = 0;
     }
-    node = &chunks_.back()[used_in_chunk_++];
+    node = new (&chunks_.back().nodes()[used_in_chunk_++]) Node;
     node->leaf = leaf;
   }
   node->count = 0;
@@ -71,13 +84,15 @@ RangeIndex::Node* RangeIndex::new_node(bool leaf) {
 }
 
 // Safe against a racing writer, though the answer is then worthless.
-RangeIndex::Cursor RangeIndex::floor(Address address) const {
+template <bool kPrefetch>
+RangeIndex::Cursor RangeIndex::descend(Address address) const {
   const Node* node = root_;
   for (size_t depth = 0; !node->leaf; ++depth) {
     node = node->child(node->position_of(address));
     if (node == nullptr || depth == kMaxDepth) return {};
-    // One wait for memory instead of one for each step of the search.
-    for (size_t offset = 64; offset < sizeof(Node); offset += 64)
+// One wait for memory instead of one for each step of the search.
+#pragma GCC unroll 16
+    for (size_t offset = 0; kPrefetch && depth != 0 && offset < sizeof(Node); offset += 64)
       __builtin_prefetch(reinterpret_cast<const char*>(node) + offset);
   }
   Cursor cursor;
@@ -90,9 +105,25 @@ RangeIndex::Cursor RangeIndex::floor(Address address) const {
   return cursor;
 }
 
+RangeIndex::Cursor RangeIndex::floor(Address address) const {
+  const Node* leaf = last_leaf_;
+  const Node* next = leaf != nullptr ? static_cast<Node*>(leaf->next) : nullptr;
+  Cursor cursor;
+  // A recycled leaf is empty, and so begins after every address.
+  if (leaf != nullptr && leaf->keys[0] <= address &&
+      address < (next != nullptr ? static_cast<Address>(next->keys[0]) : kLastAddress)) {
+    cursor.leaf_ = leaf;
+    cursor.position_ = leaf->position_of(address);
+  } else {
+    cursor = descend<false>(address);
+    last_leaf_ = cursor.leaf_;
+  }
+  return cursor;
+}
+
 bool RangeIndex::try_find(Address address, Sighting& sighting) const {
   const uint64_t before = sequence_;
-  const Cursor cursor = floor(address);
+  const Cursor cursor = descend<true>(address);
   sighting.entry = cursor ? *cursor : Entry{};
   if (!sighting.entry.range.contains(address)) sighting.entry = {};
   sighting.stamp = &stamps_[stamp_index(sighting.entry.range.begin)];
@@ -118,17 +149,18 @@ std::optional<RangeIndex::Entry> RangeIndex::last_from(Address address) const {
   return cursor ? std::optional(*cursor) : std::nullopt;
 }
 
-void RangeIndex::split_child(Node& parent, uint32_t position) {
+void RangeIndex::split_child(Node& parent, uint32_t position, Address key) {
   Node& left = *parent.child(position);
   Node& right = *new_node(left.leaf);
-  constexpr uint32_t kHalf = kFanout / 2;
-  for (uint32_t i = 0; i < kHalf; ++i) {
-    right.keys[i] = left.keys[kHalf + i];
-    right.values[i] = left.values[kHalf + i];
-    left.keys[kHalf + i] = kLastAddress;
+  // Allocators mostly hand out rising addresses, which would leave every leaf half empty.
+  const uint32_t kept = key > left.keys[kFanout - 1] ? kFanout - 2 : kFanout / 2;
+  for (uint32_t i = kept; i < kFanout; ++i) {
+    right.keys[i - kept] = left.keys[i];
+    right.values[i - kept] = left.values[i];
+    left.keys[i] = kLastAddress;
   }
-  left.count = kHalf;
-  right.count = kHalf;
+  left.count = kept;
+  right.count = kFanout - kept;
   if (left.leaf) {
     right.previous = &left;
     right.next = left.next;
@@ -148,7 +180,8 @@ void RangeIndex::insert(const Entry& entry, uint64_t detail) {
     root_ = node = top;
   }
   while (!node->leaf) {
-    if (node->child(node->position_of(key))->count == kFanout) split_child(*node, node->position_of(key));
+    if (node->child(node->position_of(key))->count == kFanout)
+      split_child(*node, node->position_of(key), key);
     node = node->child(node->position_of(key));
   }
   const uint32_t position = node->position_of(key);
@@ -197,7 +230,7 @@ void RangeIndex::erase(Address begin) {
 
 Size RangeIndex::bytes() const {
   Size nodes = 0;
-  for (const std::vector<Node>& chunk : chunks_) nodes += chunk.size();
+  for (const Chunk& chunk : chunks_) nodes += chunk.nodes().size();
   return nodes * sizeof(Node);
 }
 

@@ -4,8 +4,10 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "analysis/address.h"
@@ -105,13 +107,30 @@ class RangeIndex {
 
   class Change;
 
+  // Memory for nodes.
+  class Chunk {
+   public:
+    explicit Chunk(size_t bytes);
+    std::span<Node> nodes() const { return {memory_.get(), count_}; }
+
+   private:
+    struct Free {
+      void operator()(Node* nodes) const { std::free(nodes); }
+    };
+    std::unique_ptr<Node, Free> memory_;
+    size_t count_;
+  };
+
+  template <bool kPrefetch>
+  Cursor descend(Address address) const;
   Cursor floor(Address address) const;
   Node* new_node(bool leaf);
-  void split_child(Node& parent, uint32_t position);
+  void split_child(Node& parent, uint32_t position, Address key);
   void insert(const Entry& entry, uint64_t detail);
   static size_t stamp_index(Address begin) { return begin * 0x9e3779b97f4a7c15 >> (64 - kStampBits); }
 
-  std::vector<std::vector<Node>> chunks_;
+  std::vector<Chunk> chunks_;
+  mutable const Node* last_leaf_ = nullptr;  // the writer usually comes back to it
   size_t used_in_chunk_ = 0;
   std::array<Node*, 2> spare_{};         // emptied inner nodes and leaves, chained through `next`
   alignas(64) Cell<uint64_t> sequence_;  // odd during a change

@@ -56,8 +56,7 @@ class RecordStore {
   }
 
   void discard(RecordId id) {
-    slot(id) = {};
-    slot(id).checksum = layout::checksum(Record{});
+    std::memset(static_cast<void*>(&slot(id)), 0, sizeof(layout::Slot));
     free_.push_back(id);
   }
 

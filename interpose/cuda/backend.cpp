@@ -82,7 +82,8 @@ Backend::Located CudaBackend::locate(Address address) {
   if ((found != CUDA_SUCCESS || !range.contains(address)) && what != Place::What::device)
     range = Range::of(range_start, range_size);
   if (range.contains(address)) return {Located::Answer::present, range, what, std::max(device, kNoDevice)};
-  return {found == CUDA_SUCCESS ? Located::Answer::cannot_tell : Located::Answer::absent};
+  // It also denies a mapping to which the current device has no right, which does have a memory type.
+  return {found == CUDA_SUCCESS || type != 0 ? Located::Answer::cannot_tell : Located::Answer::absent};
 }
 
 std::optional<bool> CudaBackend::any_device_may(Access access, Address address) {

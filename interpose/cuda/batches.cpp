@@ -9,7 +9,8 @@ namespace memguard::cuda {
 namespace {
 
 std::optional<BatchEntry> entry_of(const Transfer& transfer, int source_order, unsigned flags) {
-  if (source_order < kInStreamOrder || source_order > kAnyTime || (flags & ~kKnownCopyFlags) != 0)
+  if (transfer.extent.empty() || source_order < kInStreamOrder || source_order > kAnyTime ||
+      (flags & ~kKnownCopyFlags) != 0)
     return std::nullopt;
   return BatchEntry{transfer, source_order == kDuringCall};
 }
@@ -50,7 +51,6 @@ std::optional<BatchEntry> entry_of(const Driver& driver, const BoxOperation& ope
   const auto bytes = [&](size_t elements) { return (Checked(elements) * element.value_or(1)).saturated(); };
   Transfer transfer{.extent = {bytes(operation.extent[0]), operation.extent[1], operation.extent[2]},
                     .stream = stream};
-  if (transfer.extent.empty()) return std::nullopt;
   for (const Side side : kSides) {
     const auto& details = operands[side]->details;
     const Address memory = operands[side]->memory;
@@ -77,7 +77,8 @@ Status guarded(const Route& call, size_t count, CUstream handle, size_t* failed_
   const auto unsupported = [&](Status status) -> std::optional<Cause> {
     if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && backend->is_capturing(stream))
       return Cause::batch_under_capture;
-    const bool legacy = handle_of(stream) == nullptr || handle == CU_STREAM_LEGACY;
+    // The driver rejects a null handle even where it means the thread's own stream.
+    const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
     return status == CUDA_ERROR_INVALID_VALUE && legacy ? std::optional(Cause::batch_on_legacy_stream)
                                                         : std::nullopt;
   };

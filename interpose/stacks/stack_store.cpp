@@ -4,7 +4,6 @@
 #include "interpose/host/side_stack.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/symbols.h"
-#include "interpose/stacks/unwind.h"
 
 namespace memguard {
 namespace {
@@ -42,10 +41,22 @@ void resolve_on_side_stack(Stack& stack) {
 
 }  // namespace
 
-StackId StackStore::capture(StackCache& cache, unsigned depth) {
+[[gnu::noinline]] StackId StackStore::capture(StackCache& cache, unsigned depth) {
+  const void* start = __builtin_frame_address(0);
+  const uint64_t unloads = unloads_.load(std::memory_order_relaxed);
+  for (const StackCache::Recent& recent : cache.recent) {
+    if (recent.depth == depth && recent.unloads == unloads && recent.trail.leads_from(start))
+      return recent.id;
+  }
+  StackCache::Recent& recent = cache.recent[cache.next_recent++ % cache.recent.size()];
+  recent.depth = kMaxStackDepth + 1;  // matches nothing, should intern() throw
   std::array<Address, kMaxStackDepth> frames;
-  return intern(
-      cache, std::span(frames).first(unwind(std::span(frames).first(depth), cache.own_stack, own_module())));
+  const size_t count =
+      unwind(start, std::span(frames).first(depth), cache.own_stack, own_module(), recent.trail);
+  recent.id = intern(cache, std::span(frames).first(count));
+  recent.depth = depth;
+  recent.unloads = unloads;
+  return recent.id;
 }
 
 StackId StackStore::intern(StackCache& cache, std::span<const Address> return_addresses) {

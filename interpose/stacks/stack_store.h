@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "analysis/table/table.h"
+#include "interpose/stacks/unwind.h"
 
 namespace memguard {
 
@@ -20,6 +21,14 @@ struct StackCache {
     StackId id = kNoStack;
   };
   std::array<Line, 64> lines{};
+  struct Recent {
+    StackId id = kNoStack;
+    unsigned depth = 0;
+    uint64_t unloads = 0;
+    Trail trail;
+  };
+  std::array<Recent, 8> recent{};
+  size_t next_recent = 0;
 };
 
 class StackStore {

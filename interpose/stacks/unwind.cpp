@@ -36,35 +36,41 @@ alignas(64) std::array<std::atomic<uint64_t>, 2U << kSetBits> g_rules;
   return rule;
 }
 
-[[gnu::noinline, gnu::no_sanitize("address", "thread")]] std::optional<size_t> unwind_by_rules(
-    std::span<Address> frames, Range stack, Range skipped) {
-  // Asking for the frame's address gives this one function a frame pointer, and so a known start.
-  const auto* start = static_cast<const Address*>(__builtin_frame_address(0));
-  Address bp = start[0];
-  Address pc = start[1];
-  Address sp = address_of(start + 2);
-  if (!stack.contains(sp)) return std::nullopt;
+[[gnu::no_sanitize("address", "thread")]] std::optional<size_t> unwind_by_rules(const void* start,
+                                                                                std::span<Address> frames,
+                                                                                Range stack, Range skipped,
+                                                                                Trail& trail) {
+  // Asking for its frame address gave the first function a frame pointer, so its frame is known.
+  const auto* top = static_cast<const Address*>(start) + 2;
+  const Address* saved_bp = top - 2;
+  if (!stack.contains(address_of(top))) return std::nullopt;
 
+  trail.restart(start);
   size_t count = 0;
-  while (pc >= Address{1} << kSetBits) {
+  while (true) {
+    const Address sp = address_of(top);
+    const Address pc = top[-1];
+    trail.mark(top - 1, pc);
+    if (pc < Address{1} << kSetBits) return count;
     if (count != 0 || !skipped.contains(pc)) frames[count++] = pc;
-    if (count == frames.size()) break;
+    if (count == frames.size()) return count;
     const FrameRule rule = cached_rule(pc);
-    if (rule.form >= FrameRule::outermost)
-      return rule.form == FrameRule::outermost ? std::optional(count) : std::nullopt;
-    const Address caller_sp = (rule.form == FrameRule::from_sp ? sp : bp) + Address{rule.offset} * 8;
+    if (rule.form == FrameRule::outermost) return count;
+    if (rule.form == FrameRule::unusual) return std::nullopt;
+    // Without frame pointers rbp holds anything, so it joins the trail only where it is used.
+    if (rule.form == FrameRule::from_bp) trail.mark(saved_bp, *saved_bp);
+    const Address caller_sp = (rule.form == FrameRule::from_sp ? sp : *saved_bp) + Address{rule.offset} * 8;
     if (caller_sp <= sp || caller_sp > stack.end || caller_sp % 8 != 0 ||
         caller_sp - sp < Address{rule.saved_bp} * 8)
-      break;
-    const auto* top = static_cast<const Address*>(pointer_to(caller_sp));
-    if (rule.saved_bp != 0) bp = top[-rule.saved_bp];
-    pc = top[-1];
-    sp = caller_sp;
+      return count;
+    top = static_cast<const Address*>(pointer_to(caller_sp));
+    if (rule.saved_bp != 0) saved_bp = top - rule.saved_bp;
   }
-  return count;
 }
 #else
-std::optional<size_t> unwind_by_rules(std::span<Address>, Range, Range) { return std::nullopt; }
+std::optional<size_t> unwind_by_rules(const void*, std::span<Address>, Range, Range, Trail&) {
+  return std::nullopt;
+}
 #endif
 
 size_t unwind_by_libgcc(std::span<Address> frames, Range skipped) {
@@ -100,10 +106,12 @@ Range own_stack() {
   return Range::of(address_of(lowest), size);
 }
 
-size_t unwind(std::span<Address> frames, Range stack, Range skipped) {
-  if (frames.empty()) return 0;
-  const std::optional<size_t> count = unwind_by_rules(frames, stack, skipped);
-  return count ? *count : unwind_by_libgcc(frames, skipped);
+size_t unwind(const void* start, std::span<Address> frames, Range stack, Range skipped, Trail& trail) {
+  const std::optional<size_t> count =
+      frames.empty() ? std::nullopt : unwind_by_rules(start, frames, stack, skipped, trail);
+  if (count) return *count;
+  trail.abandon();
+  return frames.empty() ? 0 : unwind_by_libgcc(frames, skipped);
 }
 
 void forget_frame_rules() {

@@ -24,8 +24,9 @@ void keep(const void* pointer) { asm volatile("" : : "r"(pointer) : "memory"); }
   for (size_t i = 0; i < bounds.size(); ++i) {
     std::vector<Address>& frames = g_stacks[i];
     frames.resize(128);
-    frames.resize(unwind(frames, bounds[i], {}));
-    // The two start at different depths within this function.
+    Trail trail;
+    frames.resize(unwind(__builtin_frame_address(0), frames, bounds[i], {}, trail));
+    // libgcc starts further in.
     frames.erase(frames.begin(),
                  std::find(frames.begin(), frames.end(), address_of(__builtin_return_address(0))));
   }
@@ -73,6 +74,35 @@ TEST(Unwind, FramesWithAndWithoutFramePointers) {
   for (const Address frame : g_stacks[0]) EXPECT_NE(frame_rule_at(frame).form, FrameRule::unusual);
 #endif
 }
+
+// Whether the trail of the call before still leads here.
+[[gnu::noinline]] bool follow(Trail& trail) {
+  const bool same = trail.leads_from(__builtin_frame_address(0));
+  std::array<Address, 8> frames{};
+  unwind(__builtin_frame_address(0), frames, own_stack(), {}, trail);
+  keep(&frames);
+  return same;
+}
+
+template <int kPlace>
+[[gnu::noinline]] bool follow_from(Trail& trail) {
+  const bool same = follow(trail);
+  asm volatile("" : : "r"(kPlace) : "memory");
+  return same;
+}
+
+#if defined(__x86_64__)
+TEST(Unwind, ATrailHoldsOnlyForTheSameCallers) {
+  Trail trail;
+  std::vector<bool> same;
+  std::vector<bool (*)(Trail&)> callers = {follow_from<1>, follow_from<1>, follow_from<2>, follow_from<2>,
+                                           follow_from<1>};
+  keep(&callers);
+  same.reserve(callers.size());
+  for (const auto caller : callers) same.push_back(caller(trail));
+  EXPECT_EQ(same, (std::vector<bool>{false, true, false, true, false}));
+}
+#endif
 
 TEST(Unwind, ThroughTheCLibraryAndToAThreadsStart) {
   std::thread([] {
