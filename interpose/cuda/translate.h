@@ -42,6 +42,13 @@ Transfer box(const Parameters* copy) {
     transfer.destination.slice_rows = copy->dstHeight;
     transfer.extent.depth = copy->Depth;
   }
+  // The driver reads a pitch or slice height of 0 as "tightly packed".
+  for (const Side side : kSides) {
+    Endpoint& end = transfer[side];
+    if (end.offset != Offset{} || transfer.extent.linear()) continue;
+    if (end.pitch == 0) end.pitch = transfer.extent.width;
+    if (end.slice_rows == 0 && transfer.extent.depth > 1) end.slice_rows = transfer.extent.height;
+  }
   if constexpr (requires { copy->srcContext; }) {
     transfer.source.context = address_of(copy->srcContext);
     transfer.destination.context = address_of(copy->dstContext);

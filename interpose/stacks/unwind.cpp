@@ -114,6 +114,11 @@ size_t unwind(const void* start, std::span<Address> frames, Range stack, Range s
   return frames.empty() ? 0 : unwind_by_libgcc(frames, skipped);
 }
 
+[[gnu::noinline]] size_t unwind(std::span<Address> frames, Range stack, Range skipped) {
+  Trail trail;
+  return unwind(__builtin_frame_address(0), frames, stack, skipped, trail);
+}
+
 void forget_frame_rules() {
   for (std::atomic<uint64_t>& entry : g_rules) entry.store(0, std::memory_order_relaxed);
 }

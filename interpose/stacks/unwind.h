@@ -44,6 +44,9 @@ class Trail {
 // any other stack it falls back to the compiler's much slower unwinder, and leaves no trail.
 size_t unwind(const void* start, std::span<Address> frames, Range stack, Range skipped, Trail& trail);
 
+// The same from here, for a caller that keeps no trail.
+size_t unwind(std::span<Address> frames, Range stack, Range skipped);
+
 // Call after a module was unloaded, since other code may take its addresses.
 void forget_frame_rules();
 
