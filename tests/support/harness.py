@@ -15,6 +15,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build")).resolve()
 PROGRAMS = BUILD / "tests" / "bin"
@@ -141,3 +143,20 @@ def guarded(name, *args, env=None, folder=None, timeout=60, **options):
     settings = {f"MEMGUARD_{key.upper()}": value for key, value in {"log": LOG_NAME, **options}.items()}
     env = {"LD_PRELOAD": program(PRELOAD), **settings, **(env or {})}
     return bare(name, *args, env=env, folder=folder, timeout=timeout)
+
+
+def cached(name, pattern):
+    """A file that tools/setup got from conda-forge. Without it the test is skipped, and in CI it fails."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "memguard" / name
+    for path in folder.glob(pattern):
+        return path
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is missing: run tools/setup test")
+
+
+def exports(library):
+    """The names that a shared library defines, without their versions."""
+    listing = subprocess.run(
+        ["nm", "-D", "--defined-only", library], capture_output=True, text=True, check=True
+    )
+    symbols = (line.split() for line in listing.stdout.splitlines())
+    return {name.split("@")[0] for _, kind, name in symbols if kind != "A"}

@@ -1,0 +1,108 @@
+"""Each way of installing memguard gives one that repairs a sparse copy, away from the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import harness
+import pytest
+
+pytestmark = pytest.mark.simulator
+INSTALLED = {
+    "bin/memguard",
+    "share/man/man1/memguard.1",
+    "share/bash-completion/completions/memguard",
+    "share/zsh/vendor-completions/_memguard",
+    "share/fish/vendor_completions.d/memguard.fish",
+    "share/doc/memguard/LICENSE",
+}
+CASE = ("sparse_cases", "column_from_row_1")
+
+
+def call(*command, cwd=None):
+    done = subprocess.run([str(word) for word in command], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def assert_repaired(run):
+    assert (run.facts.get("first"), run.facts.get("second"), run.facts.get("bytes")) == (2, 4, "right"), str(
+        run
+    )
+    assert run.verdicts == [("sparse-span", "fixed")]
+
+
+def assert_library_repairs(library):
+    assert harness.bare(*CASE).facts["result"] == 1
+    assert_repaired(harness.guarded(*CASE, env={"LD_PRELOAD": library}))
+
+
+def assert_installation_works(prefix):
+    files = {str(path.relative_to(prefix)) for path in prefix.rglob("*") if path.is_file()}
+    assert files >= INSTALLED
+    assert [os.path.basename(name) for name in files if ".so" in name] == ["libmemguard.so"]
+    command = prefix / "bin/memguard"
+    assert str(harness.BUILD) not in call("readelf", "-d", command)
+    assert_repaired(
+        harness.bare(command, "run", "--log", "log.jsonl", "--", harness.program(CASE[0]), CASE[1])
+    )
+    preloaded = harness.bare(command, "run", "--", "printenv", "LD_PRELOAD").stdout
+    assert preloaded.startswith(str(prefix))
+
+
+def test_an_installation_can_be_moved(tmp_path):
+    call("cmake", "--install", harness.BUILD, "--prefix", tmp_path / "first")
+    assert_installation_works((tmp_path / "first").rename(tmp_path / "second"))
+
+
+def package(generator, folder):
+    call("cpack", "-G", generator, "--config", harness.BUILD / "CPackConfig.cmake", "-B", folder / "made")
+    (made,) = (path for path in (folder / "made").iterdir() if path.is_file())
+    return made
+
+
+def test_the_archive(tmp_path):
+    shutil.unpack_archive(package("TGZ", tmp_path), tmp_path / "unpacked")
+    (prefix,) = (tmp_path / "unpacked").iterdir()
+    assert_installation_works(prefix)
+
+
+def test_the_debian_package(tmp_path):
+    deb = package("DEB", tmp_path)
+    assert "libdw1" in call("dpkg-deb", "--field", deb, "Depends")
+    call("dpkg-deb", "--extract", deb, tmp_path / "root")
+    assert_installation_works(tmp_path / "root/usr")
+
+
+def test_a_clone_builds_against_the_cuda_12_headers(tmp_path):
+    call("git", "clone", "-q", harness.ROOT.as_uri(), tmp_path / "clone")
+    headers = harness.cached("cuda12", "targets/*/include/cuda.h").parent
+    options = ["-DMEMGUARD_BUILD_TESTS=OFF", "-DMEMGUARD_BUILD_COMMAND=OFF", "-DMEMGUARD_WERROR=ON"]
+    call("cmake", "-B", "build", *options, f"-DCUDA_INCLUDE_DIR={headers}", cwd=tmp_path / "clone")
+    call("cmake", "--build", tmp_path / "clone/build", "--parallel", os.cpu_count())
+    library = tmp_path / "clone/build/lib/libmemguard.so"
+    assert harness.exports(library) == harness.exports(harness.PRELOAD)
+    assert_library_repairs(library)
+
+
+def assert_needs_only_the_c_library(library):
+    dynamic = call("readelf", "-d", library)
+    needed = re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic)
+    assert needed and all(re.match(r"(lib(c|m|dl|rt|pthread)\.so|ld-linux)", name) for name in needed), needed
+    assert not re.search("RPATH|RUNPATH", dynamic)
+
+
+def test_the_preload_needs_only_the_c_library():
+    assert_needs_only_the_c_library(harness.PRELOAD)
+
+
+def test_the_release_build_needs_only_glibc_2_17():
+    harness.cached("glibc217", "bin/*-g++")
+    call(harness.ROOT / "tools/release")
+    library = harness.ROOT / "build-release/libmemguard.so"
+    versions = re.findall(r"GLIBC_2\.(\d+)", call("readelf", "-V", library))
+    assert max(map(int, versions)) <= 17
+    assert_needs_only_the_c_library(library)
+    assert harness.exports(library) == harness.exports(harness.PRELOAD)
+    assert_library_repairs(library)
