@@ -59,6 +59,8 @@ SAME_VALUE(HandleProperties::kPinned, hipMemAllocationTypePinned);
 SAME_VALUE(sizeof(IpcHandle), sizeof(hipIpcMemHandle_t));
 SAME_VALUE(sizeof(ChannelFormat), sizeof(hipChannelFormatDesc));
 
+// NOLINTBEGIN(bugprone-sizeof-expression): the sizes of pointers are meant
+
 // Compares a field of the structures that are called Ours and Theirs where it is used.
 #define FIELD(ours, theirs)                                         \
   static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && \
@@ -147,6 +149,8 @@ constexpr bool same_shape(Error (*)(Ours...), hipError_t (*)(Theirs...)) {
   }
   return false;
 }
+
+// NOLINTEND(bugprone-sizeof-expression)
 
 // A name that the headers lack finds this stand-in instead, and is passed over.
 struct Absent {};

@@ -40,7 +40,7 @@ PeerPath peer_path();
 
 template <class T>
 hsa_status_t answer(void* out, const T& value) {
-  std::memcpy(out, &value, sizeof value);
+  std::memcpy(out, &value, sizeof value);  // NOLINT(bugprone-sizeof-expression): some answers are pointers
   return HSA_STATUS_SUCCESS;
 }
 
