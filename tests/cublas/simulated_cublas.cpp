@@ -107,8 +107,10 @@ int scal(Blas handle, const A* alpha, Strided<T> x) {
 // Calls `routine` with a null pointer to the element type.
 template <class Routine>
 int with_type(int type, Routine routine) {
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define IF_TYPE(t, T, code) \
   if (type == (code)) return routine(static_cast<std::add_pointer_t<T>>(nullptr));
+  // NOLINTEND(bugprone-macro-parentheses)
   BLAS_TYPES(IF_TYPE)
   return kNotSupported;
 }

@@ -18,6 +18,7 @@ static_assert(CopyKind{cudaMemcpyHostToDevice} == CopyKind::host_to_device &&
               CopyKind{cudaMemcpyDeviceToDevice} == CopyKind::device_to_device &&
               CopyKind{cudaMemcpyDefault} == CopyKind::inferred);
 
+// NOLINTBEGIN(bugprone-sizeof-expression)
 template <class... Ours, class... Theirs>
 constexpr bool passed_alike(int (*)(Ours...), CUptiResult (*)(Theirs...)) {
   return ((sizeof(Ours) == sizeof(Theirs) && std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>)&&...);
@@ -41,7 +42,6 @@ static_assert(passed_alike(Subscribe{}, cuptiSubscribe) && passed_alike(Unsubscr
   SAME(type, cuda##type##_##version##_params, __VA_ARGS__); \
   SAME(type, cuda##type##Async_##version##_params, __VA_ARGS__)
 
-// NOLINTBEGIN(bugprone-sizeof-expression)
 SAME(CallbackData, CUpti_CallbackData,
      AT(moment, callbackSite) && AT(function, functionName) && AT(parameters, functionParams) &&
          AT(result, functionReturnValue) && AT(kept, correlationData));
