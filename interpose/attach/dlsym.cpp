@@ -27,12 +27,13 @@ Dlsym next_dlsym() {
 // The failing lookup leaves the error for dlerror().
 void* answer_absent(void*, const char* symbol) { return plain_dlsym(RTLD_NEXT, symbol); }
 
-// Of a library that a process may hold several of, one that another plugin brought is not this caller's to
-// find.
+// Whether the global scope would have the name without memguard. A library that some plugin has loaded for
+// itself is not every caller's to find.
 bool is_present(const EntryPoint& entry) {
   const Route& route = entry.linked;
-  return (route.library->wrap_lookup != nullptr ? plain_dlsym(RTLD_NEXT, route.symbol) : route.resolve()) !=
-         nullptr;
+  const bool comes_before =
+      route.library->wrap_lookup == nullptr && plain_dlsym(RTLD_DEFAULT, route.symbol) != entry.exported;
+  return comes_before || plain_dlsym(RTLD_NEXT, route.symbol) != nullptr;
 }
 
 void* answer_from_handle(void* handle, const char* symbol) {
@@ -78,8 +79,7 @@ extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym memguard_choose_dlsym(
   const EntryPoint* entry = entry_point_named(symbol);
   if (entry == nullptr) return next_dlsym();
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return answer_from_handle;
-  if (handle == RTLD_DEFAULT && entry->linked.library->wrap_lookup != nullptr)
-    return is_present(*entry) ? next_dlsym() : answer_from_callers_libraries;
+  if (handle == RTLD_DEFAULT) return is_present(*entry) ? next_dlsym() : answer_from_callers_libraries;
   return entry->linked.resolve() != nullptr ? next_dlsym() : answer_absent;
 }
 

@@ -7,6 +7,7 @@
 #include <climits>
 #include <cstring>
 
+#include "analysis/address.h"
 #include "analysis/text.h"
 #include "interpose/process/errno_keeper.h"
 #include "interpose/process/fork_gate.h"
@@ -18,12 +19,45 @@ extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __stop_memg
 namespace memguard {
 namespace {
 
-// Visits the loaded files whose names begin with `prefix`. It allocates nothing, so that a lack of memory
-// cannot make a library seem absent, and it copies each name, since dlopen must not be called while the list
-// is locked.
+// Asks the module's hash table, and says yes if it has none. dlopen cannot be used to ask: it would run the
+// constructors of a library whose turn has not come.
+bool may_define(const dl_phdr_info& module, std::string_view symbol) {
+  const auto table = [&](ElfW(Sxword) tag) -> const void* {
+    for (const ElfW(Phdr) & segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
+      const auto* entry = static_cast<const ElfW(Dyn)*>(pointer_to(module.dlpi_addr + segment.p_vaddr));
+      for (; segment.p_type == PT_DYNAMIC && entry->d_tag != DT_NULL; ++entry) {
+        // The loader relocates these in most modules, but not in the vDSO.
+        const Address at = entry->d_un.d_ptr;
+        if (entry->d_tag == tag) return pointer_to(at < module.dlpi_addr ? module.dlpi_addr + at : at);
+      }
+    }
+    return nullptr;
+  };
+  struct Head {
+    uint32_t buckets, first_symbol, filter_words, filter_shift;
+  };
+  const auto* head = static_cast<const Head*>(table(DT_GNU_HASH));
+  const auto* symbols = static_cast<const ElfW(Sym)*>(table(DT_SYMTAB));
+  const auto* names = static_cast<const char*>(table(DT_STRTAB));
+  if (head == nullptr || head->buckets == 0 || symbols == nullptr || names == nullptr) return true;
+
+  uint32_t hash = 5381;
+  for (const unsigned char letter : symbol) hash = hash * 33 + letter;
+  const uint32_t* buckets = reinterpret_cast<const uint32_t*>(head + 1) + 2 * size_t{head->filter_words};
+  for (uint32_t i = buckets[hash % head->buckets]; i != 0; ++i) {
+    if (symbols[i].st_shndx != SHN_UNDEF && names + symbols[i].st_name == symbol) return true;
+    if (buckets[head->buckets + i - head->first_symbol] % 2 != 0) break;  // the chain's last
+  }
+  return false;
+}
+
+// Visits the loaded files whose names begin with `prefix`, and that may define `symbol` if one is given. It
+// allocates nothing, so that a lack of memory cannot make a library seem absent, and it copies each name,
+// since dlopen must not be called while the list is locked.
 class LoadedFiles {
  public:
-  explicit LoadedFiles(std::string_view prefix) : prefix_(prefix) {}
+  explicit LoadedFiles(std::string_view prefix, std::string_view symbol = {})
+      : prefix_(prefix), symbol_(symbol) {}
 
   // A new reference to the next one; null at the end.
   void* open_next() {
@@ -40,6 +74,7 @@ class LoadedFiles {
       if (self.seen_++ < self.passed_) return 0;
       const std::string_view path = module->dlpi_name;
       if (path.empty() || path.size() >= PATH_MAX || !file_name(path).starts_with(self.prefix_)) return 0;
+      if (!self.symbol_.empty() && !may_define(*module, self.symbol_)) return 0;
       std::memcpy(self.path_.data(), path.data(), path.size() + 1);
       self.passed_ = self.seen_;
       return 1;
@@ -51,6 +86,7 @@ class LoadedFiles {
 
  private:
   std::string_view prefix_;
+  std::string_view symbol_;
   size_t passed_ = 0;
   size_t seen_ = 0;
   std::array<char, PATH_MAX> path_{};
@@ -83,7 +119,7 @@ namespace {
 // A plugin may bring the symbol under any file name, or define it as a shim that loads the library later.
 [[gnu::noinline]] void* find_anywhere(const char* symbol) {
   const void* own = entry_point_named(symbol)->exported;
-  for (LoadedFiles files(""); void* handle = files.open_next(); dlclose(handle)) {
+  for (LoadedFiles files("", symbol); void* handle = files.open_next(); dlclose(handle)) {
     void* function = plain_dlsym(handle, symbol);
     if (function != nullptr && function != own) return function;
   }

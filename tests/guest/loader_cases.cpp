@@ -63,7 +63,7 @@ CASE(errors_of_dlsym) {
   check_lookup(g_driver, "cuMemcpy2D_v2", true);
   check_lookup(g_driver, "cuCtxGetCurrent", true);
   check_lookup(g_driver, "hipMemcpy", false);
-  check_lookup(libc, "cuInit", false);
+  for (void* handle : {RTLD_DEFAULT, program, libc}) check_lookup(handle, "cuInit", false);  // it is local
   CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL) != nullptr);
   for (void* handle : {RTLD_DEFAULT, RTLD_NEXT, program}) check_lookup(handle, "cuMemAlloc_v2", true);
 }
