@@ -119,7 +119,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
     {Rule::bad_pitch, "bad-pitch", Action::refuse, kNoFix, Severity::call_fails,
      "A copy is rejected because offset plus width exceeds the pitch, or the like for height.",
      "Rows or slices would run into each other, so the call has no single meaning.",
-     "cudaMemcpy2D(device, pitch, host, /*source pitch*/ 0, width, height, cudaMemcpyHostToDevice);",
+     "cudaMemcpy2D(device, pitch, host, /*source pitch*/ width / 4, width, height, cudaMemcpyHostToDevice);",
      "give the pitch as bytes from one row to the next, and the slice height as rows"},
     {Rule::bad_free, "bad-free", Action::refuse, kNoFix, Severity::call_fails,
      "A free, unregister or release is rejected: double, interior or mismatched.",

@@ -206,9 +206,13 @@ void Table::unmap(Range range, Ending ending) {
   });
 }
 
+// CUDA accepts a range with a hole in it, but sets rights only up to the hole.
 void Table::set_access(Range range, DeviceMask devices, Access access) {
   const std::lock_guard lock(mutex_);
+  Address reached = range.begin;
   each_live(range, [&](RecordId id) {
+    if (records_[id].address > reached) return;
+    reached = records_[id].range().end;
     records_.edit(id, [&](Record& record) {
       record.readers = (record.readers & ~devices) | (access >= Access::read ? devices : 0);
       record.writers = (record.writers & ~devices) | (access == Access::write ? devices : 0);

@@ -42,12 +42,11 @@ Transfer box(const Parameters* copy) {
     transfer.destination.slice_rows = copy->dstHeight;
     transfer.extent.depth = copy->Depth;
   }
-  // The driver reads a pitch or slice height of 0 as "tightly packed".
+  // The driver reads a pitch or slice height of 0 as the least that fits, offsets included.
   for (const Side side : kSides) {
     Endpoint& end = transfer[side];
-    if (end.offset != Offset{} || transfer.extent.linear()) continue;
-    if (end.pitch == 0) end.pitch = transfer.extent.width;
-    if (end.slice_rows == 0 && transfer.extent.depth > 1) end.slice_rows = transfer.extent.height;
+    if (end.pitch == 0) end.pitch = (Checked(end.offset.x) + transfer.extent.width).saturated();
+    if (end.slice_rows == 0) end.slice_rows = (Checked(end.offset.y) + transfer.extent.height).saturated();
   }
   if constexpr (requires { copy->srcContext; }) {
     transfer.source.context = address_of(copy->srcContext);

@@ -128,7 +128,8 @@ class Guard {
     for (const Charge& charge : charges) {
       if (!charge.obstacle || (any_blocks && !blocks(charge))) continue;
       report(charge, Outcome::refused,
-             "The driver rejected the call with " + status_text(status) + not_repaired_text() + '.');
+             "The driver rejected the call with " + status_text(status) + not_repaired_text() +
+                 (charge.entry == 0 ? "." : ". It may have run the entries before this one."));
     }
   }
 

@@ -105,6 +105,14 @@ TEST(Table, AWriteALaunchOrSharingEndsFreshness) {
   EXPECT_TRUE(fresh(kBase + 2048));
 }
 
+TEST(Table, RightsAreSetOnlyUpToAHole) {
+  TestTable table;
+  for (const Size block : {0, 1, 3}) table.map(kBase + block * kGranule, kGranule, Access::none);
+  table.set_access(Range::of(kBase, 4 * kGranule), mask_of(0), Access::write);
+  EXPECT_EQ(table.view().live_at(kBase + kGranule)->access(), Access::write);
+  EXPECT_EQ(table.view().live_at(kBase + 3 * kGranule)->access(), Access::none);
+}
+
 TEST(Table, WhatIsLearnedGivesWayToNewerRecords) {
   TestTable table;
   const uint64_t ticket = table.ticket();
