@@ -171,8 +171,8 @@ CHECK(fills_are_checked_at_instantiation) {
   EXPECT(captured(base + kG, 0, 2, 1), "0 then 1");
   EXPECT(captured(base + 3 * kG, 0, 2, 1), "0 then 1");
   EXPECT(captured(pageable(64), 0, 2, 1), "0 then 1");
-  EXPECT(captured(device + 1, 0, 2, 1), "0 then 1");
-  EXPECT(captured(device, 4, 8, 2), "0 then 1");
+  EXPECT(captured(device + 1, 0, 2, 1), "1 then 0");
+  EXPECT(captured(device, 4, 8, 2), "1 then 0");
   EXPECT(captured(device, 0, 0, 1), "0 then 0");
 }
 

@@ -194,7 +194,7 @@ RISKY_CHECK(later_launch_after_a_small_free, kContext) {
   CUgraphExec exec = instantiate(upload_graph(to, 5, on));
   EXPECT(run(exec, on), "0 then 0");
   OK(cuMemFree(to));
-  EXPECT(run(exec, on), "0 then 0");
+  SEGFAULTS(cuGraphLaunch(exec, on));
 }
 
 RISKY_CHECK(launch_after_a_large_free, kContext) {

@@ -42,7 +42,7 @@ RISKY_CHECK(mismatched_frees, kProcess) {
   EXPECT(cuMemFreeAsync(block, on), 0);
   EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 0);
   OK(cuStreamSynchronize(on));
-  EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 500);
+  EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 0);
   EXPECT(cuMemFreeAsync(managed(64), on), 801);
   EXPECT(cuMemFreeAsync(pinned(64), on), 1);
   EXPECT(cuMemUnmap(plain(kG), kG), 1);
@@ -80,7 +80,7 @@ CHECK(mapping_calls) {
   EXPECT(cuMemsetD8(base + 3 * kG, 0, 1), 1);
   about("a hole in the middle");
   EXPECT(grant(base, 5 * kG, kAll), 0);
-  EXPECT(cuMemcpyHtoD(base + 3 * kG, host(pageable(1)), 1), 0);
+  EXPECT(cuMemcpyHtoD(base + 3 * kG, host(pageable(1)), 1), 1);
   about("");
   EXPECT(grant(base + 3 * kG, kG, kAll), 1);
   EXPECT(cuMemAddressFree(base, 6 * kG), 1);

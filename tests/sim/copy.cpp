@@ -13,12 +13,8 @@ void start(const Work& work, CUstream handle, bool blocking) {
   trace_geometry(work);
   if (blocking || work.names_contexts) forbid_capture(*stream);
   const bool captured = captures(*stream);
-  if (captured && work.params.type == CU_GRAPH_NODE_TYPE_MEMSET) {
-    // Its addresses are not looked at until the graph is instantiated.
-    if (work.params.memset.width != 0 && work.params.memset.height != 0) capture_node(*stream, work);
-    return;
-  }
-  Transfer transfer(work, *stream->context, captured ? Checks::kNode : Checks::kCall);
+  const Checks under_capture = work.params.type == CU_GRAPH_NODE_TYPE_MEMSET ? Checks::kShape : Checks::kNode;
+  Transfer transfer(work, *stream->context, captured ? under_capture : Checks::kCall);
   if (transfer.empty()) return;
   if (captured) return capture_node(*stream, work);
 

@@ -111,7 +111,7 @@ void launch(CUgraphExec handle, CUstream stream_handle) {
     require(!still_allocated || (exec.flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0);
   }
   // The real driver crashes here, presumably on its own record of the freed block.
-  if (!exec.last_launch.stream && names_freed_small_block(*exec.graph)) std::raise(SIGSEGV);
+  if (names_freed_small_block(*exec.graph)) std::raise(SIGSEGV);
   enqueue(*stream, {}, {exec.last_launch});
   enqueue_graph(*stream, *exec.graph);
   exec.last_launch = stream->tail();

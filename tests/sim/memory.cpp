@@ -7,6 +7,7 @@ namespace memguard::sim {
 
 struct ContextHeaps {
   std::map<Kind, std::shared_ptr<Heap>> by_kind;
+  std::vector<std::pair<Address, unsigned long long>> freed_by_streams;  // base and id
 };
 
 namespace {
@@ -118,6 +119,10 @@ Region& region_at(Address base) {
 
 Region& allocate(Context& context, Kind kind, size_t size) {
   if (!context.heaps) context.heaps = std::make_shared<ContextHeaps>();
+  for (const auto& [base, id] : std::exchange(context.heaps->freed_by_streams, {})) {
+    const Region* region = find_region(base);
+    if (region != nullptr && region->id == id) remove_region(base);
+  }
   std::shared_ptr<Heap>& heap = context.heaps->by_kind[kind];
   if (!heap)
     heap =
@@ -138,6 +143,13 @@ void free_region(Region& region) {
     default:
       fail(CUDA_ERROR_INVALID_VALUE);
   }
+}
+
+void free_plain_later(Stream& stream, const Region& region) {
+  enqueue(stream, [heaps = region.context->heaps, base = region.base, id = region.id] {
+    heaps->freed_by_streams.emplace_back(base, id);
+    return Progress::kDone;
+  });
 }
 
 void release_memory(Context& context) {

@@ -49,6 +49,9 @@ Region& region_at(Address base);
 /// A block of plain, global, managed or pinned memory.
 Region& allocate(Context& context, Kind kind, size_t size);
 void free_region(Region& region);
+
+/// cuMemFreeAsync of plain memory. The block stays known even after its stream has got that far.
+void free_plain_later(Stream& stream, const Region& region);
 void release_memory(Context& context);
 
 /// The reservation that holds an address, or null.

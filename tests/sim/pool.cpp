@@ -134,15 +134,6 @@ void allocate_async(CUdeviceptr* out, size_t size, CUstream handle) {
   allocate_on(*stream, out, size, global<DevicePools>().current[stream->context->device]);
 }
 
-/// Unlike a pool's block, a plain one stays known until the stream gets to its free.
-void free_plain_later(Stream& stream, const Region& region) {
-  enqueue(stream, [base = region.base, id = region.id] {
-    const Region* now = find_region(base);
-    if (now != nullptr && now->id == id) remove_region(base);
-    return Progress::kDone;
-  });
-}
-
 void free_async(CUdeviceptr address, CUstream handle) {
   const auto stream = stream_of(handle);
   trace("address=%#llx", address);

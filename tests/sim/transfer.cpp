@@ -82,7 +82,8 @@ Transfer::Transfer(const Work& work, const Context& context, Checks checks) {
     extent_ = {multiply_add(fill.width, element_bytes_, 0), fill.height};
     if (empty()) return;
     const size_t pitch = fill.height > 1 ? fill.pitch : 0;
-    require((fill.dst | pitch) % element_bytes_ == 0 && (fill.height == 1 || pitch > 0));
+    require((fill.dst | pitch) % element_bytes_ == 0 && (fill.height == 1 || pitch >= extent_.width));
+    if (checks == Checks::kShape) return;
     to_ = bind({.type = CU_MEMORYTYPE_DEVICE, .address = fill.dst, .pitch = pitch},
                CU_MEM_ACCESS_FLAGS_PROT_READWRITE, checks);
   } else {
@@ -98,11 +99,12 @@ Transfer::Transfer(const Work& work, const Context& context, Checks checks) {
 }
 
 Transfer::Side Transfer::lay_out(Endpoint end) const {
-  // A pitch or a slice height of 0 means that rows or slices lie densely.
-  require(end.pitch == 0 || multiply_add(1, end.x, extent_.width) <= end.pitch);
-  require(end.slice_rows == 0 || multiply_add(1, end.y, extent_.height) <= end.slice_rows);
-  if (end.pitch == 0) end.pitch = extent_.width;
-  if (end.slice_rows == 0) end.slice_rows = extent_.height;
+  // A pitch or a slice height of 0 means the least that holds the offset and the extent.
+  const size_t row_end = multiply_add(1, end.x, extent_.width);
+  const size_t slice_end = multiply_add(1, end.y, extent_.height);
+  if (end.pitch == 0) end.pitch = row_end;
+  if (end.slice_rows == 0) end.slice_rows = slice_end;
+  require(row_end <= end.pitch && slice_end <= end.slice_rows);
   Side side;
   side.pitch = end.pitch;
   side.slice = multiply_add(end.pitch, end.slice_rows, 0);

@@ -26,9 +26,10 @@ Work copy_work(const Endpoint& to, const Endpoint& from, const Extent& extent);
 Work fill_work(const CUDA_MEMSET_NODE_PARAMS& fill);
 
 enum class Checks {
-  kCall,  // all of them
-  kNode,  // a node may name a graph's block that is not allocated yet
-  kNone,  // a graph launch trusts its nodes
+  kCall,   // all of them
+  kNode,   // a node may name a graph's block that is not allocated yet
+  kShape,  // a captured fill's memory is not looked at until its graph is instantiated
+  kNone,   // a graph launch trusts its nodes
 };
 
 /// A copy or fill, checked, and bound to the memory that its addresses hold now.

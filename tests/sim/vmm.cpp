@@ -108,7 +108,7 @@ void unmap(CUdeviceptr base, size_t size) {
 void set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc* list, size_t count) {
   require(list != nullptr && count > 0);
   const std::vector<Region*> mappings = whole_mappings(base, size);
-  // Holes may lie between the mappings, but not at either end.
+  // A hole at either end is an error. One in the middle is not, but the mappings after it are left out.
   require(!mappings.empty() && mappings.front()->base == base && mappings.back()->end() == base + size);
   for (const Region* mapping : mappings) {
     for (size_t i = 0; i < count; ++i) {
@@ -118,7 +118,9 @@ void set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc* list, size
     }
   }
 
+  Address next = base;
   for (Region* mapping : mappings) {
+    if (std::exchange(next, mapping->end()) != mapping->base) break;
     for (size_t i = 0; i < count; ++i) mapping->access[list[i].location.id] = list[i].flags;
   }
 }
