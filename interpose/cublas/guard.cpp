@@ -219,7 +219,7 @@ Status guard(const Arrival& arrival, const Move& move, FunctionRef<Status()> for
     thread.runtime_call = outer;
     if (status != 0 && driver_transfers(thread) == before) explain_rejection(thread, arrival, move, status);
   }
-  trace(thread, arrival, status, [&] { return transfer_text(transfer_of(move), {}); });
+  trace(thread, arrival, status, [&] { return move_text(move); });
   return status;
 }
 

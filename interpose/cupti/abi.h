@@ -8,7 +8,6 @@
 namespace memguard::cupti {
 
 inline constexpr int kSubscriberTaken = 39;
-inline constexpr int kInvalidPitchValue = 12;  // of the runtime
 
 enum class Domain : int { driver = 1, runtime = 2 };
 enum class Moment : int { enter, exit };

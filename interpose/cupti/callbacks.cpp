@@ -1,6 +1,5 @@
 #include "interpose/cupti/callbacks.h"
 
-#include "analysis/text.h"
 #include "interpose/cuda/backend.h"
 #include "interpose/cupti/runtime_calls.h"
 #include "interpose/cupti/variables.h"
@@ -15,8 +14,7 @@ struct CallInProgress {
   std::array<char, 64> name;
   uint64_t transfers_before;
   Address symbol;  // the device variable that it names, or 0
-  unsigned globals_seen;
-  Range global;  // the last that the runtime asked the driver about
+  Lookup lookup;
 };
 constinit thread_local CallInProgress t_call{};
 
@@ -53,20 +51,6 @@ void audit(ThreadState& thread, std::string_view function) {
   });
 }
 
-void note_global(ThreadState& thread, const GetGlobal& asked) {
-  if (asked.dptr == nullptr || asked.name == nullptr) return;
-  t_call.global = Range::of(*asked.dptr, asked.bytes != nullptr ? *asked.bytes : 0);
-  ++t_call.globals_seen;
-  Runtime& runtime = *thread.runtime;
-  shielded(runtime, [&] {
-    if (thread.tracing) {
-      runtime.log.print(Verbosity::trace, "memguard: trace device variable " + printable(asked.name) + ": " +
-                                              size_text(t_call.global.size()) + " at " +
-                                              hex_text(*asked.dptr) + '\n');
-    }
-  });
-}
-
 void explain_failure(ThreadState& thread, std::string_view function, const CallbackData& data) {
   const Status status = *data.result;
   cuda::CudaBackend& backend = cuda::CudaBackend::of(*thread.runtime);
@@ -78,15 +62,7 @@ void explain_failure(ThreadState& thread, std::string_view function, const Callb
   Rejection rejection{
       transfer_of(function, data.parameters), status,
       "The runtime rejected the call with " + status_text(status) + ", without asking the driver."};
-  if (t_call.symbol != 0) Variables::of(*thread.runtime).explain(t_call.symbol, backend, rejection);
-  // Unlike the driver, the runtime wants a pitch even for one row.
-  for (const Side side : kSides) {
-    const Transfer& transfer = rejection.transfer;
-    if (status == kInvalidPitchValue && transfer.addresses(side) && transfer[side].pitch == 0 &&
-        transfer.extent.linear()) {
-      rejection.verdict = {Rule::bad_pitch, Cause::row_exceeds_pitch, side};
-    }
-  }
+  if (t_call.symbol != 0) Variables::of(*thread.runtime).explain(t_call.symbol, t_call.lookup, rejection);
   CallSite site(thread, function);
   report_rejection(site, backend, rejection);
 }
@@ -108,14 +84,8 @@ void leave_runtime(ThreadState& thread, const CallbackData& data) {
   const std::string_view function = thread.runtime_call;
   const bool unexplained = data.result != nullptr && *data.result != 0 && is_copy_or_fill(function) &&
                            driver_transfers(thread) == t_call.transfers_before;
-  if (const Scope scope; scope && (unexplained || t_call.symbol != 0)) {
-    shielded(*thread.runtime, [&] {
-      // With several, the runtime was loading a whole module, and nothing tells which was meant.
-      if (t_call.symbol != 0 && t_call.globals_seen == 1)
-        Variables::of(*thread.runtime).learn(t_call.symbol, t_call.global);
-      if (unexplained) explain_failure(thread, function, data);
-    });
-  }
+  if (const Scope scope; scope && unexplained)
+    shielded(*thread.runtime, [&] { explain_failure(thread, function, data); });
   thread.runtime_call = nullptr;
 }
 
@@ -132,8 +102,8 @@ void on_callback(void*, Domain domain, uint32_t, const CallbackData* data) {
     entering ? enter_runtime(thread, *data) : leave_runtime(thread, *data);
   } else if (entering && moves_bytes(data->function)) {
     audit(thread, data->function);
-  } else if (!entering && finds_global(data->function) && *data->result == 0) {
-    note_global(thread, *static_cast<const GetGlobal*>(data->parameters));
+  } else if (!entering && t_call.symbol != 0 && finds_global(data->function) && *data->result == 0) {
+    t_call.lookup.note(data->function, *static_cast<const GetGlobal*>(data->parameters));
   }
 }
 

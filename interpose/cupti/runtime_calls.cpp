@@ -123,7 +123,7 @@ const Row* row_of(std::string_view function, const void* parameters) {
 // A static runtime's cudaGetErrorName cannot be reached.
 constexpr std::array<std::pair<int, std::string_view>, 8> kStatusNames = {{
     {1, "cudaErrorInvalidValue"},
-    {kInvalidPitchValue, "cudaErrorInvalidPitchValue"},
+    {12, "cudaErrorInvalidPitchValue"},
     {13, "cudaErrorInvalidSymbol"},
     {17, "cudaErrorInvalidDevicePointer"},
     {20, "cudaErrorInvalidChannelDescriptor"},

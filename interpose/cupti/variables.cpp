@@ -1,18 +1,28 @@
 #include "interpose/cupti/variables.h"
 
 #include "analysis/text.h"
+#include "interpose/cuda/driver.h"
 #include "interpose/stacks/modules.h"
 
 namespace memguard::cupti {
 
+void Lookup::note(const char* driver_function, const GetGlobal& asked) {
+  if (asked.name == nullptr) return;
+  *this = {driver_function, asked.owner, asked.name,
+           several || (name != nullptr && std::string_view(name) != asked.name)};
+}
+
+Range Lookup::on_device() const {
+  if (name == nullptr || several) return {};
+  const cuda::Function<CUresult(CUdeviceptr*, size_t*, void*, const char*)> get_global(function);
+  CUdeviceptr address = 0;
+  size_t size = 0;
+  return get_global(&address, &size, owner, name) == CUDA_SUCCESS ? Range::of(address, size) : Range{};
+}
+
 Variables& Variables::of(Runtime& runtime) {
   static constinit PerProcess<Variables> variables;
   return variables.get(runtime);
-}
-
-void Variables::learn(Address symbol, Range on_device) {
-  const std::lock_guard lock(mutex_);
-  on_device_[symbol] = on_device;
 }
 
 std::optional<Variable> Variables::declared(Address symbol) {
@@ -27,7 +37,7 @@ std::optional<Variable> Variables::declared(Address symbol) {
   return declared_[symbol] = variable;
 }
 
-void Variables::explain(Address symbol, Backend& backend, Rejection& rejection) {
+void Variables::explain(Address symbol, Lookup lookup, Rejection& rejection) {
   constexpr Status kInvalidValue = 1;
   constexpr Status kInvalidSymbol = 13;
   Transfer& transfer = rejection.transfer;
@@ -37,7 +47,8 @@ void Variables::explain(Address symbol, Backend& backend, Rejection& rejection) 
   const Size offset = transfer[side].offset.x;
   const Size count = transfer.extent.width;
   const std::optional<Variable> variable = declared(symbol);
-  const std::string name = variable ? variable->name : hex_text(symbol);
+  const Range range = lookup.on_device();
+  const std::string name = variable ? variable->name : range.empty() ? hex_text(symbol) : lookup.name;
   if (rejection.status == kInvalidSymbol) {
     rejection.preface = "The runtime knows no device variable by the symbol " + name + '.';
     rejection.advice =
@@ -46,15 +57,6 @@ void Variables::explain(Address symbol, Backend& backend, Rejection& rejection) 
     return;
   }
 
-  Range range;
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto known = on_device_.find(symbol); known != on_device_.end()) range = known->second;
-  }
-  // The address is that of the context in which it was learned, which may have ended.
-  const Backend::Located located = range.begin != 0 ? backend.locate(range.begin) : Backend::Located{};
-  const bool placed = located.answer == Backend::Located::Answer::present;
-  if (range.empty() && placed && located.range.begin == range.begin) range = located.range;
   const Size size = range.empty() && variable ? variable->size : range.size();
   const Size end = (Checked(offset) + count).saturated();
 
@@ -63,16 +65,12 @@ void Variables::explain(Address symbol, Backend& backend, Rejection& rejection) 
       " of the device variable " + name +
       (size != 0 ? ", which has " + size_text(size) + '.' : ", whose size memguard cannot tell.");
   if (rejection.status == kInvalidValue && size != 0 && end > size) {
-    const Record owner{.address = range.begin,
-                       .size = size,
-                       .device = static_cast<int16_t>(located.device),
-                       .kind = Kind::external,
-                       .state = State::live};
+    const Record owner{.address = range.begin, .size = size, .kind = Kind::external, .state = State::live};
     rejection.verdict = {Rule::out_of_bounds, Cause::past_allocation, side,
                          range.begin + std::max(size, offset), owner};
     rejection.advice = "keep offset plus count within the variable's size, which cudaGetSymbolSize gives";
   }
-  if (placed && !(Checked(range.begin) + end).overflowed()) {
+  if (!range.empty() && !(Checked(range.begin) + end).overflowed()) {
     transfer[side] = {range.begin + offset, Claim::device};
   } else {
     transfer = {};

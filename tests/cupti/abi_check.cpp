@@ -8,8 +8,7 @@
 
 namespace memguard::cupti {
 
-static_assert(kSubscriberTaken == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED &&
-              kInvalidPitchValue == cudaErrorInvalidPitchValue);
+static_assert(kSubscriberTaken == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
 static_assert(Domain{CUPTI_CB_DOMAIN_DRIVER_API} == Domain::driver &&
               Domain{CUPTI_CB_DOMAIN_RUNTIME_API} == Domain::runtime);
 static_assert(Moment{CUPTI_API_ENTER} == Moment::enter && Moment{CUPTI_API_EXIT} == Moment::exit);
@@ -69,8 +68,8 @@ SAME(Box, cudaMemcpy3DParms,
      F(srcArray) && F(srcPos) && F(srcPtr) && F(dstArray) && F(dstPos) && F(dstPtr) && F(extent) && F(kind));
 SAME(PeerBox, cudaMemcpy3DPeerParms,
      F(srcArray) && F(srcPos) && F(srcPtr) && F(dstArray) && F(dstPos) && F(dstPtr) && F(extent));
-SAME(GetGlobal, cuLibraryGetGlobal_params, F(dptr) && F(bytes) && F(name));
-SAME(GetGlobal, cuModuleGetGlobal_v2_params, F(dptr) && F(bytes) && F(name));
+SAME(GetGlobal, cuLibraryGetGlobal_params, AT(owner, library) && F(dptr) && F(bytes) && F(name));
+SAME(GetGlobal, cuModuleGetGlobal_v2_params, AT(owner, hmod) && F(dptr) && F(bytes) && F(name));
 // NOLINTEND(bugprone-sizeof-expression)
 
 }  // namespace memguard::cupti

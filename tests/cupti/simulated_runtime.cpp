@@ -19,6 +19,7 @@ struct Variable {
   std::string name;
   size_t size;
   CUdeviceptr address = 0;
+  CUlibrary library = nullptr;
 };
 std::map<const void*, Variable>& variables() {
   static std::map<const void*, Variable> all;
@@ -46,24 +47,25 @@ cudaError_t traced(int domain, const char* function, const void* parameters, Bod
   return static_cast<cudaError_t>(result);
 }
 
-// The driver is asked once, at the first use.
+// At each use the driver is asked twice for the address, and never for the size.
 const Variable* find_variable(const void* symbol) {
   const auto found = variables().find(symbol);
   if (found == variables().end()) return nullptr;
   Variable& variable = found->second;
-  if (variable.address != 0) return &variable;
   const std::string ptx = ".version 7.0\n.target sm_50\n.address_size 64\n.visible .global .align 4 .b8 " +
                           variable.name + '[' + std::to_string(variable.size) + "];\n";
-  CUlibrary library = nullptr;
-  cuLibraryLoadData(&library, ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+  if (variable.library == nullptr)
+    cuLibraryLoadData(&variable.library, ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   const struct {
     CUdeviceptr* address;
     size_t* size;
     CUlibrary library;
     const char* name;
-  } asked{&variable.address, &variable.size, library, variable.name.c_str()};
-  traced(kDriver, "cuLibraryGetGlobal", &asked,
-         [&] { return cuLibraryGetGlobal(asked.address, asked.size, library, asked.name); });
+  } asked{&variable.address, nullptr, variable.library, variable.name.c_str()};
+  for (int i = 0; i < 2; ++i) {
+    traced(kDriver, "cuLibraryGetGlobal", &asked,
+           [&] { return cuLibraryGetGlobal(asked.address, asked.size, asked.library, asked.name); });
+  }
   return &variable;
 }
 
@@ -110,7 +112,7 @@ cudaError_t cudaMemcpy2D(void* dst, size_t dpitch, const void* src, size_t spitc
     cudaMemcpyKind kind;
   } given{dst, dpitch, src, spitch, width, height, kind};
   return traced(kRuntime, "cudaMemcpy2D_ptds", &given, [&]() -> int {
-    if (width > dpitch || width > spitch) return cudaErrorInvalidPitchValue;
+    if (height > 1 && (width > dpitch || width > spitch)) return cudaErrorInvalidPitchValue;
     const CUDA_MEMCPY2D rows{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
                              .srcDevice = number(src),
                              .srcPitch = spitch,

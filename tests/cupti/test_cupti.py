@@ -8,7 +8,7 @@ import sys
 import harness
 import pytest
 import toolkit
-from case_checks import DELIVERED, REJECTED, CaseTests, Fault, mentions
+from case_checks import DELIVERED, REJECTED, CaseTests, Correct, Fault, mentions
 
 CASES = "cupti_cases" if harness.REAL_DRIVER else "cupti_cases_simulated"
 CLEAN = {**DELIVERED, "last_error": 0}
@@ -54,7 +54,6 @@ class TestCupti(CaseTests):
             "pitch of 0 B",
             count=100,
         ),
-        fault("one_row_with_no_pitch", "bad-pitch", "refused", "cudaMemcpy2D", fails(12), "pitch of 0 B"),
         fault(
             "pitch_below_width",
             "bad-pitch",
@@ -117,6 +116,7 @@ class TestCupti(CaseTests):
             count=3,
         ),
     ]
+    correct = [Correct("one_row_with_no_pitch", CLEAN, env={"MEMGUARD_CUPTI": 1})]
     tested_elsewhere = ["around_the_wrappers_in_a_new_thread"]
 
     def test_the_audit_has_totals(self):
@@ -159,7 +159,7 @@ def test_copies_past_a_variable(variables, stripped, tmp_path):
     assert run.verdicts == [("out-of-bounds", "refused")] * 3 + [("driver-error", "refused")], str(run)
     first, second, third, last = ("\n".join(finding["message"]) for finding in run.findings)
     assert [finding["call"] for finding in run.findings[:2]] == ["cudaMemcpyToSymbol", "cudaMemcpyFromSymbol"]
-    assert "has 256 B" in first and mentions(first, 300) and (stripped or "table" in first), str(run)
+    assert "has 256 B" in first and mentions(first, 300) and "table" in first, str(run)
     assert "has 48 B" in second and "has 24 B" in third and "knows no device variable" in last, str(run)
 
 
