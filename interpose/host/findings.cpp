@@ -1,7 +1,5 @@
 #include "interpose/host/findings.h"
 
-#include <utility>
-
 #include "analysis/text.h"
 #include "interpose/engine/guard.h"
 
@@ -119,17 +117,14 @@ void report_bad_buffer(ThreadState& thread, StackId stack, const Fault& fault) {
   });
 }
 
-void even_after_trouble(ThreadState& thread, Range stack, FunctionRef<void()> work) {
+void even_after_trouble(ThreadState& thread, FunctionRef<void()> work) {
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  // Source lines are looked up only where the stack is known to have room.
-  const Range usual = std::exchange(thread.stacks.own_stack, stack);
   try {
     work();
   } catch (const std::exception& trouble) {
     thread.runtime->give_up(trouble);
   }
-  thread.stacks.own_stack = usual;
   pthread_setcancelstate(cancel_state, nullptr);
 }
 

@@ -156,8 +156,8 @@ void OpenPages::settle() {
   const Scope scope;
   if (!scope) return;
   ThreadState& thread = scope.thread();
-  on_side_stack([&](Range stack) {
-    even_after_trouble(thread, stack, [&] {
+  on_side_stack([&] {
+    even_after_trouble(thread, [&] {
       OpenPages& pages = of(*thread.runtime);
       const std::lock_guard lock(pages.mutex_);
       while (!pages.open_.empty()) pages.close(thread, pages.open_.begin());

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 
+#include "analysis/address.h"
 #include "interpose/host/signals.h"
 #include "interpose/process/errno_keeper.h"
 
@@ -87,16 +88,14 @@ void give_back(void* stack) {
 
 }  // namespace
 
-void on_side_stack(FunctionRef<void(Range)> work) {
+void on_side_stack(FunctionRef<void()> work) {
   const ErrnoKeeper errno_keeper;
   // Once we have left the alternate stack, the kernel would put another signal's frame on top of ours.
   const SignalsBlocked blocked;
   void* stack = take_stack();
   if (stack == nullptr) return;
-  const Range usable{address_of(stack) + kGuardSize, address_of(stack) + kStackSize};
-  const auto run = [&] { work(usable); };
-  memguard_call_on_stack(
-      &run, [](const void* argument) { (*static_cast<decltype(&run)>(argument))(); }, pointer_to(usable.end));
+  const auto run = [](const void* argument) { (*static_cast<const FunctionRef<void()>*>(argument))(); };
+  memguard_call_on_stack(&work, run, static_cast<char*>(stack) + kStackSize);
   give_back(stack);
 }
 

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "analysis/address.h"
 #include "interpose/process/function_ref.h"
 
 namespace memguard::host {
 
-// Runs `work` on a large stack, whose addresses it is told, with all signals blocked and errno kept. A signal
+// Runs `work` on a large stack, with all signals blocked and errno kept. A signal
 // handler may be on a stack of a few kilobytes, and a driver call needs far more. Does nothing if there is no
 // memory for one.
-void on_side_stack(FunctionRef<void(Range)> work);
+void on_side_stack(FunctionRef<void()> work);
 
 }  // namespace memguard::host

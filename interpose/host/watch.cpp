@@ -60,10 +60,10 @@ bool is_in_c_library(const Stack& stack) {
 
 // Runs `work` on the side stack, as a part of memguard, whether or not the thread was in a wrapper.
 void as_memguard(FunctionRef<void(ThreadState&)> work) {
-  on_side_stack([&](Range stack) {
+  on_side_stack([&] {
     const Scope scope;
     ThreadState& thread = *t_thread;
-    if (thread.runtime != nullptr) even_after_trouble(thread, stack, [&] { work(thread); });
+    if (thread.runtime != nullptr) even_after_trouble(thread, [&] { work(thread); });
   });
 }
 

@@ -20,7 +20,8 @@ if sys.argv[1] == "before":
 cuda = ctypes.CDLL("libcuda.so.1")
 context, device = ctypes.c_void_p(), ctypes.c_void_p()
 assert cuda.cuInit(0) == 0 and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-assert cuda.cuCtxSetCurrent(context) == 0 and cuda.cuMemAlloc_v2(ctypes.byref(device), ctypes.c_size_t(5)) == 0
+assert cuda.cuCtxSetCurrent(context) == 0
+assert cuda.cuMemAlloc_v2(ctypes.byref(device), ctypes.c_size_t(5)) == 0
 faulthandler.enable()
 subprocess.run(["true"], check=True)
 ctypes.memmove(device, b"hello", 5)
@@ -39,7 +40,7 @@ def test_faulthandler(when):
     assert (run.status, run.facts) == (-signal.SIGSEGV, {"text": "hello"}), str(run)
     assert run.stderr.count("Fatal Python error: Segmentation fault") == 1, str(run)
     assert [finding["call"] for finding in run.findings] == ["store", "load"], str(run)
-    assert run.findings[0]["python"][0]["line"] == 11
+    assert run.findings[0]["python"][0]["line"] == 12
 
 
 def test_jvm(tmp_path):

@@ -74,6 +74,7 @@ CASE(read_only) {
   const Address at = reserve_blocks(1);
   map_block(at);
   OK(cuMemsetD8(at, 7, 1));
+  OK(cuCtxSynchronize());
   OK(set_access(at, 2 * kMebibyte, CU_MEM_ACCESS_FLAGS_PROT_READ));
   CHECK(store_faults(at));
   CHECK(downloaded(at, 1) == Bytes{7});
