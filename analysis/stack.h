@@ -19,12 +19,16 @@ struct Frame {
   std::string function;
   std::string file;
   unsigned line = 0;
+  std::vector<Frame> inlined;  // the functions whose code the compiler put there, innermost first
 };
 
 // Innermost first.
 using Stack = std::vector<Frame>;
 
-// Whether the frame belongs to a vendor's library or runtime, and so is not the line that a user wants.
-bool is_vendor_frame(const Frame& frame);
+// The stack with a frame of its own for each inlined function.
+Stack with_inlined(const Stack& stack);
+
+// Whether the frame is the user's, and not in a vendor's runtime, a system header or an installed package.
+bool is_users(const Frame& frame);
 
 }  // namespace memguard

@@ -135,9 +135,10 @@ bool Suppressions::covers(Rule rule) const {
 }
 
 bool Suppressions::matches(Rule rule, const Stack& stack) const {
+  const Stack frames = with_inlined(stack);
   for (const Line& line : lines_) {
     if (line.rule.value_or(rule) != rule) continue;
-    for (const Frame& frame : stack) {
+    for (const Frame& frame : frames) {
       const std::array<std::string_view, 5> names = {frame.function, frame.module, file_name(frame.module),
                                                      frame.file, file_name(frame.file)};
       if (std::any_of(names.begin(), names.end(), [&](auto text) { return glob_matches(line.glob, text); }))

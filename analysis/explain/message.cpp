@@ -35,7 +35,7 @@ std::string short_function(std::string_view function) {
 }
 
 Row row_for(std::string_view label, const Stack& stack) {
-  const auto own = std::find_if_not(stack.begin(), stack.end(), is_vendor_frame);
+  const auto own = std::find_if(stack.begin(), stack.end(), is_users);
   const Frame& frame = own != stack.end() ? *own : stack.front();
   std::string place = frame.file.empty()
                           ? std::string(file_name(frame.module)) + '+' + hex_text(frame.offset)
@@ -60,7 +60,7 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
 
   std::vector<Row> rows;
   const auto add = [&](std::string_view label, StackId id) {
-    const Stack stack = stacks(id);
+    const Stack stack = with_inlined(stacks(id));
     if (!stack.empty()) rows.push_back(row_for(label, stack));
   };
   add("called at", finding.stack);

@@ -117,6 +117,9 @@ void resolve(Stack& stack) {
       }
     });
     if (file.has_section(".debug_line")) add_source_lines(file.fd(), frames);
+    for (Frame* frame : frames) {
+      for (Frame& inner : frame->inlined) inner.function = demangled(inner.function);
+    }
   }
 }
 
@@ -128,8 +131,7 @@ std::optional<Variable> variable_at(Address address) {
   std::optional<Variable> found;
   const ElfFile file(*module->l_name != '\0' ? module->l_name : program_path());
   file.each_symbol(STT_OBJECT, [&](Range bytes, const auto& name) {
-    if (!bytes.empty() && bytes.begin == address - module->l_addr)
-      found = {demangled(name()), bytes.size()};
+    if (!bytes.empty() && bytes.begin == address - module->l_addr) found = {demangled(name()), bytes.size()};
   });
   return found;
 }

@@ -134,6 +134,13 @@ CASE_AND_TWIN(offset_rows_past_the_end) {
   scene.blocking({to, on_host(scene.pageable(4096), 300), {300, 4}}, copy_2d);
 }
 
+CASE_AND_TWIN(dense_rows_past_the_end) {
+  Scene scene;
+  const Copy copy{
+      on_device(scene.device(1000), 300), on_host(scene.pageable(4096), 300), {300, faulty ? 4U : 3U}};
+  scene.blocking(copy, copy_2d_without_pitch);
+}
+
 CASE_AND_TWIN(null_destination) {
   Scene scene;
   scene.blocking({on_device(faulty ? 0 : scene.device(100)), on_host(scene.pageable(100)), {100}}, copy_1d);
@@ -165,6 +172,19 @@ CASE_AND_TWIN(access_never_set) {
   OK(set_access(block, kGranule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
   OK(cuCtxSynchronize());
   unmap_block(block);
+}
+
+// Setting access over a hole succeeds, but leaves out the mappings after it.
+CASE_AND_TWIN(access_set_over_a_hole) {
+  Scene scene;
+  const Address base = scene.blocks(faulty ? "#.." : "##.");
+  const Address last = base + 2 * kGranule;
+  map_block(last, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+  OK(set_access(base, 3 * kGranule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  note_fault(last);
+  note("result", cuMemcpyHtoD(last, pointer(scene.pageable(4096)), 3000));
+  OK(cuCtxSynchronize());
+  unmap_block(last);
 }
 
 // The twin reads what the faulty case writes.

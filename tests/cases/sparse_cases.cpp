@@ -228,6 +228,13 @@ CASE(linear_across_mappings) {
       copy_1d);
 }
 
+// The driver takes a pitch of 0 for the X offset plus the width, and so must each piece.
+CASE_AND_TWIN(offset_rows_with_pitch_0) {
+  Scene scene;
+  const Side to = on_host(scene.pageable(4096), 5 + kThreeRows.width).offset(5, 2);
+  scene.blocking({to, sparse_rows(scene, faulty), kThreeRows}, copy_2d_without_pitch);
+}
+
 CASE(one_row_with_pitch_0) {
   Scene scene;
   scene.blocking({on_host(scene.pageable(4096)), on_device(scene.blocks("#.")), {100}}, copy_2d);

@@ -20,6 +20,12 @@ def no_access(name, call, **details):
     return Fault(name, "no-access", "refused", call, ranges=[("mapping", "live")], **details)
 
 
+def never_granted(name):
+    fails = {"result": 1}
+    says = ["at_fault", "map_block"]
+    return no_access(name, "cuMemcpyHtoD", bare=fails, guarded=fails, twin={"result": 0}, says=says)
+
+
 def unwatched(**details):
     return {"bare": NOTHING_CHANGED, "guarded": NOTHING_CHANGED, **details}
 
@@ -58,18 +64,13 @@ class TestRefusals(CaseTests):
         beyond("across_two_neighbours", "cuMemcpyHtoD", says=[512, 1024]),
         beyond("fill_past_the_end", "cuMemsetD32", says=[1000, 4000]),
         beyond("offset_rows_past_the_end", "cuMemcpy2D", says=[5120, 300]),
+        beyond("dense_rows_past_the_end", "cuMemcpy2D", says=[1000, 300]),
         beyond("null_destination", "cuMemcpyHtoD", **unwatched(says=[100, "null"])),
         beyond("null_source", "cuMemcpyHtoD", says=[100, "null"]),
         beyond("negative_size", "cuMemcpyDtoD", **unwatched(twin=None, fatal=UNGUARDED)),
         beyond("span_wraps_around", "cuMemcpy2D", **unwatched(twin=None, fatal=UNGUARDED)),
-        no_access(
-            "access_never_set",
-            "cuMemcpyHtoD",
-            bare={"result": 1},
-            guarded={"result": 1},
-            twin={"result": 0},
-            says=["at_fault", "map_block"],
-        ),
+        never_granted("access_never_set"),
+        never_granted("access_set_over_a_hole"),
         no_access("write_to_read_only", "cuMemcpyHtoD", says=[3000, "read"]),
         no_access("fill_of_read_only", "cuMemsetD32"),
         no_access("sparse_rows_with_one_read_only", "cuMemcpy2D", twin=None),

@@ -29,6 +29,7 @@ class TestSparseSpan(CaseTests):
         sparse("holes_in_destination", says=[333, "at_destination"], pieces=3),
         sparse("one_hole_among_six_rows", says=[3 * MIB], pieces=2),
         sparse("holes_on_both_sides", pieces=3),
+        sparse("offset_rows_with_pitch_0", pieces=3),
         sparse("base_in_a_hole", pieces=1),
         sparse("unified_labels", pieces=3),
         sparse("hole_between_slices", "cuMemcpy3D", says=[150, 50], pieces=2),

@@ -19,7 +19,11 @@ def test_the_table_has_every_founding_case():
 
 
 @pytest.mark.parametrize(
-    ("variables", "command", "action", "rule", "code"), ROWS, ids=[row[3] for row in ROWS]
+    ("variables", "command", "action", "rule", "code"),
+    [
+        pytest.param(*row, id=row[3], marks=[pytest.mark.simulator] if "FAKE" in row[0] else [])
+        for row in ROWS
+    ],
 )
 def test_from_a_fault_to_its_line(variables, command, action, rule, code, tmp_path):
     env = dict(word.split("=") for word in variables.split()) | {"PATH": harness.PROGRAMS}

@@ -1,7 +1,10 @@
 """MEMGUARD_MODE, MEMGUARD_RULES, MEMGUARD_EXITCODE, and bad settings."""
 
+import resource
+import shutil
 import signal
 from functools import partial
+from pathlib import Path
 
 import harness
 import pytest
@@ -69,6 +72,21 @@ def test_abort_logs_first_and_dies_inside_the_call(case, rule):
     assert not {"result", "overrun"} & set(run.facts)
     assert [finding["rule"] for finding in run.findings] == [rule]
     assert rule in run.stderr
+
+
+def test_abort_leaves_a_core_that_shows_the_call(tmp_path):
+    pattern = Path("/proc/sys/kernel/core_pattern").read_text()
+    if "/" in pattern or pattern.startswith("|") or resource.getrlimit(resource.RLIMIT_CORE)[1] == 0:
+        pytest.skip("this machine does not write cores into the current folder")
+    program = harness.program("policy_cases")
+    script = 'ulimit -c "$(ulimit -H -c)" && exec "$0" refusal'
+    run = harness.guarded("/bin/sh", "-c", script, program, rules="out-of-bounds=abort", folder=tmp_path)
+    assert run.status == -signal.SIGABRT, str(run)
+    cores = [path for path in tmp_path.iterdir() if path.name != harness.LOG_NAME]
+    if not cores:
+        pytest.skip("this kernel writes no cores")
+    trace = harness.bare(shutil.which("gdb"), "-batch", "-nx", "-ex", "bt", program, cores[0]).stdout
+    assert "cuMemsetD8" in trace and "overrun" in trace and "case_refusal" in trace, trace
 
 
 def test_abort_spares_other_rules():

@@ -75,6 +75,14 @@ def test_a_bad_line_is_named_by_number_and_the_others_apply(suppressing, bad):
     assert (run.findings, run.summary["suppressed"]) == ([], 2)
 
 
+def test_an_inlined_function_is_shown_and_can_be_named(tmp_path):
+    shown = harness.guarded("grid", "column")
+    assert re.search(r"called at +Grid::download_column +grid\.cpp:\d+", shown.stderr), str(shown)
+    (tmp_path / "known").write_text("sparse-span:download_column")
+    run = harness.guarded("grid", "column", suppress="known", folder=tmp_path)
+    assert (run.findings, run.summary["suppressed"]) == ([], 1), str(run)
+
+
 def test_a_missing_file_is_named():
     run = harness.guarded("policy_cases", "repair", suppress="missing.txt")
     assert "missing.txt" in run.stderr and run.verdicts == [("sparse-span", "fixed")]

@@ -212,6 +212,12 @@ CUresult copy_2d_unaligned(const Copy& copy, CUstream stream) {
   return stream ? cuMemcpy2DAsync(&description, stream) : cuMemcpy2DUnaligned(&description);
 }
 
+CUresult copy_2d_without_pitch(const Copy& copy, CUstream stream) {
+  Copy given = copy;
+  given.to.pitch = 0;
+  return copy_2d(given, stream);
+}
+
 CUresult copy_3d(const Copy& copy, CUstream stream) {
   const CUDA_MEMCPY3D description = describe_3d(copy);
   return stream ? cuMemcpy3DAsync(&description, stream) : cuMemcpy3D(&description);

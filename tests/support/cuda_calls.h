@@ -39,6 +39,7 @@ using Send = CUresult (*)(const Copy& copy, CUstream stream);
 CUresult copy_1d(const Copy& copy, CUstream stream);  // the labels choose the entry point
 CUresult copy_2d(const Copy& copy, CUstream stream);
 CUresult copy_2d_unaligned(const Copy& copy, CUstream stream);
+CUresult copy_2d_without_pitch(const Copy& copy, CUstream stream);  // the destination's is given as 0
 CUresult copy_3d(const Copy& copy, CUstream stream);
 CUresult copy_3d_peer(const Copy& copy, CUstream stream);  // both ends in the current context
 

@@ -139,13 +139,7 @@ std::string held_text(const logs::Summary& summary) {
 }
 
 bool is_own(const logs::Frame& frame) {
-  constexpr std::string_view kInstalled[] = {"/usr/include/",    "/include/c++/",   "/include/cuda",
-                                             "/include/thrust/", "/include/cccl/",  "/include/hip/",
-                                             "/lib/python3",     "/site-packages/", "/dist-packages/",
-                                             "<frozen ",         "/include/crt/"};
-  const bool installed = std::ranges::any_of(
-      kInstalled, [&](std::string_view part) { return frame.file.find(part) != std::string::npos; });
-  return !installed && !is_vendor_frame({.module = frame.module, .function = frame.function});
+  return is_users({.module = frame.module, .function = frame.function, .file = frame.file});
 }
 
 const logs::Frame* own_frame(const logs::Stack& stack) {
