@@ -16,11 +16,14 @@ struct Row {
 // Parameter lists and template arguments would push the place off the screen.
 std::string short_function(std::string_view function) {
   constexpr std::string_view kUnnamed = "(anonymous namespace)::";
+  constexpr std::string_view kConst = ") const";
   std::string text;
   int depth = 0;
   for (size_t i = 0; i < function.size(); ++i) {
     if (function.substr(i).starts_with(kUnnamed)) {
       i += kUnnamed.size() - 1;
+    } else if (function.substr(i).starts_with(kConst)) {
+      i += kConst.size() - 1, --depth;
     } else if (function.substr(i).starts_with(" [clone")) {
       break;
     } else if (function[i] == '(' || function[i] == '<') {

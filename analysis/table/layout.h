@@ -16,6 +16,10 @@ inline constexpr uint32_t kTableVersion = 1;
 // A segment's name is this, the pid, a dot and the run id.
 inline constexpr std::string_view kNamePrefix = "memguard.";
 inline constexpr const char* kFolder = "/dev/shm";
+// F_OFD_GETLK and F_OFD_SETLK, which glibc 2.17 does not name. A kernel without them shows every owner as
+// alive.
+inline constexpr int kGetOwnerLock = 36;
+inline constexpr int kSetOwnerLock = 37;
 
 struct Header {
   std::array<char, 8> magic;

@@ -70,7 +70,7 @@ class Segment::Store {
                                            ipc::permissions(0600));
     inode_ = inode_of(object);
     struct flock mark = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
-    fcntl(object.get_mapping_handle().handle, F_OFD_SETLK, &mark);
+    fcntl(object.get_mapping_handle().handle, layout::kSetOwnerLock, &mark);
     allocate(object, kFirstExtent);
     life_ = ipc::mapped_region(object, ipc::read_only, 0, sizeof(layout::Header));
     madvise(life_.get_address(), life_.get_size(), MADV_DONTFORK);

@@ -80,7 +80,7 @@ TableDescriptor::~TableDescriptor() {
 // dies. Unlike a pid, that means the same in every container that shares /dev/shm.
 bool TableDescriptor::owner_is_alive() const {
   struct flock probe = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  return fcntl(fd_, F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+  return fcntl(fd_, layout::kGetOwnerLock, &probe) != 0 || probe.l_type != F_UNLCK;
 }
 
 bool table_is_alive(const std::string& name) {

@@ -1,5 +1,6 @@
 // The dlsym hook. The CUDA runtime imports no driver symbol, so this is the only way to see its calls.
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 
 #include "interpose/attach/entry_point.h"
 
@@ -24,8 +25,11 @@ Dlsym next_dlsym() {
 }
 
 // A program that probes for a vendor must not find the wrapper of a library that is not there.
-// The failing lookup leaves the error for dlerror().
-void* answer_absent(void*, const char* symbol) { return plain_dlsym(RTLD_NEXT, symbol); }
+// The failing lookup leaves the error for dlerror(). Before glibc 2.24, one with RTLD_NEXT leaves none.
+void* answer_absent(void*, const char* symbol) {
+  void* answer = plain_dlsym(RTLD_NEXT, symbol);
+  return answer != nullptr ? answer : plain_dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), symbol);
+}
 
 // Whether the global scope would have the name without memguard. A library that some plugin has loaded for
 // itself is not every caller's to find.

@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 
+import case_runner
 import harness
 import pytest
 
@@ -97,12 +99,50 @@ def test_the_preload_needs_only_the_c_library():
     assert_needs_only_the_c_library(harness.PRELOAD)
 
 
-def test_the_release_build_needs_only_glibc_2_17():
+@pytest.fixture
+def release(once):
     harness.cached("glibc217", "bin/*-g++")
-    call(harness.ROOT / "tools/release")
-    library = harness.ROOT / "build-release/libmemguard.so"
-    versions = re.findall(r"GLIBC_2\.(\d+)", call("readelf", "-V", library))
+    once("release", lambda: call(harness.ROOT / "tools/release"))
+    return harness.ROOT / "build-release/libmemguard.so"
+
+
+def test_the_release_build_needs_only_glibc_2_17(release):
+    versions = re.findall(r"GLIBC_2\.(\d+)", call("readelf", "-V", release))
     assert max(map(int, versions)) <= 17
-    assert_needs_only_the_c_library(library)
-    assert harness.exports(library) == harness.exports(harness.PRELOAD)
-    assert_library_repairs(library)
+    assert_needs_only_the_c_library(release)
+    assert harness.exports(release) == harness.exports(harness.PRELOAD)
+    assert_library_repairs(release)
+
+
+def test_the_release_build_runs_on_glibc_2_17(release, tmp_path):
+    """The simulator and some programs are built for that C library, and started by its own loader."""
+    tests = harness.ROOT / "tests"
+    loader = harness.cached("glibc217", "*/sysroot/lib64/ld-2.17.so")
+    compiler = [
+        harness.cached("glibc217", "bin/*-g++"),
+        "-std=c++20",
+        "-fPIC",
+        "-pthread",
+        f"-I{harness.ROOT}",
+    ]
+    compiler += ["-isystem", release.parent / "include", "-static-libstdc++", "-static-libgcc"]
+
+    def build(name, *arguments):
+        call(*compiler, "-o", name, *arguments, "-ldl", "-lrt", cwd=tmp_path)
+        return tmp_path / name
+
+    script = f"-Wl,-Bsymbolic,-soname,libcuda.so.1,--version-script={tests}/sim/exports.map"
+    driver = build("libcuda.so.1", "-shared", script, *tests.glob("sim/*.cpp"))
+    frame = [tests / "support/case_frame.cpp", "-rdynamic", f"-Wl,--dynamic-linker={loader}"]
+    build("attach_plugin.so", "-shared", tests / "attach/plugin.cpp", driver)
+    lookups = build("lookups", tests / "attach/loader_cases.cpp", *frame)
+    store = build("store", tests / "host/store_through_pointer.cpp", frame[-1], driver)
+
+    env = {"LD_LIBRARY_PATH": f"{tmp_path}:{loader.parent}"}
+    preloaded = {**env, "LD_PRELOAD": release}
+    for case in case_runner.case_names("loader_cases"):
+        old, new = harness.guarded(lookups, case, env=preloaded), harness.guarded("loader_cases", case)
+        assert (old.status, old.facts, old.verdicts) == (0, new.facts, new.verdicts), str(old)
+    assert harness.bare(store, env=env).status == -signal.SIGSEGV
+    run = harness.guarded(store, env=preloaded)
+    assert run.status == 0 and "1 2 3 4 5 6" in run.stdout and "allocated at  main" in run.stderr, str(run)

@@ -1,6 +1,8 @@
 #include "tests/sim/pages.h"
 
+#include <linux/memfd.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -131,7 +133,8 @@ Backing::~Backing() {
 
 int Backing::share() {
   if (file_ >= 0) return file_;
-  const int file = memfd_create("cudasim", MFD_CLOEXEC);
+  // By number, since the simulator is also built for glibc 2.17.
+  const int file = static_cast<int>(syscall(SYS_memfd_create, "cudasim", MFD_CLOEXEC));
   require(file >= 0, CUDA_ERROR_OPERATING_SYSTEM);
   if (ftruncate(file, static_cast<off_t>(size_)) != 0) {
     close(file);
