@@ -91,7 +91,7 @@ std::optional<bool> CudaBackend::any_device_may(Access access, Address address) 
       access == Access::write ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
   std::optional<bool> answer;
   for (int device = 0; device < device_count() && answer != true; ++device) {
-    const CUmemLocation location{CU_MEM_LOCATION_TYPE_DEVICE, {device}};
+    const CUmemLocation location{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
     unsigned long long rights = 0;
     if (driver.cuMemGetAccess(&rights, &location, address) == CUDA_SUCCESS)
       answer = (rights & wanted) == wanted;
@@ -112,7 +112,7 @@ int CudaBackend::device_of(const Stream& stream) {
 
 Size CudaBackend::granule(int device) {
   const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, {device}}};
+                                       .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
   size_t size = 0;
   driver.cuMemGetAllocationGranularity(&size, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
   return size;

@@ -50,6 +50,7 @@ class Function<CUresult(Args...)> {
 };
 
 // Every member has the ABI of the symbol that it is named after, in drivers 12 and 13 alike.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
 struct Driver {
 #define CALLS(symbol) \
   Function<decltype(::symbol)> symbol { #symbol }
@@ -117,5 +118,6 @@ struct Driver {
 #undef FORMS
 #undef CALLS
 };
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace memguard::cuda

@@ -52,7 +52,7 @@ Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, CallSite& site,
                                     std::unique_lock<std::mutex>& lock) {
   const StackId stack = site.stack();
   lock.lock();
-  auto found = sites_.find(std::tuple(stack, rule, outcome, site.call()));
+  auto found = sites_.find({stack, rule, outcome, std::string(site.call())});
   const bool full = sites_numbered_ >= kMostSites;
   if (found == sites_.end())
     found = sites_.try_emplace({full ? kNoStack : stack, rule, outcome, std::string(site.call())}).first;

@@ -82,7 +82,7 @@ class Reporter {
   Log& log_;
   StackStore& stacks_;
   std::mutex mutex_;
-  std::map<SiteKey, NativeSite, std::less<>> sites_;
+  std::map<SiteKey, NativeSite> sites_;
   std::map<std::pair<StackId, Rule>, bool> suppressed_;
   std::map<std::tuple<StackId, Side, size_t>, Rule> first_verdicts_;
   FindingCounts counts_;

@@ -36,10 +36,8 @@ alignas(64) std::array<std::atomic<uint64_t>, 2U << kSetBits> g_rules;
   return rule;
 }
 
-[[gnu::no_sanitize("address", "thread")]] std::optional<size_t> unwind_by_rules(const void* start,
-                                                                                std::span<Address> frames,
-                                                                                Range stack, Range skipped,
-                                                                                Trail& trail) {
+[[gnu::no_sanitize_address, gnu::no_sanitize_thread]] std::optional<size_t> unwind_by_rules(
+    const void* start, std::span<Address> frames, Range stack, Range skipped, Trail& trail) {
   // Asking for its frame address gave the first function a frame pointer, so its frame is known.
   const auto* top = static_cast<const Address*>(start) + 2;
   const Address* saved_bp = top - 2;

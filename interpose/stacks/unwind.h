@@ -15,7 +15,7 @@ Range own_stack();
 // stack, and checking them is several times quicker than unwinding again.
 class Trail {
  public:
-  [[gnu::no_sanitize("address", "thread")]] bool leads_from(const void* start) const {
+  [[gnu::no_sanitize_address, gnu::no_sanitize_thread]] bool leads_from(const void* start) const {
     if (start != start_) return false;
     for (const Mark& mark : std::span(marks_).first(count_)) {
       if (*mark.word != mark.value) return false;

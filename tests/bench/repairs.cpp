@@ -11,7 +11,7 @@ constexpr size_t kGranule = size_t{2} << 20;
 // A row in every second granule.
 CUdeviceptr map_rows(bool holes) {
   const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, {0}}};
+                                       .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0}};
   const CUmemAccessDesc rights{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   const size_t size = holes ? kGranule : 2 * kGranule;
   CUdeviceptr base = 0;

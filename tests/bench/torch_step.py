@@ -1,7 +1,7 @@
 """Times a small PyTorch training step with and without memguard's wrappers, turn about in one process.
 
-PyTorch keeps the addresses that it looked up, so for the bare turns each export of a copy, fill, launch or wait is
-overwritten with a jump to the driver's function. Allocations stay tracked; a warm step makes none.
+PyTorch keeps the addresses that it looked up, so for the bare turns each export of a copy, fill, launch or
+wait is overwritten with a jump to the driver's function. Allocations stay tracked; a warm step makes none.
 """
 
 import ctypes

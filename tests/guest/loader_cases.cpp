@@ -12,7 +12,7 @@ void* g_driver = nullptr;
 }
 
 #define DRIVER_NAME(function) #function
-#define DRIVER(function) reinterpret_cast<decltype(&function)>(dlsym(g_driver, DRIVER_NAME(function)))
+#define DRIVER(function) reinterpret_cast<decltype(&(function))>(dlsym(g_driver, DRIVER_NAME(function)))
 #include "tests/attach/column.h"
 
 namespace memguard::test {

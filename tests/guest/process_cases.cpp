@@ -185,7 +185,7 @@ CASE(errno_is_kept) {
     CHECK_EQ(errno, kMark);
   };
   CUdeviceptr grid = 0;
-  check([] { dlsym(RTLD_DEFAULT, "cuMemcpy"); });
+  check([] { CHECK(dlsym(RTLD_DEFAULT, "cuMemcpy") != nullptr); });
   check(enter_context);
   check([&] { grid = sparse_grid(); });
   check(fill_table);
