@@ -12,7 +12,8 @@ target_link_libraries(memguard_command PRIVATE
 target_link_options(memguard_command PRIVATE -Wl,--gc-sections)
 # The hot path is in memguard_logs; this code, and CLI11 above all, builds far faster with less optimisation.
 target_compile_options(memguard_command PRIVATE $<$<CONFIG:RelWithDebInfo>:-O1>)
-set_source_files_properties(main.cpp report_json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo>:-O0>)
+set_source_files_properties(main.cpp report_json.cpp report_sarif.cpp PROPERTIES
+                            COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo>:-O0>)
 target_compile_definitions(memguard_command PRIVATE MEMGUARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(memguard_command PROPERTIES OUTPUT_NAME memguard
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin

@@ -1,9 +1,8 @@
 // Draws one end of a copy over the memory that it names, to scale, as SVG.
 #include <algorithm>
-#include <array>
-#include <cstdio>
 
 #include "analysis/text.h"
+#include "tools/command/canvas.h"
 #include "tools/command/html.h"
 #include "tools/command/terminal.h"
 #include "tools/command/wording.h"
@@ -14,10 +13,6 @@ namespace {
 using logs::capped_product;
 using logs::capped_sum;
 
-constexpr double kLeft = 84;
-constexpr double kWidth = 856;
-constexpr double kCanvasWidth = 960;
-constexpr double kLetterWidth = 6.8;
 constexpr double kThinnest = 4;  // a row of one byte must still show
 // With more rows than this, the drawing zooms in on a few.
 constexpr uint64_t kMostRows = 70;
@@ -69,56 +64,6 @@ struct Rows {
     }
     return rows;
   }
-};
-
-std::string coordinate(double value) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%.1f", value);
-  return text.data();
-}
-
-// Shapes placed by address.
-class Canvas {
- public:
-  void show(Range window) { window_ = window; }
-  double x(uint64_t address) const {
-    const uint64_t offset = std::clamp(address, window_.begin, window_.end) - window_.begin;
-    return kLeft + kWidth * static_cast<double>(offset) / static_cast<double>(window_.size());
-  }
-  double width(Range range) const { return x(range.end) - x(range.begin); }
-
-  void box(std::string_view style, Range range, double y, double height, std::string_view tip = {},
-           double least = 1) {
-    if (!range.intersects(window_)) return;
-    append(svg_, "<rect class=\"", style, "\" x=\"", coordinate(x(range.begin)), "\" y=\"", coordinate(y),
-           "\" width=\"", coordinate(std::max(width(range), least)), "\" height=\"", coordinate(height),
-           "\" rx=\"2\">", tip.empty() ? "" : concat("<title>", escaped(tip), "</title>"), "</rect>");
-  }
-  void text(std::string_view style, double at, double y, std::string_view words) {
-    append(svg_, "<text class=\"", style, "\" x=\"", coordinate(at), "\" y=\"", coordinate(y), "\">",
-           escaped(words), "</text>");
-  }
-  // Writes the first of `choices` that fits into the range, and says whether one did.
-  bool label(std::string_view style, Range range, double y, std::initializer_list<std::string> choices) {
-    const auto* fitting = std::ranges::find_if(
-        choices, [&](const std::string& words) { return room_for(words) <= width(range); });
-    if (fitting != choices.end())
-      text(concat("middle ", style), x(range.begin) + width(range) / 2, y, *fitting);
-    return fitting != choices.end();
-  }
-  void path(std::string_view style, std::initializer_list<std::pair<double, double>> points) {
-    append(svg_, "<polyline class=\"", style, "\" points=\"");
-    for (const auto& [at, y] : points) append(svg_, coordinate(at), ',', coordinate(y), ' ');
-    svg_ += "\"/>";
-  }
-  static double room_for(std::string_view words) {
-    return static_cast<double>(words.size()) * kLetterWidth + 8;
-  }
-  const std::string& svg() const { return svg_; }
-
- private:
-  Range window_;
-  std::string svg_;
 };
 
 class Drawing {
