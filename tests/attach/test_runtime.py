@@ -1,10 +1,8 @@
 """Programs that use the CUDA runtime. A repair must leave nothing for cudaGetLastError."""
 
-import shutil
-import subprocess
-
 import harness
 import pytest
+import toolkit
 from case_checks import DELIVERED, REJECTED, CaseTests, Correct, Fault, assert_facts
 
 pytestmark = pytest.mark.gpu
@@ -83,14 +81,7 @@ class TestSharedRuntimePerThread(RuntimeTests):
 
 
 def test_symbols(tmp_path):
-    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    if not nvcc:
-        pytest.skip("only nvcc can register a device variable with the runtime")
-    program = tmp_path / "symbols"
-    subprocess.run(
-        [nvcc, "-arch=native", "-o", program, harness.ROOT / "tests/attach/symbols.cu"], check=True
-    )
-    run = harness.guarded(program)
+    run = harness.guarded(toolkit.nvcc("tests/attach/symbols.cu", tmp_path / "symbols"))
     expected = {"to": 0, "from": 0, "text": "there and back", "overrun": 1, "kept": "there and back"}
     assert (run.status, run.facts) == (0, expected), str(run)
     assert [action for _, action in run.verdicts] == ["refused"] and run.summary["copies"] >= 4, str(run)

@@ -138,13 +138,7 @@ class TestCupti(CaseTests):
 @pytest.fixture
 def variables(once, tmp_path_factory):
     def build():
-        nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-        if not nvcc:
-            pytest.skip("only nvcc can register a device variable with the runtime")
-        program = tmp_path_factory.mktemp("variables") / "variables"
-        source = harness.ROOT / "tests/cupti/variables.cpp"
-        subprocess.run([nvcc, "-arch=native", "-x", "cu", "-o", program, source], check=True)
-        return program
+        return toolkit.nvcc("tests/cupti/variables.cpp", tmp_path_factory.mktemp("variables") / "variables")
 
     return once("variables", build) if harness.REAL_DRIVER else harness.program("cupti_variables")
 

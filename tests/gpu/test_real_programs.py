@@ -7,6 +7,7 @@ from pathlib import Path
 
 import harness
 import pytest
+import toolkit
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
@@ -26,7 +27,7 @@ def needs(module):
     return pytest.mark.skipif(importlib.util.find_spec(module) is None, reason=f"{module} is not installed")
 
 
-def compare(script, workloads, env=None):
+def compare(script, workloads, env=None, processes=1):
     """Runs the workloads bare and guarded, side by side, and gives the facts that both printed."""
 
     def run(launch):
@@ -39,7 +40,7 @@ def compare(script, workloads, env=None):
     assert guarded.facts == bare.facts
     # Forked workers and compilers that never copy must not claim their parent's copies.
     copiers = [summary for summary in guarded.records("summary") if summary["copies"] > 0]
-    assert len(copiers) == 1, guarded.log
+    assert len(copiers) == processes, guarded.log
     return guarded.facts
 
 
@@ -50,6 +51,7 @@ def compare(script, workloads, env=None):
         pytest.param([*BASICS, "pinned_loader", "generation"], None, {"expandable": "False"}, id="default"),
         pytest.param(BASICS, "expandable_segments:True", {"expandable": "True"}, id="expandable"),
         pytest.param(BASICS, "backend:cudaMallocAsync", {"allocator": "cudaMallocAsync"}, id="async"),
+        pytest.param(["libraries", "collectives"], None, {}, id="libraries"),
         pytest.param(["profiled"], None, {}, id="profiler"),
         pytest.param(["compiled"], None, {}, id="compile"),
     ],
@@ -57,6 +59,25 @@ def compare(script, workloads, env=None):
 def test_pytorch(workloads, allocator, expected):
     facts = compare(TORCH, workloads, {"PYTORCH_CUDA_ALLOC_CONF": allocator, "PYTORCH_ALLOC_CONF": None})
     assert expected.items() <= facts.items()
+
+
+@needs("torch")
+def test_pytorch_without_its_cache():
+    """Each tensor is then an allocation, so every copy is judged by the tensor's own bounds."""
+    compare(TORCH, ["training", "generation", "libraries"], {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1})
+
+
+@needs("torch")
+def test_pytorch_shares_tensors_with_a_child():
+    compare(TORCH, ["shared_tensor"], processes=2)
+
+
+def test_rare_calls(tmp_path):
+    program = toolkit.nvcc("tests/gpu/rare_calls.cu", tmp_path / "rare_calls", "-lcuda")
+    bare, guarded = harness.bare(program), harness.guarded(program)
+    assert (bare.status, set(bare.facts.values())) == (0, {"right"}), f"{bare}\n{guarded}"
+    assert (guarded.status, guarded.facts, guarded.stderr) == (0, bare.facts, ""), str(guarded)
+    assert guarded.summary["copies"] > 50
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("cupy", "jax", "numba")])

@@ -111,6 +111,54 @@ def generation():
     return bytes(tokens)
 
 
+def libraries():
+    """cuDNN, cuFFT, cuSOLVER, cuSPARSE and CUB, which copy and fill on their own."""
+    torch.backends.cudnn.deterministic = True
+    square = torch.randint(0, 9, (64, 64)).float().cuda() + 600 * torch.eye(64).cuda()
+    results = [
+        nn.Conv2d(1, 4, 3).cuda()(square[None, None]),
+        nn.LSTM(64, 16).cuda()(square)[0],
+        torch.fft.rfft2(square).abs(),
+        torch.linalg.inv(square),
+        torch.linalg.eigvalsh(square + square.T),
+        torch.linalg.svdvals(square),
+        torch.linalg.qr(square).R,
+        square.to_sparse_csr() @ square,
+        square.flatten().sort().values.unique(),
+    ]
+    return [result.tolist() for result in results]
+
+
+def collectives():
+    """NCCL maps its own memory."""
+    distributed = torch.distributed
+    os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    values, gathered = torch.randn(4096).cuda(), torch.empty(4096, device="cuda")
+    distributed.all_reduce(values)
+    distributed.all_gather_into_tensor(gathered, values)
+    result = gathered.tolist()
+    distributed.destroy_process_group()
+    return result
+
+
+def double_through_the_host(queue):
+    tensor = queue.get()
+    tensor.copy_(tensor.cpu() * 2)
+    torch.cuda.synchronize()
+
+
+def shared_tensor():
+    spawn = torch.multiprocessing.get_context("spawn")
+    tensor, queue = torch.randn(4096).cuda(), spawn.SimpleQueue()
+    child = spawn.Process(target=double_through_the_host, args=[queue])
+    child.start()
+    queue.put(tensor)
+    child.join()
+    assert child.exitcode == 0
+    return tensor.tolist()
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for name in sys.argv[1:]:

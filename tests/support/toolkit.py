@@ -1,6 +1,8 @@
 """Finds the toolkit's libraries for a test program: the simulated ones, or the real ones on a GPU."""
 
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -26,3 +28,11 @@ def search_path(library):
     return {
         "LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), harness.environment().get("LD_LIBRARY_PATH")]))
     }
+
+
+def nvcc(source, program, *options):
+    """Builds a program for this machine's GPU."""
+    compiler = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc") or pytest.skip("needs nvcc")
+    command = [compiler, "-arch=native", "-std=c++20", "-x", "cu", "-o", program, harness.ROOT / source]
+    subprocess.run([*command, *options], check=True)
+    return program
