@@ -1,4 +1,4 @@
-// The real calls with which a plan is carried out. They name no direction: the runtime knows its own memory.
+// The real calls with which a plan is carried out.
 #include <climits>
 
 #include "analysis/geometry.h"
@@ -18,6 +18,14 @@ Event event_of(Handle event) { return reinterpret_cast<Event>(event); }
 // The visit saved the device of the program, and the lane then saved the device of the stream.
 bool in_lane() { return t_saved_count > 1; }
 bool in_lane_of_another_device() { return in_lane() && t_saved_devices[1] != current_device(); }
+
+// A linear copy leaves its direction to the runtime. The others name it, because ROCm 5.7 counts an offset
+// into pinned memory twice when it infers theirs.
+bool is_on_host(const Endpoint& side) { return side.claim == Claim::host || side.claim == Claim::unified; }
+CopyKind kind_of(const Transfer& copy) {
+  if (is_on_host(copy.source)) return is_on_host(copy.destination) ? kHostToHost : kHostToDevice;
+  return is_on_host(copy.destination) ? kDeviceToHost : kDeviceToDevice;
+}
 
 // Calls `send` with each box of the size `part` that makes up the transfer.
 template <class Send>
@@ -56,7 +64,8 @@ Error queue_array_box(const Transfer& copy) {
   const auto count = [](Size value) { return static_cast<Count>(value); };
   const auto end = [&](const Endpoint& side) -> typename DriverCopy3DOf<Count>::End {
     if (side.addressed())
-      return {.memory_type = types.unified,
+      return {.memory_type = is_on_host(side) ? types.host : types.device,
+              .host = pointer_to(side.base),
               .device = pointer_to(side.base),
               .pitch = count(side.pitch),
               .height = count(side.slice_rows)};
@@ -85,10 +94,11 @@ Error queue_array_copy(const Transfer& copy) {
   const auto [width, height, depth] = copy.extent;
   const Size pitch = std::max(copy[other(array_side)].pitch, width);
   const StreamHandle stream = handle_of(copy.stream);
-  return array_side == Side::destination ? real::hipMemcpy2DToArrayAsync(array, at.x, at.y, memory, pitch,
-                                                                         width, height, kInferred, stream)
-                                         : real::hipMemcpy2DFromArrayAsync(memory, pitch, array, at.x, at.y,
-                                                                           width, height, kInferred, stream);
+  return array_side == Side::destination
+             ? real::hipMemcpy2DToArrayAsync(array, at.x, at.y, memory, pitch, width, height, kind_of(copy),
+                                             stream)
+             : real::hipMemcpy2DFromArrayAsync(memory, pitch, array, at.x, at.y, width, height, kind_of(copy),
+                                               stream);
 }
 
 Error queue_copy(const Transfer& copy) {
@@ -101,7 +111,7 @@ Error queue_copy(const Transfer& copy) {
     return real::hipMemcpyAsync(pointer_to(to.base), pointer_to(from.base), extent.width, kInferred, stream);
   if (extent.depth == 1) {
     return real::hipMemcpy2DAsync(pointer_to(to.base), to.pitch, pointer_to(from.base), from.pitch,
-                                  extent.width, extent.height, kInferred, stream);
+                                  extent.width, extent.height, kind_of(copy), stream);
   }
   // The 3D call takes no pitch of 2 GiB.
   if (std::max(to.pitch, from.pitch) >= INT_MAX)
@@ -109,7 +119,7 @@ Error queue_copy(const Transfer& copy) {
   const auto end = [](const Endpoint& side) {
     return Copy3D::End{.memory = {pointer_to(side.base), side.pitch, 0, side.slice_rows}};
   };
-  const Copy3D call{end(from), end(to), {extent.width, extent.height, extent.depth}, kInferred};
+  const Copy3D call{end(from), end(to), {extent.width, extent.height, extent.depth}, kind_of(copy)};
   return real::hipMemcpy3DAsync(&call, stream);
 }
 
@@ -125,7 +135,7 @@ Error queue_as_single_rows(const Transfer& copy) {
     width = std::min(rest.extent.width, entry.range.end - at);
     const Error error =
         real::hipMemcpy2DAsync(pointer_to(rest.destination.base), width, pointer_to(rest.source.base), width,
-                               width, 1, kInferred, handle_of(copy.stream));
+                               width, 1, kind_of(copy), handle_of(copy.stream));
     if (error != kSuccess) return error;
   }
   return kSuccess;
