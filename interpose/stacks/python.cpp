@@ -1,33 +1,24 @@
 #include "interpose/stacks/python.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <cstdlib>
 
 #include "analysis/text.h"
-#include "interpose/attach/entry_point.h"
+#include "interpose/stacks/python_frames.h"
 
 namespace memguard {
 namespace {
-
-template <class Function>
-Function* python_function(const char* symbol) {
-  void* function = plain_dlsym(RTLD_DEFAULT, symbol);
-  if (function == nullptr) dlerror();
-  return reinterpret_cast<Function*>(function);
-}
 
 // The dump that faulthandler uses. It is made for signal handlers: it takes no lock and touches no reference
 // count, and our own thread's frames cannot change while it is in this call.
 using Dump = void(int fd, void* thread);
 
 Dump* find_dump() {
-  Dump* dump = python_function<Dump>("PyUnstable_DumpTraceback");
-  return dump != nullptr ? dump : python_function<Dump>("_Py_DumpTraceback");
+  Dump* dump = python_symbol<Dump>("PyUnstable_DumpTraceback");
+  return dump != nullptr ? dump : python_symbol<Dump>("_Py_DumpTraceback");
 }
 
 void append_utf8(std::string& text, unsigned long code) {
@@ -57,13 +48,15 @@ std::string unescaped(std::string_view text) {
 }  // namespace
 
 std::string python_traceback() {
-  const auto initialized = python_function<int()>("Py_IsInitialized");
+  const auto initialized = python_symbol<int()>("Py_IsInitialized");
   if (initialized == nullptr || initialized() == 0) return {};
-  const auto this_thread = python_function<void*()>("PyGILState_GetThisThreadState");
+  const auto this_thread = python_symbol<void*()>("PyGILState_GetThisThreadState");
   void* thread = this_thread != nullptr ? this_thread() : nullptr;
+  if (thread == nullptr) return {};
   Dump* dump = find_dump();
+  if (dump == nullptr) return read_python_frames(thread);
   std::array<int, 2> ends{};
-  if (thread == nullptr || dump == nullptr || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
 
   dump(ends[1], thread);
   std::string text;

@@ -1,5 +1,6 @@
 """IPC orphans, ranks, and Python stacks: from the library to the report."""
 
+import re
 import sys
 
 import harness
@@ -63,10 +64,11 @@ def test_each_launchers_rank_reaches_the_report(env, rank, tmp_path):
 
 def mpirun(*flags):
     """Four ranks on this machine."""
-    return [tool("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe", "-np", "4", *LOCAL_ONLY, *flags]
-
-
-LOCAL_ONLY = ["--mca", "plm", "isolated", "--mca", "oob_tcp_if_include", "lo"]
+    launcher = tool("mpirun.openmpi")
+    local_only = ["--mca", "plm", "isolated", "--mca", "oob_tcp_if_include", "lo"]
+    if ") 4." not in harness.bare(launcher, "--version").stdout:
+        local_only = ["--prtemca", "plm_ssh_agent", "false"]
+    return [launcher, "--allow-run-as-root", "--oversubscribe", "-np", "4", *local_only, *flags]
 
 
 @pytest.mark.simulator
@@ -91,7 +93,7 @@ def test_logs_in_a_jobs_tagged_output(tmp_path):
     done = memguard(
         "run", "--log", "/dev/stdout", GRID, "overrun", under=mpirun("--tag-output"), cwd=tmp_path
     )
-    assert "[1,3]<stdout>:{" in done.stdout
+    assert re.search(r",3\]<stdout>: ?\{", done.stdout), done.stdout
     got = report(stdin=(done.stdout + done.stderr).encode())
     assert counts(got) == [("out-of-bounds", "refused", 4)] and got["findings"][0]["ranks"] == [0, 1, 2, 3]
 
@@ -120,11 +122,17 @@ while worker.is_alive():
 
 
 @pytest.mark.parametrize("loader", ["CDLL", "PyDLL"])
-def test_a_finding_in_python_has_the_python_stack(loader, tmp_path):
-    (tmp_path / "train.py").write_text(SCRIPT)
-    done = memguard("run", sys.executable, "train.py", loader, cwd=tmp_path)
+@pytest.mark.parametrize(
+    "python",
+    ["own", *(pytest.param(f"python3{minor}", marks=pytest.mark.simulator) for minor in (13, 14, 15))],
+)
+def test_a_finding_in_python_has_the_python_stack(python, loader, tmp_path):
+    (tmp_path / "é€ train.py").write_text(SCRIPT)
+    interpreter = sys.executable if python == "own" else harness.cached(python, "bin/python")
+    done = memguard("run", interpreter, "é€ train.py", loader, cwd=tmp_path)
     assert done.stdout == "result=1\n", done.stderr
     (site,) = report(tmp_path)["findings"]
     assert [(one["function"], one["line"]) for one in site["python"][:2]] == [("upload", 9), ("train", 14)]
     assert site["location"] == site["python"][0]
-    assert "out-of-bounds  train.py:9  upload" in done.stderr
+    assert site["python"][-1]["function"] == "_bootstrap"
+    assert "out-of-bounds  é€ train.py:9  upload" in done.stderr
