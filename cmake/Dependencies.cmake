@@ -23,4 +23,8 @@ target_include_directories(spdlog_headers SYSTEM INTERFACE ${SPDLOG_INCLUDE_DIR}
 target_compile_definitions(spdlog_headers INTERFACE SPDLOG_FMT_EXTERNAL SPDLOG_DISABLE_DEFAULT_LOGGER SPDLOG_NO_TLS)
 target_link_libraries(spdlog_headers INTERFACE fmt_headers)
 
+# tools/release has only the headers, which CMake's own module can find and Boost's package file cannot.
+if(POLICY CMP0167)
+  cmake_policy(SET CMP0167 OLD)
+endif()
 find_package(Boost 1.81 REQUIRED)

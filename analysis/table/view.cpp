@@ -46,7 +46,9 @@ const Record* Table::View::handle(uint64_t value) const {
 const Record* Table::View::nearest(Address address) const {
   std::optional<Entry> below = table_->index_.last_from(address);
   while (below && (below->flags & flag::kLive) == 0) {
-    below = below->range.begin == 0 ? std::nullopt : table_->index_.last_from(below->range.begin - 1);
+    const Address begin = below->range.begin;
+    below.reset();
+    if (begin != 0) below = table_->index_.last_from(begin - 1);
   }
   RangeIndex::Cursor above = seek(address);
   while (above && ((*above).flags & flag::kLive) == 0) above.advance();
