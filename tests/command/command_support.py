@@ -2,12 +2,10 @@
 
 import contextlib
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
 import harness
-import pytest
 
 HERE = Path(__file__).parent
 FIXTURE = HERE / "data" / "version-1.jsonl"
@@ -55,10 +53,6 @@ def line_of(text, source=HERE / "grid.cpp"):
 
 def place(frame):
     return Path(frame["file"]).name, frame["line"]
-
-
-def tool(name):
-    return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ import sys
 
 import harness
 import pytest
-from command_support import GRID, HERE, counts, line_of, memguard, record_grid, report, tables_of, tool
+from command_support import GRID, HERE, counts, line_of, memguard, record_grid, report, tables_of
+from harness import tool
 
 PAIR = HERE / "ipc_pair.cpp"
 

@@ -5,7 +5,8 @@ import subprocess
 
 import harness
 import pytest
-from command_support import memguard, tool
+from command_support import memguard
+from harness import tool
 
 SUBCOMMANDS = ["run", "report", "inspect", "explain", "doctor"]
 

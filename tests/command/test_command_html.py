@@ -14,8 +14,8 @@ from command_support import (
     memguard,
     record,
     record_grid,
-    tool,
 )
+from harness import tool
 
 MARKUP = "\"'><script>document.title='owned'</script><img src=x onerror=alert(1)></svg></title>&amp;"
 

@@ -24,8 +24,8 @@ from command_support import (
     record,
     record_grid,
     report,
-    tool,
 )
+from harness import tool
 
 JOB = log_bytes(job_records())
 COPY = ("grid.cpp", line_of("return cuMemcpy2D"))

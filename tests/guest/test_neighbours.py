@@ -1,10 +1,7 @@
 """Beside other interposers, sanitizers, other copies of memguard's libraries, and NVIDIA's tools."""
 
-import os
 import platform
 import re
-import shutil
-from pathlib import Path
 
 import harness
 import pytest
@@ -86,11 +83,7 @@ def test_no_cxx_symbol_binds_to_memguard_or_from_it():
 @pytest.mark.simulator
 @pytest.mark.parametrize("case", ["exception_from_the_driver", "cancel_inside_the_driver"])
 def test_a_newer_cxx_runtime_unwinds_through_memguard(case):
-    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "memguard/cuda12/lib"
-    if not (folder / "libstdc++.so.6").exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "needs conda-forge's libstdc++: run tools/setup"
-        )
+    folder = harness.cached("cuda12", "lib/libstdc++.so.6").parent
     preloads = f"{harness.PRELOAD} {folder}/libstdc++.so.6 {folder}/libgcc_s.so.1"
     run = harness.guarded("guest_threads", case, env={"LD_PRELOAD": preloads})
     assert (run.status, run.facts, run.verdicts) == (0, {"cleanup": 0}, [FIXED]), str(run)
@@ -99,9 +92,7 @@ def test_a_newer_cxx_runtime_unwinds_through_memguard(case):
 def under_tool(name, *arguments):
     if "gvisor" in platform.release().lower() or platform.version().endswith("Sun Jan 10 15:06:54 PST 2016"):
         pytest.skip(f"{name} does not work under gVisor")
-    if shutil.which(name) is None:
-        pytest.skip(f"{name} is not installed")
-    command = [shutil.which(name), *arguments, harness.program("guest_column")]
+    command = [harness.tool(name), *arguments, harness.program("guest_column")]
     return harness.bare(*command, timeout=120), harness.guarded(*command, timeout=120)
 
 

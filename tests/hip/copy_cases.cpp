@@ -192,13 +192,6 @@ CASE(host_rows_labelled_device) {
 
 namespace {
 
-Address registered_in_two(size_t size) {
-  const Address memory = pageable_memory(2 * size);
-  OK(hipHostRegister(pointer(memory), size, 0));
-  OK(hipHostRegister(pointer(memory + size), size, 0));
-  return memory;
-}
-
 Address registered_in_part(size_t offset) {
   const Address memory = pageable_memory(kBlock);
   OK(hipHostRegister(pointer(memory + offset), 4 * kKiB, 0));

@@ -41,8 +41,7 @@ CASE(batch_with_an_overlap) {
 }
 
 CASE(batch_across_registrations) {
-  const Address host = pageable_memory(2 * kBlock);
-  for (const Address half : {host, host + kBlock}) OK(hipHostRegister(pointer(half), kBlock, 0));
+  const Address host = registered_in_two(kBlock);
   conclude(copy_batch({device_memory(64), device_memory(64)}, {host, host + kBlock - 8}, {64, 64}));
 }
 
@@ -79,10 +78,8 @@ CASE_AND_TWIN(array_read_past_an_allocation) {
 }
 
 CASE(array_filled_across_registrations) {
-  const Side from = on_host(pageable_memory(2 * kBlock) + 100, 4096);
+  const Side from = on_host(registered_in_two(kBlock) + 100, 4096);
   const Side back = on_host(pinned_memory(kBlock), 64);
-  for (const size_t half : {size_t{0}, kBlock})
-    OK(hipHostRegister(pointer(from.base - 100 + half), kBlock, 0));
   const Array array = new_array(80, 10);
   const Error result = hipMemcpy2DToArray(array, 3, 1, pointer(from.base), from.pitch, 64, 8, kHostToDevice);
   if (result == kSuccess) OK(hipMemcpy2DFromArray(pointer(back.base), 64, array, 3, 1, 64, 8, kDeviceToHost));
@@ -99,8 +96,7 @@ CASE_AND_TWIN(symbol_read_into_freed_memory) {
 
 CASE(symbol_written_across_registrations) {
   const Address symbol = device_memory(128);
-  const Address host = pageable_memory(2 * kBlock);
-  for (const Address half : {host, host + kBlock}) OK(hipHostRegister(pointer(half), kBlock, 0));
+  const Address host = registered_in_two(kBlock);
   model().copy(on_device(symbol + 16), on_host(host + kBlock - 8), {64});
   conclude(hipMemcpyToSymbol(&symbol, pointer(host + kBlock - 8), 64, 16, kHostToDevice));
 }

@@ -99,6 +99,13 @@ Address pinned_memory(size_t size) {
   return address_of(memory);
 }
 
+Address registered_in_two(size_t size) {
+  const Address memory = pageable_memory(2 * size);
+  OK(hipHostRegister(pointer(memory), size, 0));
+  OK(hipHostRegister(pointer(memory + size), size, 0));
+  return memory;
+}
+
 Address pageable_memory(size_t size) {
   const Address memory = guarded_pages(size);
   model().watch(Label::kHost, memory, size);

@@ -28,7 +28,8 @@ class OnDevice {
 Address device_memory(size_t size, int device = 0);
 Address untouched_device_memory(size_t size);  // not watched
 Address pinned_memory(size_t size);
-Address pageable_memory(size_t size);  // whole pages, followed by an inaccessible one
+Address pageable_memory(size_t size);    // whole pages, followed by an inaccessible one
+Address registered_in_two(size_t size);  // twice this size, as two registrations
 Address zeroed_memory(size_t size);
 
 // Reserves a block for each character, and maps the ones that are not '.':

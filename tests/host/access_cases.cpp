@@ -234,7 +234,7 @@ CASE(every_kind) {
     cpu(at)[1] = cpu(at)[2] + 1;
     CHECK(downloaded(at, 4) == (Bytes{5, 6, 5, 5}));
   }
-  OK(set_access(mapped, 2 * kMebibyte, CU_MEM_ACCESS_FLAGS_PROT_READ));
+  OK(set_access(mapped, 2 * kMiB, CU_MEM_ACCESS_FLAGS_PROT_READ));
   CHECK_EQ(cpu(mapped)[1], 6);
   unmap_block(mapped);
   OK(cuMemFree(pool));
@@ -320,10 +320,10 @@ CASE(trap_blocked) {
 CASE(without_proc_mem) {
   g_forbid_pwrite = true;
   count_in_threads<256>();
-  Buffer buffer(kMebibyte);
-  std::memset(cpu(buffer.at), 3, kMebibyte);
+  Buffer buffer(kMiB);
+  std::memset(cpu(buffer.at), 3, kMiB);
   g_forbid_pwrite = false;
-  buffer.expected.assign(kMebibyte, 3);
+  buffer.expected.assign(kMiB, 3);
   CHECK(is_closed(buffer.at) && buffer.is_as_expected());
 }
 

@@ -11,7 +11,6 @@ namespace memguard::test {
 
 using Bytes = std::vector<std::uint8_t>;
 inline constexpr std::size_t kHostPage = 4096;
-inline constexpr std::size_t kMebibyte = std::size_t{1} << 20;
 
 template <class T = std::uint8_t>
 T* cpu(Address address) {

@@ -17,7 +17,7 @@ void timed(const char* key, Work work) {
 }  // namespace
 
 CASE(bulk) {
-  const std::size_t size = 64 * kMebibyte;
+  const std::size_t size = 64 * kMiB;
   Buffer buffer(size);
   Bytes host(size);
   CHECK_EQ(*cpu(buffer.at), buffer.expected[0]);  // the first finding loads the tables of source lines
@@ -41,7 +41,7 @@ CASE(bulk) {
 }
 
 CASE(long_loop) {
-  constexpr std::size_t kCount = kMebibyte + 10;
+  constexpr std::size_t kCount = kMiB + 10;
   const Buffer buffer(kCount * sizeof(int));
   auto* values = cpu<unsigned>(buffer.at);
   CUstream stream = nullptr;
@@ -104,7 +104,7 @@ CASE(only_changes_are_sent) {
 
 // With two addresses for the same bytes, no page may stay open.
 CASE(loop_over_alias) {
-  constexpr std::size_t kBlock = 2 * kMebibyte;
+  constexpr std::size_t kBlock = 2 * kMiB;
   const Address at = reserve_blocks(2);
   const CUmemGenericAllocationHandle handle = create_handle(kBlock);
   OK(cuMemMap(at, kBlock, 0, handle, 0));

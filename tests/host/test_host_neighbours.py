@@ -1,13 +1,13 @@
 """memguard's SIGSEGV handler beside Python's, a JVM's and a debugger."""
 
 import platform
-import shutil
 import signal
 import sys
 from pathlib import Path
 
 import harness
 import pytest
+from harness import tool
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="accesses are completed only on x86-64"
@@ -28,10 +28,6 @@ ctypes.memmove(device, b"hello", 5)
 print("text=" + ctypes.string_at(device, 5).decode(), flush=True)
 ctypes.string_at(8, 5)
 """
-
-
-def tool(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

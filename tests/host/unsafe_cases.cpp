@@ -75,7 +75,7 @@ CASE(read_only) {
   map_block(at);
   OK(cuMemsetD8(at, 7, 1));
   OK(cuCtxSynchronize());
-  OK(set_access(at, 2 * kMebibyte, CU_MEM_ACCESS_FLAGS_PROT_READ));
+  OK(set_access(at, 2 * kMiB, CU_MEM_ACCESS_FLAGS_PROT_READ));
   CHECK(store_faults(at));
   CHECK(downloaded(at, 1) == Bytes{7});
   unmap_block(at);
@@ -86,7 +86,7 @@ CASE(memcpy_into_hole) {
   const Address at = reserve_blocks(2);
   map_block(at);
   const Bytes host = patterned(kHostPage * 4);
-  CHECK(faults([&] { std::memcpy(cpu(at + 2 * kMebibyte - kHostPage), host.data(), host.size()); }));
+  CHECK(faults([&] { std::memcpy(cpu(at + 2 * kMiB - kHostPage), host.data(), host.size()); }));
   *cpu(at) = 42;
   CHECK(downloaded_unseen(at, 1) == Bytes{42});
   unmap_block(at);
@@ -127,7 +127,7 @@ CASE(in_capture) {
 // The rest end the process.
 
 CASE(dies_on_freed) {
-  const Address at = allocate_device(8 * kMebibyte);
+  const Address at = allocate_device(8 * kMiB);
   free_device(at);
   *cpu(at) = 1;
 }
@@ -139,11 +139,11 @@ CASE(dies_in_driver) {
 
 // With a crash reporter, which prints and then dies of the same signal.
 CASE(dies_of_short_buffer) {
-  const Buffer buffer(kMebibyte);
-  auto* host = static_cast<char*>(mmap(nullptr, kMebibyte, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  OK(mprotect(host + kMebibyte / 2, kMebibyte / 2, PROT_NONE));
+  const Buffer buffer(kMiB);
+  auto* host = static_cast<char*>(mmap(nullptr, kMiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  OK(mprotect(host + kMiB / 2, kMiB / 2, PROT_NONE));
   signal(SIGSEGV, [](int number) { note("reported", 1), signal(number, SIG_DFL), raise(number); });
-  note("result", cuMemcpyHtoD(buffer.at, host, kMebibyte));
+  note("result", cuMemcpyHtoD(buffer.at, host, kMiB));
 }
 
 }  // namespace memguard::test

@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -143,6 +144,11 @@ def guarded(name, *args, env=None, folder=None, timeout=60, **options):
     settings = {f"MEMGUARD_{key.upper()}": value for key, value in {"log": LOG_NAME, **options}.items()}
     env = {"LD_PRELOAD": program(PRELOAD), **settings, **(env or {})}
     return bare(name, *args, env=env, folder=folder, timeout=timeout)
+
+
+def tool(name):
+    """The path of an installed program. Without it the test is skipped."""
+    return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 def cached(name, pattern):
