@@ -163,6 +163,15 @@ void refuse_to_overwrite_logs(const std::string& output, const std::vector<logs:
   }
 }
 
+Report make_report(logs::Summary summary, std::vector<logs::Input> inputs,
+                   const std::vector<std::string>& binaries) {
+  Symbolizer symbolizer(binaries);
+  resolve_stacks(summary, symbolizer);
+  std::vector<std::string> notes = reading_notes(summary, inputs);
+  for (std::string& note : symbolizer.notes()) notes.push_back(std::move(note));
+  return {std::move(summary), std::move(inputs), std::move(notes)};
+}
+
 }  // namespace
 
 uint64_t parse_address(const std::string& text) {
@@ -195,15 +204,6 @@ std::vector<SourceLine> source_lines(const logs::Frame& frame, uint64_t context)
     lines.push_back({number, std::move(line)});
   }
   return lines;
-}
-
-Report make_report(logs::Summary summary, std::vector<logs::Input> inputs,
-                   const std::vector<std::string>& binaries) {
-  Symbolizer symbolizer(binaries);
-  resolve_stacks(summary, symbolizer);
-  std::vector<std::string> notes = reading_notes(summary, inputs);
-  for (std::string& note : symbolizer.notes()) notes.push_back(std::move(note));
-  return {std::move(summary), std::move(inputs), std::move(notes)};
 }
 
 int report(const ReportArguments& arguments) {

@@ -33,9 +33,6 @@ struct Report {
   std::vector<std::string> notes;
 };
 
-Report make_report(logs::Summary summary, std::vector<logs::Input> inputs,
-                   const std::vector<std::string>& binaries);
-
 struct SourceLine {
   uint64_t number;
   std::string text;

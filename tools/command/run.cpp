@@ -17,6 +17,7 @@
 #include "tools/command/commands.h"
 #include "tools/command/launch.h"
 #include "tools/command/report.h"
+#include "tools/command/symbols.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -103,7 +104,7 @@ class RunLogs {
     return stat(own_path().c_str(), &status) == 0 && !S_ISREG(status.st_mode);
   }
 
-  Report read() {
+  logs::Summary read() {
     logs::Summarizer summarizer;
     logs::LogReader reader(summarizer);
     // Under mpirun, the other ranks' files belong to their own `memguard run`. A Slurm task's rank says
@@ -116,7 +117,7 @@ class RunLogs {
       paths_.push_back(path);
       reader.read_file(path, size > before ? before : 0);
     }
-    return make_report(std::move(summarizer).finish(), reader.inputs(), {});
+    return std::move(summarizer).finish();
   }
 
   // Removes the files that nobody asked for, unless they have something to tell.
@@ -189,8 +190,12 @@ std::string why_inactive(const std::string& program) {
          "another host: start `memguard run` there. `memguard doctor` checks this machine.";
 }
 
-void print_summary(const Report& report, const std::string& log_words, const Palette& palette) {
-  const logs::Summary& summary = report.summary;
+void print_summary(logs::Summary& summary, const std::string& log_words, const Palette& palette) {
+  Symbolizer symbolizer;
+  for (logs::Site& site : summary.sites) {
+    if (site.detail)
+      symbolizer.resolve(site.detail->stack, summary.processes[site.detail_process].first_time);
+  }
   std::string text = palette.bold("memguard: " + headline(summary));
   if (summary.sites.empty() && summary.unfinished() == 0)
     append(text, "; checked ", calls_text(summary.totals));
@@ -236,17 +241,17 @@ int run(const RunArguments& arguments) {
 
   // A closed stderr must not replace the program's exit status with SIGPIPE.
   std::signal(SIGPIPE, SIG_IGN);
-  const Report report = logs.read();
-  logs.tidy(report.summary);
+  logs::Summary summary = logs.read();
+  logs.tidy(summary);
   const bool quiet = options.verbosity == Verbosity::quiet;
   if (options.mode == Mode::off) {
     if (!quiet) complain("the mode is `off`, so nothing was checked.");
   } else if (logs.unreadable()) {
     if (!quiet) complain("the log is not a plain file, so there is no summary.");
-  } else if (report.summary.processes.empty()) {
+  } else if (summary.processes.empty()) {
     complain("no GPU call was seen, so nothing was checked. " + why_inactive(arguments.command[0]));
   } else if (!quiet) {
-    print_summary(report, logs.words(), Palette(arguments.colour, STDERR_FILENO));
+    print_summary(summary, logs.words(), Palette(arguments.colour, STDERR_FILENO));
   }
   if (WIFSIGNALED(ending.status)) {
     if (!quiet) tell_of_death(arguments, ending);
@@ -254,7 +259,7 @@ int run(const RunArguments& arguments) {
   }
   // The library sets its own process's status, but a script around that process may drop it.
   const int status = WEXITSTATUS(ending.status);
-  return status == 0 && !report.summary.sites.empty() ? static_cast<int>(options.exit_code) : status;
+  return status == 0 && !summary.sites.empty() ? static_cast<int>(options.exit_code) : status;
 }
 
 }  // namespace memguard::command
