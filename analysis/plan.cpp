@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/judge/judge.h"
 #include "analysis/judge/runs.h"
 
 namespace memguard {
@@ -178,9 +179,7 @@ std::string_view Step::name() const {
 Plan plan(const Table::View& table, const Transfer& transfer, const Method& method) {
   if (transfer.extent.empty()) return {};
   const Transfer simple = simplified(transfer);
-  const std::optional<Rows> source = rows_of(simple, Side::source);
-  const std::optional<Rows> destination = rows_of(simple, Side::destination);
-  const bool overlaps = source && destination && *source != *destination && source->intersects(*destination);
+  const bool overlaps = overlapping(table, simple).has_value();
   Planner planner(table, method);
   if (method.through_host) return planner.staged(simple, Staging::through_host, overlaps);
   if (overlaps || (!simple.is_fill() && method.kernel.source != method.kernel.destination)) {

@@ -1,12 +1,24 @@
 #include "analysis/stack.h"
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <memory>
 #include <string_view>
 
 #include "analysis/text.h"
 
 namespace memguard {
+
+std::string demangled(std::string_view symbol) {
+  std::string name(symbol);
+  if (!symbol.starts_with("_Z")) return name;
+  const std::unique_ptr<char, void (*)(void*)> plain(
+      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
+  return plain ? plain.get() : name;
+}
 
 Stack with_inlined(const Stack& stack) {
   Stack all;

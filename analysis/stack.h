@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace memguard {
@@ -24,6 +25,9 @@ struct Frame {
 
 // Innermost first.
 using Stack = std::vector<Frame>;
+
+// A name that is not a C++ symbol comes back as it is.
+std::string demangled(std::string_view symbol);
 
 // The stack with a frame of its own for each inlined function.
 Stack with_inlined(const Stack& stack);

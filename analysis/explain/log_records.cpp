@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/geometry.h"
+#include "analysis/log_format.h"
 #include "analysis/text.h"
 
 namespace memguard {
@@ -216,8 +217,7 @@ std::string summary_record(const Origin& origin, const CallCounts& calls, const 
   uint64_t count = 0;
   Size bytes = 0;
   for (const Holding& group : held) {
-    if (group.kind != Kind::reservation && group.kind != Kind::handle)
-      count += group.count, bytes += group.bytes;
+    if (is_memory(group.kind)) count += group.count, bytes += group.bytes;
   }
   record.number("held_count", count).number("held_bytes", bytes);
   record.raw("held",

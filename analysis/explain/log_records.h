@@ -10,7 +10,6 @@
 
 namespace memguard {
 
-inline constexpr int kLogVersion = 1;
 // A site's later findings are only counted.
 inline constexpr uint64_t kRecordsForSite = 100;
 

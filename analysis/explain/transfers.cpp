@@ -1,12 +1,12 @@
 #include "analysis/explain/transfers.h"
 
 #include "analysis/explain/picture.h"
+#include "analysis/log_format.h"
 #include "analysis/text.h"
 
 namespace memguard {
 namespace {
 
-constexpr size_t kMostRangesForSide = 128;
 constexpr size_t kMostEndedForSide = 8;
 constexpr size_t kMostPieces = 64;
 

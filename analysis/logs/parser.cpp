@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "analysis/log_format.h"
 #include "analysis/logs/lines.h"
 
 namespace memguard::logs {
@@ -185,7 +186,7 @@ Parsed RecordParser::parse(std::string_view json) {
     if (key == "stack" || key == "message") header_.has_detail = true;
   }
   if (header_.version == 0 || header_.type.empty()) return Parsed::kForeign;
-  if (header_.version > kFormatVersion) return Parsed::kNewer;
+  if (header_.version > kLogVersion) return Parsed::kNewer;
   const bool needs_rule = header_.type == "finding" || header_.type == "repeats";
   return needs_rule && (header_.rule.empty() || header_.action.empty()) ? Parsed::kBroken : Parsed::kRecord;
 }

@@ -9,7 +9,9 @@
 #include <cerrno>
 #include <cstring>
 
+#include "analysis/log_format.h"
 #include "analysis/logs/lines.h"
+#include "analysis/text.h"
 
 namespace memguard::logs {
 namespace {
@@ -21,14 +23,14 @@ constexpr size_t kNone = std::string_view::npos;
 constexpr uint64_t kPatienceBytes = 64 * 1024;
 
 bool named_like_log(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view name = file_name(path);
   return std::ranges::any_of(
       std::initializer_list<std::string_view>{"memguard", ".jsonl", ".log", "out", "err"},
       [&](std::string_view part) { return name.find(part) != kNone; });
 }
 
 bool named_like_ours(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view name = file_name(path);
   return name.starts_with("memguard") && name.find(".jsonl") != kNone;
 }
 
@@ -189,7 +191,7 @@ void LogReader::read(std::unique_ptr<ByteSource> raw, std::string name) {
   if (input.newer.count != 0) {
     input.error = "has log format version " + std::to_string(newest_version_) + " (line " +
                   std::to_string(input.newer.first_line) + "), and this memguard reads version " +
-                  std::to_string(kFormatVersion) + ". Use a newer memguard";
+                  std::to_string(kLogVersion) + ". Use a newer memguard";
   } else if (input.records == 0) {
     input.error = why_no_records(input, indented);
   }

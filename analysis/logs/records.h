@@ -10,8 +10,6 @@
 
 namespace memguard::logs {
 
-constexpr uint64_t kFormatVersion = 1;
-
 // Where a frame's names come from. A reader starts every frame as kLogged.
 enum class Resolution : uint8_t {
   kLogged,   // from the process itself, if it gave any

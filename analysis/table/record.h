@@ -51,6 +51,7 @@ inline std::string_view name(Access access) { return kAccessNames[static_cast<si
 constexpr bool is_allocation(Kind kind) {
   return (kind >= Kind::plain && kind <= Kind::pinned) || kind == Kind::import;
 }
+constexpr bool is_memory(Kind kind) { return kind != Kind::reservation && kind != Kind::handle; }
 constexpr bool is_host(Kind kind) { return kind == Kind::pinned || kind == Kind::registration; }
 
 inline constexpr int kNoDevice = -1;

@@ -149,7 +149,7 @@ Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Re
   Tracker tracker(call);
   return tracker.on_success(call(executable, graph, rest...), [&](Table&) {
     Runtime& runtime = tracker.runtime();
-    const StackId stack = runtime.stacks.capture(tracker.thread().stacks, runtime.options.stack_depth);
+    const StackId stack = tracker.stack();
     Graphs::of(runtime).instantiated(address_of(*executable), nodes_of(runtime, graph), stack);
   });
 }
@@ -169,12 +169,6 @@ Status stop_judging(const Route& call, CUgraphExec executable, Rest... rest) {
   if (tracker)
     shielded(tracker.runtime(), [&] { Graphs::of(tracker.runtime()).forget(address_of(executable)); });
   return call(executable, rest...);
-}
-
-Status launch(const Route& call, CUgraphExec executable, CUstream stream) {
-  const Scope scope;
-  const auto forward = [&] { return call(executable, stream); };
-  return scope ? guard_graph_launch(scope.thread(), call, address_of(executable), forward) : forward();
 }
 
 }  // namespace
@@ -199,6 +193,6 @@ CUDA_ENTRY(cuGraphExecUpdate_v2, update<CUgraphExecUpdateResultInfo*>);
 CUDA_ENTRY(cuGraphExecChildGraphNodeSetParams, stop_judging<CUgraphNode, CUgraph>);
 CUDA_ENTRY(cuGraphNodeSetEnabled, stop_judging<CUgraphNode, unsigned>);
 CUDA_ENTRY(cuGraphExecDestroy, stop_judging<>);
-CUDA_ENTRIES(cuGraphLaunch, _ptsz, launch);
+CUDA_ENTRIES(cuGraphLaunch, _ptsz, launch_graph<CUgraphExec, CUstream>);
 
 }  // namespace memguard::cuda

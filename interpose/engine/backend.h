@@ -60,6 +60,9 @@ class Backend {
   virtual bool is_gpu_fault(Status status) = 0;
   virtual bool is_shutdown(Status status) = 0;  // the process is ending, which is no fault of the call's
   virtual std::string status_name(Status status) = 0;
+  std::string status_text(Status status) {
+    return "error " + std::to_string(status) + " (" + status_name(status) + ')';
+  }
 
   // Carries out a copy or fill that has no offsets on a side with addresses, blocking or not as its stream
   // says.

@@ -47,4 +47,12 @@ class Graphs {
 Status guard_graph_launch(ThreadState& thread, const Route& route, Handle executable,
                           FunctionRef<Status()> forward);
 
+// The handler of a vendor's launch call.
+template <class Executable, class StreamType>
+Status launch_graph(const Route& call, Executable executable, StreamType stream) {
+  const Scope scope;
+  const auto forward = [&] { return call(executable, stream); };
+  return scope ? guard_graph_launch(scope.thread(), call, address_of(executable), forward) : forward();
+}
+
 }  // namespace memguard

@@ -28,7 +28,7 @@ class Guard {
     if (const Charge* charge = inquiry_.refusal()) {
       result_ = {backend_.refusal(charge->verdict), false, charge->entry};
       report(*charge, Outcome::refused,
-             "Refused with " + status_text(result_->status) + "; nothing was changed.");
+             "Refused with " + backend_.status_text(result_->status) + "; nothing was changed.");
       return true;
     }
     if (try_repair()) return true;
@@ -64,10 +64,6 @@ class Guard {
   }
 
  private:
-  std::string status_text(Status status) const {
-    return "error " + std::to_string(status) + " (" + backend_.status_name(status) + ")";
-  }
-
   std::string forwarded_text() const { return "Forwarded unchanged" + not_repaired_text() + '.'; }
   std::string not_repaired_text() const {
     if (call_.is_graph_node &&
@@ -98,14 +94,14 @@ class Guard {
     if (!inquiry_.wants_repair() || !inquiry_.allows_repair() || !why_not_.empty()) return false;
     jobs_ = inquiry_.repair_jobs();
     const RepairResult repaired = repair(runtime_.table, backend_, runtime_.options.repair, jobs_);
-    if (!repaired.attempted) return why_not_ = repaired.why_not, jobs_.clear(), false;
+    if (!repaired.why_not.empty()) return why_not_ = repaired.why_not, jobs_.clear(), false;
 
     result_ = {repaired.status, true};
     mark_written();
     if (repaired.status != 0) {
       result_->failed_entry = repaired.failed_job;
       report_all(Outcome::refused, "The repair stopped when a piece failed with " +
-                                       status_text(repaired.status) +
+                                       backend_.status_text(repaired.status) +
                                        ", which the call returned; earlier pieces may have arrived.");
       notice_failure(site_.thread(), route_, repaired.status);
       return true;
@@ -128,7 +124,7 @@ class Guard {
     for (const Charge& charge : charges) {
       if (!charge.obstacle || (any_blocks && !blocks(charge))) continue;
       report(charge, Outcome::refused,
-             "The driver rejected the call with " + status_text(status) + not_repaired_text() +
+             "The driver rejected the call with " + backend_.status_text(status) + not_repaired_text() +
                  (charge.entry == 0 ? "." : ". It may have run the entries before this one."));
     }
   }
@@ -219,7 +215,7 @@ void notice_failure(ThreadState& thread, const Route& route, Status status) {
 }
 
 std::string failure_text(Backend& backend, Status status) {
-  return "The call failed with error " + std::to_string(status) + " (" + backend.status_name(status) + ").";
+  return "The call failed with " + backend.status_text(status) + '.';
 }
 
 void trace_call(ThreadState& thread, const Route& route, const std::string& what, Status status) {

@@ -61,11 +61,11 @@ class Repair {
       const Status status = job.plan.staging == Staging::through_host
                                 ? relay(backend_, job.plan, *host_.block, lanes_[i], stream_)
                                 : run_steps(job.plan, plain ? stream_ : queue_);
-      if (status != 0) return {true, {}, status, i};
+      if (status != 0) return {{}, status, i};
       must_wait =
           must_wait || job.read_source_now || (stream_.blocking && !plain && blocking_call_waits(job));
     }
-    return {true, {}, must_wait ? backend_.synchronize(queue_) : 0, 0};
+    return {{}, must_wait ? backend_.synchronize(queue_) : 0, 0};
   }
 
  private:
@@ -198,10 +198,10 @@ class Repair {
 
 RepairResult repair(Table& table, Backend& backend, RepairStrategy strategy, std::span<RepairJob> jobs) {
   const std::optional<Backend::Visit> visit = backend.enter(jobs[0].transfer.stream);
-  if (!visit) return {false, "its stream or context cannot be used"};
+  if (!visit) return {"its stream or context cannot be used"};
   Repair work(table, backend, *visit, jobs);
   const std::string_view why_not = work.prepare(strategy);
-  return why_not.empty() ? work.run() : RepairResult{false, why_not};
+  return why_not.empty() ? work.run() : RepairResult{why_not};
 }
 
 }  // namespace memguard

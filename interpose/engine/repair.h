@@ -21,8 +21,7 @@ struct RepairJob {
 };
 
 struct RepairResult {
-  bool attempted = false;  // if not, no byte has moved, and `why_not` says why
-  std::string_view why_not;
+  std::string_view why_not;  // set if the repair was not attempted, and so no byte has moved
   Status status = 0;
   size_t failed_job = 0;
 };

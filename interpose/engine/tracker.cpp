@@ -32,7 +32,7 @@ void Tracker::add(Record record) {
   if (record.kind == Kind::external) return thread().table->add(record);
   record.made = stack();
   thread().table->add(record);
-  if (record.kind != Kind::reservation && record.kind != Kind::handle) thread().allocations.add();
+  if (is_memory(record.kind)) thread().allocations.add();
 }
 
 void Tracker::explain(Rule rule, Status status, FunctionRef<void(Finding&, const Table::View&)> describe) {

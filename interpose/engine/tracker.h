@@ -17,7 +17,7 @@ class Tracker {
   ThreadState& thread() const { return scope_.thread(); }
   Runtime& runtime() const { return *thread().runtime; }
   Backend& backend() const { return call_.library->backend(runtime()); }
-  uint64_t ticket() const { return ticket_; }
+  StackId stack();
 
   // `asked` has the kind and the size, and the address if the caller chose it. `complete` adds what the
   // driver gave.
@@ -44,7 +44,6 @@ class Tracker {
 
   template <class Succeeded, class Failed>
   Status settle(Status status, Range range, Succeeded succeeded, Failed failed);
-  StackId stack();
   Ending ending() { return {ticket_, stack()}; }
   void add(Record record);
   void explain(Rule rule, Status status, FunctionRef<void(Finding&, const Table::View&)> describe);

@@ -69,9 +69,7 @@ Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest)
       if (const auto found = captures.finished.find(graph); found != captures.finished.end())
         nodes = found->second;
     });
-    Runtime& runtime = tracker.runtime();
-    const StackId stack = runtime.stacks.capture(tracker.thread().stacks, runtime.options.stack_depth);
-    Graphs::of(runtime).instantiated(address_of(*out), std::move(nodes), stack);
+    Graphs::of(tracker.runtime()).instantiated(address_of(*out), std::move(nodes), tracker.stack());
   });
 }
 
@@ -79,12 +77,6 @@ Status destroy_graph(const Route& call, Graph graph) {
   const Scope scope;
   if (scope) with_captures(scope.thread(), [&](Captures& captures) { captures.finished.erase(graph); });
   return call(graph);
-}
-
-Status launch(const Route& call, GraphExec executable, StreamHandle stream) {
-  const Scope scope;
-  const auto forward = [&] { return call(executable, stream); };
-  return scope ? guard_graph_launch(scope.thread(), call, address_of(executable), forward) : forward();
 }
 
 // A graph with a change that memguard does not follow is no longer judged.
@@ -137,7 +129,7 @@ MEMGUARD_HIP_ENTRY(hipGraphInstantiate, instantiate<void*, char*, size_t>);
 MEMGUARD_HIP_ENTRY(hipGraphInstantiateWithFlags, instantiate<unsigned long long>);
 MEMGUARD_HIP_ENTRY(hipGraphInstantiateWithParams, instantiate<void*>);
 MEMGUARD_HIP_ENTRY(hipGraphDestroy, destroy_graph);
-MEMGUARD_HIP_ENTRY_WITH_SPT(hipGraphLaunch, launch);
+MEMGUARD_HIP_ENTRY_WITH_SPT(hipGraphLaunch, launch_graph<GraphExec, StreamHandle>);
 
 #define CHANGE(name) MEMGUARD_HIP_ENTRY(name, Change<decltype(real::name)::Pointer>::handler)
 

@@ -117,15 +117,4 @@ void report_bad_buffer(ThreadState& thread, StackId stack, const Fault& fault) {
   });
 }
 
-void even_after_trouble(ThreadState& thread, FunctionRef<void()> work) {
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  try {
-    work();
-  } catch (const std::exception& trouble) {
-    thread.runtime->give_up(trouble);
-  }
-  pthread_setcancelstate(cancel_state, nullptr);
-}
-
 }  // namespace memguard::host

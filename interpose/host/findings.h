@@ -57,8 +57,4 @@ void report_lost_stores(ThreadState& thread, StackId stack, const Record& record
                         Status status);
 void report_bad_buffer(ThreadState& thread, StackId stack, const Fault& fault);
 
-// Like shielded(), but it runs even after memguard has given up, because
-// stores that were accepted must still be sent.
-void even_after_trouble(ThreadState& thread, FunctionRef<void()> work);
-
 }  // namespace memguard::host

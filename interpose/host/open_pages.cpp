@@ -157,7 +157,7 @@ void OpenPages::settle() {
   if (!scope) return;
   ThreadState& thread = scope.thread();
   on_side_stack([&] {
-    even_after_trouble(thread, [&] {
+    even_after_trouble(*thread.runtime, [&] {
       OpenPages& pages = of(*thread.runtime);
       const std::lock_guard lock(pages.mutex_);
       while (!pages.open_.empty()) pages.close(thread, pages.open_.begin());

@@ -63,7 +63,7 @@ void as_memguard(FunctionRef<void(ThreadState&)> work) {
   on_side_stack([&] {
     const Scope scope;
     ThreadState& thread = *t_thread;
-    if (thread.runtime != nullptr) even_after_trouble(thread, [&] { work(thread); });
+    if (thread.runtime != nullptr) even_after_trouble(*thread.runtime, [&] { work(thread); });
   });
 }
 
@@ -161,9 +161,7 @@ class Incident {
                              until == Until::none ? nullptr : &t_progress, until != Until::next_instruction});
     note_.obstacle = answer.obstacle;
     note_.fault.access = std::max(note_.fault.access, answer.access);
-    if (answer.status != 0)
-      note_.failure =
-          "error " + std::to_string(answer.status) + " (" + backend.status_name(answer.status) + ')';
+    if (answer.status != 0) note_.failure = backend.status_text(answer.status);
     if (answer.obstacle != Obstacle::none) return pages.close_those_of(thread_, &t_progress);
 
     if (until == Until::next_instruction) take_signal(SIGTRAP, on_signal);

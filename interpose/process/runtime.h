@@ -46,11 +46,9 @@ class Runtime {
   std::vector<ThreadState*> idle_threads_;  // of threads that have ended; they keep their counts
 };
 
-// Runs work of memguard's own so that the program sees no trace of it, not even if it fails.
+// For work that must run even after memguard has given up, such as sending stores that were accepted.
 template <class Work>
-void shielded(Runtime& runtime, const Work& work) {
-  if (runtime.given_up()) return;
-  const ErrnoKeeper errno_keeper;
+void even_after_trouble(Runtime& runtime, const Work& work) {
   // A thread that is cancelled at one of our writes would leave locks held, or a copy half done.
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
@@ -60,6 +58,14 @@ void shielded(Runtime& runtime, const Work& work) {
     runtime.give_up(trouble);
   }
   pthread_setcancelstate(cancel_state, nullptr);
+}
+
+// Runs work of memguard's own so that the program sees no trace of it, not even if it fails.
+template <class Work>
+void shielded(Runtime& runtime, const Work& work) {
+  if (runtime.given_up()) return;
+  const ErrnoKeeper errno_keeper;
+  even_after_trouble(runtime, work);
 }
 
 // A front end's own state, made on first use as `T(runtime)`. A forked child gets a new one.

@@ -110,7 +110,8 @@ void add_inlined(const Libdw& dw, Die& unit, Frame& frame) {
     if (name == nullptr) name = dw.text(call, kName);
     const char* file = dw.file_at(files, dw.number(call, kCallFile), nullptr, nullptr);
     if (name == nullptr || file == nullptr) continue;
-    frame.inlined.push_back({frame.module, frame.build_id, frame.offset, name, frame.file, frame.line});
+    frame.inlined.push_back(
+        {frame.module, frame.build_id, frame.offset, demangled(name), frame.file, frame.line});
     frame.file = file;
     frame.line = dw.number(call, kCallLine);
   }

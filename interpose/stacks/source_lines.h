@@ -7,7 +7,7 @@
 
 namespace memguard {
 
-// `fd` is the module that all the frames lie in. Inlined functions get their names as mangled.
+// `fd` is the module that all the frames lie in.
 void add_source_lines(int fd, std::span<Frame* const> frames);
 
 }  // namespace memguard

@@ -1,6 +1,5 @@
 #include "interpose/stacks/symbols.h"
 
-#include <cxxabi.h>
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
@@ -11,7 +10,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <memory>
 
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/source_lines.h"
@@ -92,14 +90,6 @@ class ElfFile {
   size_t section_names_ = 0;
 };
 
-std::string demangled(std::string_view symbol) {
-  std::string name(symbol);
-  if (!symbol.starts_with("_Z")) return name;
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
-  return plain ? plain.get() : name;
-}
-
 }  // namespace
 
 void resolve(Stack& stack) {
@@ -117,9 +107,6 @@ void resolve(Stack& stack) {
       }
     });
     if (file.has_section(".debug_line")) add_source_lines(file.fd(), frames);
-    for (Frame* frame : frames) {
-      for (Frame& inner : frame->inlined) inner.function = demangled(inner.function);
-    }
   }
 }
 

@@ -1,6 +1,5 @@
 #include "tools/command/binary.h"
 
-#include <cxxabi.h>
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <fcntl.h>
@@ -11,18 +10,13 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "analysis/stack.h"
 #include "tools/command/terminal.h"
 
 namespace memguard::command {
 namespace {
 
-std::string demangled(const char* name) {
-  if (name == nullptr) return {};
-  if (!std::string_view(name).starts_with("_Z")) return name;
-  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
-                                                     std::free);
-  return plain ? plain.get() : name;
-}
+std::string function_name(const char* symbol) { return symbol != nullptr ? demangled(symbol) : ""; }
 
 const char* text_of(Dwarf_Die* entry, unsigned name) {
   Dwarf_Attribute attribute;
@@ -127,7 +121,7 @@ std::string Binary::symbol_at(uint64_t address) const {
     for (int i = 0; gelf_getsym(data, i, &symbol) != nullptr; ++i) {
       if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF &&
           address - symbol.st_value < symbol.st_size) {
-        return demangled(elf_strptr(elf_, header.sh_link, symbol.st_name));
+        return function_name(elf_strptr(elf_, header.sh_link, symbol.st_name));
       }
     }
   }
@@ -169,7 +163,7 @@ logs::Stack Binary::locate(uint64_t address) {
     for (; functions.size() > 1; functions.pop_back()) {
       Dwarf_Die* call = &functions.back();
       const char* linked = text_of(call, DW_AT_linkage_name);
-      frames.back().function = demangled(linked != nullptr ? linked : text_of(call, DW_AT_name));
+      frames.back().function = function_name(linked != nullptr ? linked : text_of(call, DW_AT_name));
       frames.back().inlined = true;
       frames.push_back({.file = source_path(
                             unit, dwarf_filesrc(files, number_of(call, DW_AT_call_file), nullptr, nullptr)),
@@ -178,7 +172,7 @@ logs::Stack Binary::locate(uint64_t address) {
   }
   // The symbol has the namespace and class, which the entry of a local function lacks.
   std::string& outermost = frames.back().function = symbol_at(address);
-  if (outermost.empty() && !functions.empty()) outermost = demangled(text_of(&functions[0], DW_AT_name));
+  if (outermost.empty() && !functions.empty()) outermost = function_name(text_of(&functions[0], DW_AT_name));
   return frames;
 }
 

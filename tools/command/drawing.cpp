@@ -1,6 +1,7 @@
 // Draws one end of a copy over the memory that it names, to scale, as SVG.
 #include <algorithm>
 
+#include "analysis/log_format.h"
 #include "analysis/text.h"
 #include "tools/command/canvas.h"
 #include "tools/command/html.h"
@@ -18,8 +19,6 @@ constexpr double kThinnest = 4;  // a row of one byte must still show
 constexpr uint64_t kMostRows = 70;
 constexpr uint64_t kZoomedRows = 10;
 constexpr size_t kMostBoxes = 600;
-// The library logs this many live ranges for each end, from the first row on.
-constexpr size_t kLoggedRanges = 128;
 // Memory up to this many times the size of the copy is drawn whole.
 constexpr uint64_t kMostContext = 24;
 
@@ -84,7 +83,7 @@ class Drawing {
     if (detail.address && (end == nullptr || rows_.span().contains(*detail.address)))
       fault_ = Range::of(*detail.address, 1);
     whole_ = hull(hull(memory_, rows_.span()), fault_);
-    if (detail.ranges_omitted != 0 && ranges_.size() >= kLoggedRanges) {
+    if (detail.ranges_omitted != 0 && ranges_.size() >= kMostRangesForSide) {
       const auto last =
           std::find_if(ranges_.rbegin(), ranges_.rend(), [](auto* range) { return range->live(); });
       if (last != ranges_.rend()) unlogged_ = {extent_of(**last).end, whole_.end};

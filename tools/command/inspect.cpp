@@ -25,7 +25,7 @@ std::string usable_memory(const Snapshot& snapshot) {
   uint64_t count = 0;
   uint64_t bytes = 0;
   for (const Record& record : snapshot.records) {
-    if (!record.live() || record.kind == Kind::reservation || record.kind == Kind::handle) continue;
+    if (!record.live() || !is_memory(record.kind)) continue;
     ++count;
     bytes = logs::capped_sum(bytes, record.size);
   }
