@@ -16,12 +16,14 @@ function(add_hip_runtime name)
 endfunction()
 
 add_hip_runtime(fake fake_hip)
+add_library(hip_orderly_exit OBJECT orderly_exit.cpp)
+set(standin $<TARGET_OBJECTS:hip_orderly_exit> hsa_standin)
 # The stand-in comes first, so that it is the HSA library already loaded when the runtime asks for one.
 if(HSA_INCLUDE_DIR AND ROCM5_LIBRARY)
-  add_hip_runtime(rocm5 hsa_standin ${ROCM5_LIBRARY})
+  add_hip_runtime(rocm5 ${standin} ${ROCM5_LIBRARY})
 endif()
 if(HSA_INCLUDE_DIR AND ROCM6_LIBRARY)
-  add_hip_runtime(rocm6 hsa_standin ${ROCM6_LIBRARY})
+  add_hip_runtime(rocm6 ${standin} ${ROCM6_LIBRARY})
 endif()
 
 add_compile_options(-O0)

@@ -71,6 +71,13 @@ def test_memory_whose_exporter_has_let_go_is_reported(runtime, exporter_does):
     assert exporter_does == "exit" or "export_buffer" in run.stderr, str(run)
 
 
+@pytest.mark.parametrize("launch", [harness.bare, harness.guarded])
+def test_a_program_ends_cleanly_when_the_runtimes_handlers_are_late(launch):
+    program = program_for("hip_cases", "rocm6")
+    run = launch(program, "memory_that_a_graph_owns", env={"HSA_STANDIN_LATE_HANDLERS": 1})
+    assert (run.status, run.facts) == (0, {"result": 0, "bytes": "right"}), str(run)
+
+
 def test_a_second_release_is_refused():
     """Bare, the runtime writes to freed heap memory, with no outcome that a test could expect."""
     program = program_for("hip_cases", "rocm6")

@@ -8,7 +8,6 @@ constexpr uint32_t kError = 0x1000;
   extern "C" uint32_t name() { return status; }
 
 // Nothing to set up or tear down. Signals and queues are kept, since late work may still name them.
-ALWAYS(kSuccess, hsa_shut_down)
 ALWAYS(kSuccess, hsa_signal_destroy)
 ALWAYS(kSuccess, hsa_queue_destroy)
 ALWAYS(kSuccess, hsa_amd_queue_set_priority)

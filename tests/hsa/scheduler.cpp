@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <list>
 #include <thread>
 
 #include "tests/hsa/address_space.h"
+#include "tests/hsa/settle.h"
 
 namespace hsa_standin {
 namespace {
@@ -18,6 +20,9 @@ using namespace std::chrono_literals;
 
 // A program may poll for work that it never waits for.
 constexpr auto kPatience = 20ms;
+// A program that fails may leave a stream callback blocked, and must still end.
+constexpr auto kLongestHandler = 10s;
+constexpr auto kLateHandlerDelay = 30ms;
 
 struct Handler {
   Condition condition;
@@ -27,7 +32,7 @@ struct Handler {
 
 class Scheduler {
  public:
-  // Never destroyed, since its threads run until the process ends.
+  // Never destroyed, since its threads may run until the process ends.
   static Scheduler& get() {
     static auto* scheduler = new Scheduler;
     return *scheduler;
@@ -53,6 +58,19 @@ class Scheduler {
   void wait(const Condition& condition, Clock::time_point deadline) {
     std::unique_lock lock(mutex_);
     changed_.wait_until(lock, deadline, [&] { return bring_about(condition, pending_.end()); });
+  }
+
+  void settle() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, kLongestHandler,
+                      [&] { return !in_handler_ && next_handler() == handlers_.end(); });
+  }
+
+  // As in the real layer, the handler that is running ends, and no other starts.
+  void shut_down() {
+    std::unique_lock lock(mutex_);
+    shut_down_ = true;
+    changed_.wait_for(lock, kLongestHandler, [&] { return !in_handler_; });
   }
 
  private:
@@ -109,21 +127,30 @@ class Scheduler {
     }
   }
 
-  [[noreturn]] void call_handlers() {
+  // The runtime may be asleep until a handler wakes it, so a handler counts as a waiter.
+  std::list<Handler>::iterator next_handler() {
+    return std::find_if(handlers_.begin(), handlers_.end(), [&](const Handler& handler) {
+      return bring_about(handler.condition, pending_.end());
+    });
+  }
+
+  void call_handlers() {
+    const bool late = std::getenv("HSA_STANDIN_LATE_HANDLERS") != nullptr;
     std::unique_lock lock(mutex_);
-    for (;;) {
-      // The runtime may be asleep until a handler wakes it, so a handler counts as a waiter.
-      const auto ready = std::find_if(handlers_.begin(), handlers_.end(), [&](const Handler& handler) {
-        return bring_about(handler.condition, pending_.end());
-      });
+    while (!shut_down_) {
+      const auto ready = next_handler();
       if (ready == handlers_.end()) {
         changed_.wait(lock);
         continue;
       }
+      in_handler_ = true;
       lock.unlock();
+      if (late) std::this_thread::sleep_for(kLateHandlerDelay);
       const bool again = ready->call(Signal::of(ready->condition.signal).value, ready->argument);
       lock.lock();
       if (!again) handlers_.erase(ready);
+      in_handler_ = false;
+      changed_.notify_all();
     }
   }
 
@@ -131,6 +158,8 @@ class Scheduler {
   std::condition_variable changed_;
   std::list<Pending> pending_;
   std::list<Handler> handlers_;
+  bool in_handler_ = false;
+  bool shut_down_ = false;
 };
 
 }  // namespace
@@ -154,6 +183,13 @@ void submit(Work work) { Scheduler::get().submit(std::move(work)); }
 }  // namespace hsa_standin
 
 using namespace hsa_standin;
+
+void hsa_standin_settle() { Scheduler::get().settle(); }
+
+hsa_status_t hsa_shut_down() {
+  Scheduler::get().shut_down();
+  return HSA_STATUS_SUCCESS;
+}
 
 hsa_status_t hsa_signal_create(hsa_signal_value_t value, uint32_t, const hsa_agent_t*, hsa_signal_t* out) {
   return answer(out, new Signal{.value = value});

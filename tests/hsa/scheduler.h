@@ -2,6 +2,8 @@
 //
 // Work runs as late as it can: when something waits for it, or else after it has lain for a while. So a copy
 // that relies on an order that it never asked for gets the wrong bytes.
+//
+// With HSA_STANDIN_LATE_HANDLERS set, each completion handler starts late, as on a busy machine.
 #pragma once
 
 #include <atomic>
