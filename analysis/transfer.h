@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "analysis/address.h"
-#include "analysis/table/record.h"
+#include "analysis/record.h"
 
 namespace memguard {
 

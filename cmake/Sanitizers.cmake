@@ -52,11 +52,11 @@ endfunction()
 if(TARGET unit_tests)
   sanitized_copy(memguard_analysis asan)
   sanitized_copy(unit_tests asan)
-  set_target_properties(unit_tests_asan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/unit)
+  set_target_properties(unit_tests_asan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/analysis/unit)
   add_test(NAME unit_tests_asan COMMAND unit_tests_asan)
 endif()
 
-# tests/guest/test_threads.py runs these.
+# tests/process/guest/test_threads.py runs these.
 foreach(original memguard_analysis memguard_preload cuda_sim guest_calls guest_stress)
   sanitized_copy(${original} tsan)
 endforeach()

@@ -1,10 +1,10 @@
 # The kernel's PTX becomes a string literal.
-set(ptx_file ${CMAKE_CURRENT_SOURCE_DIR}/cuda/strided_copy.ptx)
+set(ptx_file ${CMAKE_CURRENT_SOURCE_DIR}/frontends/cuda/strided_copy.ptx)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ptx_file})
 file(READ ${ptx_file} ptx)
 file(CONFIGURE OUTPUT generated/strided_copy.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
 
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp frontends/*/*.cpp)
 add_library(memguard_preload SHARED ${sources})
 set_target_properties(memguard_preload PROPERTIES
                       OUTPUT_NAME memguard

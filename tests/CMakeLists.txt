@@ -3,9 +3,9 @@ find_package(GTest REQUIRED)
 # Test programs gather in one folder, so that they can be carried to a GPU machine.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(suite IN LISTS suites)
-  cmake_path(GET suite PARENT_PATH folder)
+foreach(folder simulators/cuda simulators/conformance simulators/cublas simulators/cupti simulators/hip simulators/hsa
+               support analysis/unit analysis/fuzz attach process/guest process/faults process/policy engine/cases
+               engine/random frontends/cublas frontends/cupti frontends/hip frontends/cpu_access command bench)
   add_subdirectory(${folder})
 endforeach()
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/plan.h"
+#include "analysis/repair/plan.h"
 #include "analysis/stack.h"
 
 namespace memguard {

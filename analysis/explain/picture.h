@@ -5,7 +5,7 @@
 #include <string>
 
 #include "analysis/geometry.h"
-#include "analysis/table/table.h"
+#include "analysis/state/table.h"
 
 namespace memguard {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "analysis/explain/finding.h"
-#include "analysis/judge/verdict.h"
+#include "analysis/verdict.h"
 
 namespace memguard {
 

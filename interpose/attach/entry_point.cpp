@@ -9,8 +9,8 @@
 
 #include "analysis/address.h"
 #include "analysis/text.h"
-#include "interpose/process/errno_keeper.h"
-#include "interpose/process/fork_gate.h"
+#include "interpose/util/errno_keeper.h"
+#include "interpose/util/fork_gate.h"
 
 // The linker makes these around the section that MEMGUARD_ENTRY fills.
 extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __start_memguard_entries[];

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "interpose/engine/backend.h"
 #include "interpose/process/runtime.h"
+#include "interpose/vendor/backend.h"
 
 namespace memguard {
 

@@ -4,9 +4,9 @@
 
 #include <cstring>
 
-#include "analysis/table/snapshot.h"
+#include "analysis/state/snapshot.h"
 #include "analysis/text.h"
-#include "interpose/engine/host_memory.h"
+#include "interpose/util/own_memory.h"
 
 namespace memguard {
 

@@ -1,7 +1,7 @@
 #include "interpose/engine/inquiry.h"
 
-#include "interpose/engine/host_memory.h"
 #include "interpose/engine/imports.h"
+#include "interpose/util/own_memory.h"
 
 namespace memguard {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "interpose/engine/guard.h"
-#include "interpose/engine/repair.h"
 #include "interpose/engine/witness.h"
+#include "interpose/repair/repair.h"
 
 namespace memguard {
 

@@ -1,8 +1,8 @@
 #include "interpose/engine/rejection.h"
 
 #include "analysis/explain/transfers.h"
-#include "interpose/engine/host_memory.h"
 #include "interpose/engine/witness.h"
+#include "interpose/util/own_memory.h"
 
 namespace memguard {
 namespace {

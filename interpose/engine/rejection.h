@@ -1,8 +1,8 @@
 // Explains a copy or fill that a library above the driver failed by itself. It is too late for a repair.
 #pragma once
 
-#include "interpose/engine/backend.h"
 #include "interpose/process/runtime.h"
+#include "interpose/vendor/backend.h"
 
 namespace memguard {
 

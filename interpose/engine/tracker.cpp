@@ -2,7 +2,7 @@
 
 #include "analysis/text.h"
 #include "interpose/engine/imports.h"
-#include "interpose/host/watch.h"
+#include "interpose/frontends/cpu_access/watch.h"
 
 namespace memguard {
 
@@ -28,7 +28,7 @@ StackId Tracker::stack() { return runtime().stacks.capture(thread().stacks, runt
 
 void Tracker::add(Record record) {
   record.vendor = backend().traits.vendor;
-  host::watch(runtime(), *call_.library, record);
+  cpu_access::watch(runtime(), *call_.library, record);
   if (record.kind == Kind::external) return thread().table->add(record);
   record.made = stack();
   thread().table->add(record);

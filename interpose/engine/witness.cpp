@@ -1,8 +1,8 @@
 #include "interpose/engine/witness.h"
 
-#include "interpose/engine/host_memory.h"
-#include "interpose/host/target.h"
-#include "interpose/host/window.h"
+#include "interpose/frontends/cpu_access/target.h"
+#include "interpose/frontends/cpu_access/window.h"
+#include "interpose/util/own_memory.h"
 
 namespace memguard {
 
@@ -70,9 +70,9 @@ Witness::Word Witness::check_absence(const Transfer& transfer, const Verdict& ve
   }
   if (verdict.cause != Cause::past_reservation && is_host_memory(address)) {
     if (known && !known->live())
-      table_.forget(
-          Range::of(address - address % Territory::kGranule, Territory::kGranule).clipped_to(known->range()),
-          ticket);
+      table_.forget(Range::of(address - address % GranuleBitmap::kGranule, GranuleBitmap::kGranule)
+                        .clipped_to(known->range()),
+                    ticket);
     table_.note_pageable(address);
     return Word::disproved;
   }
@@ -85,8 +85,8 @@ bool Witness::is_host_memory(Address address) {
   if (!host_can_read(address)) return false;
   const Table::View table = table_.view();
   const Record* nearest = table.nearest(address);
-  return nearest == nullptr || !host::is_device_memory(*nearest) ||
-         !host::pages_of(nearest->range()).contains(address);
+  return nearest == nullptr || !cpu_access::is_device_memory(*nearest) ||
+         !cpu_access::pages_of(nearest->range()).contains(address);
 }
 
 void Witness::learn(const Backend::Located& located, uint64_t ticket) {

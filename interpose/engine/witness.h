@@ -2,8 +2,8 @@
 // that memguard never saw, and the host can take over a freed address. What it finds out, the table learns.
 #pragma once
 
-#include "analysis/judge/judge.h"
-#include "interpose/engine/backend.h"
+#include "analysis/checks/checks.h"
+#include "interpose/vendor/backend.h"
 
 namespace memguard {
 

@@ -6,10 +6,10 @@
 
 #include <cstdlib>
 
-#include "interpose/process/output.h"
 #include "interpose/process/runtime.h"
 #include "interpose/process/summary.h"
 #include "interpose/stacks/unwind.h"
+#include "interpose/util/output.h"
 
 namespace memguard {
 

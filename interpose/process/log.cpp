@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "analysis/text.h"
-#include "interpose/process/output.h"
+#include "interpose/util/output.h"
 
 namespace memguard {
 namespace {

@@ -8,9 +8,9 @@
 #include <tuple>
 
 #include "analysis/suppressions.h"
-#include "interpose/process/function_ref.h"
 #include "interpose/process/log.h"
 #include "interpose/process/thread_state.h"
+#include "interpose/util/function_ref.h"
 
 namespace memguard {
 

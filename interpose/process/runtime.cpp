@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <random>
 
-#include "interpose/process/output.h"
 #include "interpose/stacks/modules.h"
+#include "interpose/util/output.h"
 
 namespace memguard {
 namespace {

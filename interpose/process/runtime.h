@@ -8,8 +8,8 @@
 #include <mutex>
 #include <vector>
 
-#include "interpose/process/errno_keeper.h"
 #include "interpose/process/reporter.h"
+#include "interpose/util/errno_keeper.h"
 
 namespace memguard {
 

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "analysis/judge/fast_path.h"
+#include "analysis/checks/fast_path.h"
 #include "interpose/stacks/stack_store.h"
 
 namespace memguard {

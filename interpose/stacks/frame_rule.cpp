@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "interpose/process/fork_gate.h"
+#include "interpose/util/fork_gate.h"
 
 namespace {
 struct FdeBases {

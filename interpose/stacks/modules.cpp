@@ -9,8 +9,8 @@
 #include <exception>
 #include <memory>
 
-#include "interpose/process/fork_gate.h"
-#include "interpose/process/function_ref.h"
+#include "interpose/util/fork_gate.h"
+#include "interpose/util/function_ref.h"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
 extern "C" [[gnu::visibility("hidden")]] const char __etext[];

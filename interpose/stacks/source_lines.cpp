@@ -8,7 +8,7 @@
 #include <new>
 
 #include "interpose/attach/entry_point.h"
-#include "interpose/process/fork_gate.h"
+#include "interpose/util/fork_gate.h"
 
 namespace memguard {
 namespace {

@@ -1,9 +1,9 @@
 #include "interpose/stacks/stack_store.h"
 
 #include "analysis/options.h"
-#include "interpose/host/side_stack.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/symbols.h"
+#include "interpose/util/side_stack.h"
 
 namespace memguard {
 namespace {
@@ -28,7 +28,7 @@ void append(std::vector<std::byte>& block, std::span<const T> items) {
 // The caller's stack may be a small thread's, or a fiber's, whose size nothing tells.
 void resolve_on_side_stack(Stack& stack) {
   bool resolved = false;
-  host::on_side_stack([&] {
+  on_side_stack([&] {
     try {
       resolve(stack);
       resolved = true;

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/table/table.h"
+#include "analysis/state/table.h"
 #include "interpose/stacks/unwind.h"
 
 namespace memguard {

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <optional>
 
-#include "interpose/process/fork_gate.h"
 #include "interpose/stacks/frame_rule.h"
+#include "interpose/util/fork_gate.h"
 
 namespace memguard {
 namespace {

@@ -1,6 +1,6 @@
 // Judges and plans a copy of a billion rows that lie in 100 mappings, with a hole after each.
-#include "analysis/judge/judge.h"
-#include "analysis/plan.h"
+#include "analysis/checks/checks.h"
+#include "analysis/repair/plan.h"
 #include "tests/bench/timing.h"
 
 int main() {

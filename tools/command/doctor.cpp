@@ -10,9 +10,9 @@
 #include <cstring>
 
 #include "analysis/options.h"
+#include "analysis/state/layout.h"
+#include "analysis/state/snapshot.h"
 #include "analysis/suppressions.h"
-#include "analysis/table/layout.h"
-#include "analysis/table/snapshot.h"
 #include "analysis/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/launch.h"

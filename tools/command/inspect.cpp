@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/table/snapshot.h"
+#include "analysis/state/snapshot.h"
 #include "analysis/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/report.h"

@@ -10,8 +10,8 @@
 #include <random>
 
 #include "analysis/options.h"
+#include "analysis/state/snapshot.h"
 #include "analysis/suppressions.h"
-#include "analysis/table/snapshot.h"
 #include "analysis/text.h"
 #include "tools/command/binary.h"
 #include "tools/command/commands.h"

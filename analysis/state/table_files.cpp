@@ -1,0 +1,125 @@
+// Finds, opens and removes the tables in shared memory.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <memory>
+
+#include "analysis/state/layout.h"
+#include "analysis/state/snapshot.h"
+
+namespace memguard {
+namespace {
+
+constexpr Size kLargestTable = 8192 * kMiB;
+constexpr int kAttempts = 3;
+
+std::string path_of(const std::string& name) { return std::string(layout::kFolder) + '/' + name; }
+
+// read(), not mmap(): a table that shrinks under a mapping would raise SIGBUS.
+size_t read_at(int fd, void* buffer, size_t size, off_t offset) {
+  size_t done = 0;
+  while (done < size) {
+    const ssize_t got =
+        pread(fd, static_cast<char*>(buffer) + done, size - done, offset + static_cast<off_t>(done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) break;
+    done += got;
+  }
+  return done;
+}
+
+Snapshot read_once(const std::string& name) {
+  const TableDescriptor table(name);
+  if (!table.problem().empty()) throw TableError(table.problem());
+  // The header comes first, so that every block that it counts is complete.
+  layout::Header before{};
+  layout::Header after{};
+  const size_t header_size = read_at(table.fd(), &before, sizeof before, 0);
+  const Size now = TableDescriptor(name).size();
+  const Size size = std::min(std::max(now, table.size()), std::max<Size>(before.used, sizeof before));
+  if (size > kLargestTable) throw TableError("it is larger than 8 GiB");
+
+  std::vector<std::byte> bytes(size);
+  bytes.resize(read_at(table.fd(), bytes.data(), bytes.size(), 0));
+  if (!bytes.empty()) std::memcpy(bytes.data(), &before, std::min(header_size, bytes.size()));
+  read_at(table.fd(), &after, sizeof after, 0);
+  Snapshot snapshot = parse_snapshot(bytes);
+  snapshot.changed = before.generation != after.generation;
+  return snapshot;
+}
+
+}  // namespace
+
+TableDescriptor::TableDescriptor(const std::string& name)
+    : fd_(open(path_of(name).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)) {
+  struct stat status {};
+  if (fd_ < 0 || fstat(fd_, &status) != 0) {
+    problem_ = errno == ELOOP ? "it is a symbolic link" : std::strerror(errno);
+  } else if (!S_ISREG(status.st_mode)) {
+    problem_ = "it is not a plain file";
+  } else if (status.st_uid != geteuid()) {
+    problem_ = "it belongs to another user";
+  } else {
+    size_ = status.st_size;
+    modified_ = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+  }
+}
+
+TableDescriptor::~TableDescriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+// The owner marks its table with a file lock that nobody waits for, and that the kernel drops when the owner
+// dies. Unlike a pid, that means the same in every container that shares /dev/shm.
+bool TableDescriptor::owner_is_alive() const {
+  struct flock probe = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  return fcntl(fd_, layout::kGetOwnerLock, &probe) != 0 || probe.l_type != F_UNLCK;
+}
+
+bool table_is_alive(const std::string& name) {
+  const TableDescriptor table(name);
+  return table.problem().empty() && table.owner_is_alive();
+}
+
+std::vector<TableFile> list_tables() {
+  std::vector<TableFile> tables;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(layout::kFolder), closedir);
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+    const std::string name = entry->d_name;
+    if (!name.starts_with(layout::kNamePrefix)) continue;
+    char* end = nullptr;
+    const auto pid = static_cast<int>(std::strtol(name.c_str() + layout::kNamePrefix.size(), &end, 10));
+    if (pid <= 0 || *end != '.') continue;
+    const TableDescriptor table(name);
+    if (table.problem().empty())
+      tables.push_back({name, pid, table.owner_is_alive(), table.size(), table.modified()});
+  }
+  std::sort(tables.begin(), tables.end(),
+            [](const auto& a, const auto& b) { return a.modified < b.modified; });
+  return tables;
+}
+
+void reap_tables(size_t keep) {
+  std::vector<TableFile> dead = list_tables();
+  // An empty table may be one that its owner has made, and is about to mark.
+  const int64_t a_minute_ago = (time(nullptr) - 60) * 1'000'000'000;
+  std::erase_if(dead, [&](const TableFile& table) {
+    return table.alive || (table.bytes == 0 && table.modified > a_minute_ago);
+  });
+  for (size_t i = 0; i + keep < dead.size(); ++i) unlink(path_of(dead[i].name).c_str());
+}
+
+Snapshot read_snapshot(const std::string& name) {
+  Snapshot snapshot = read_once(name);
+  for (int attempt = 1; attempt < kAttempts && snapshot.changed; ++attempt) snapshot = read_once(name);
+  return snapshot;
+}
+
+}  // namespace memguard

@@ -1,0 +1,20 @@
+// Puts a handler of memguard's in front of the program's. The program goes on setting and reading its own,
+// through the exported sigaction() and its kin.
+#pragma once
+
+#include <csignal>
+
+#include "interpose/util/signals_blocked.h"
+
+namespace memguard::cpu_access {
+
+using SignalHandler = void (*)(int, siginfo_t*, void*);
+
+// For SIGSEGV and SIGTRAP. `front` runs with the program's mask, and on the stack that the program chose.
+void take_signal(int signal, SignalHandler front);
+// Whether pass_on() would end the process.
+bool is_fatal(int signal, const siginfo_t& info);
+// Does what the kernel would have done without memguard. The program's handler need not return.
+void pass_on(int signal, siginfo_t* info, void* context);
+
+}  // namespace memguard::cpu_access

@@ -1,0 +1,191 @@
+// The real calls by which the CUDA backend carries out a plan.
+#include "interpose/frontends/cuda/backend.h"
+
+namespace memguard::cuda {
+namespace {
+
+template <class Object>
+Object as(Handle handle) {
+  return static_cast<Object>(pointer_to(handle));
+}
+
+template <class Forms, class... Args>
+Status send(const Forms& forms, const Stream& stream, Args... args) {
+  if (!stream.blocking) return forms.async(args..., handle_of(stream));
+  return stream.per_thread ? forms.per_thread(args...) : forms.legacy(args...);
+}
+
+CUmemorytype type_of(const Endpoint& endpoint) {
+  constexpr std::array kTypes = {CU_MEMORYTYPE_HOST, CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_UNIFIED,
+                                 CU_MEMORYTYPE_ARRAY};
+  return kTypes[static_cast<size_t>(endpoint.claim)];
+}
+
+// The three parameter blocks share their field names.
+template <class Parameters>
+Parameters parameters_of(const Transfer& transfer) {
+  const Endpoint& from = transfer.source;
+  const Endpoint& to = transfer.destination;
+  const auto only = [](const Endpoint& end, bool wanted) { return wanted ? end.base : 0; };
+  const auto on_device = [](const Endpoint& end) {
+    return end.claim == Claim::device || end.claim == Claim::unified;
+  };
+  Parameters copy{};
+  copy.srcMemoryType = type_of(from), copy.dstMemoryType = type_of(to);
+  copy.srcHost = pointer_to(only(from, from.claim == Claim::host)),
+  copy.dstHost = pointer_to(only(to, to.claim == Claim::host));
+  copy.srcDevice = only(from, on_device(from)), copy.dstDevice = only(to, on_device(to));
+  copy.srcArray = as<CUarray>(only(from, !from.addressed())),
+  copy.dstArray = as<CUarray>(only(to, !to.addressed()));
+  copy.srcXInBytes = from.offset.x, copy.dstXInBytes = to.offset.x;
+  copy.srcY = from.offset.y, copy.dstY = to.offset.y;
+  copy.srcPitch = from.pitch, copy.dstPitch = to.pitch;
+  copy.WidthInBytes = transfer.extent.width, copy.Height = transfer.extent.height;
+  if constexpr (requires { copy.Depth; }) {
+    copy.srcZ = from.offset.z, copy.dstZ = to.offset.z;
+    copy.srcHeight = from.slice_rows, copy.dstHeight = to.slice_rows;
+    copy.Depth = transfer.extent.depth;
+  }
+  if constexpr (requires { copy.srcContext; })
+    copy.srcContext = as<CUcontext>(from.context), copy.dstContext = as<CUcontext>(to.context);
+  return copy;
+}
+
+Status issue_fill(const Driver& driver, const Transfer& fill) {
+  const Endpoint& to = fill.destination;
+  const size_t elements = fill.extent.width / fill.fill.element;
+  const auto in = [&](const auto& forms, auto value) {
+    return send(forms, fill.stream, CUdeviceptr{to.base}, to.pitch, value, elements, fill.extent.height);
+  };
+  if (fill.fill.element == 1) return in(driver.cuMemsetD2D8_v2, static_cast<unsigned char>(fill.fill.value));
+  if (fill.fill.element == 2)
+    return in(driver.cuMemsetD2D16_v2, static_cast<unsigned short>(fill.fill.value));
+  return in(driver.cuMemsetD2D32_v2, fill.fill.value);
+}
+
+}  // namespace
+
+Status CudaBackend::issue(const Transfer& transfer) {
+  if (transfer.is_fill()) return issue_fill(driver, transfer);
+  const Endpoint& from = transfer.source;
+  const Endpoint& to = transfer.destination;
+  const Stream& stream = transfer.stream;
+  const bool addressed = from.addressed() && to.addressed();
+  const bool peers = from.context != 0 && to.context != 0;
+  if (addressed && transfer.extent.linear()) {
+    if (!peers || from.claim != Claim::device || to.claim != Claim::device)
+      return send(driver.cuMemcpy, stream, to.base, from.base, transfer.extent.width);
+    return send(driver.cuMemcpyPeer, stream, to.base, as<CUcontext>(to.context), from.base,
+                as<CUcontext>(from.context), transfer.extent.width);
+  }
+  if (peers) {
+    const auto copy = parameters_of<CUDA_MEMCPY3D_PEER>(transfer);
+    return send(driver.cuMemcpy3DPeer, stream, &copy);
+  }
+  if (addressed && transfer.extent.depth == 1) {
+    const auto copy = parameters_of<CUDA_MEMCPY2D>(transfer);
+    return send(driver.cuMemcpy2DUnaligned_v2, stream, &copy);
+  }
+  const auto copy = parameters_of<CUDA_MEMCPY3D>(transfer);
+  return send(driver.cuMemcpy3D_v2, stream, &copy);
+}
+
+Status CudaBackend::issue_labelled(const Transfer& transfer) {
+  const Address to = transfer.destination.base;
+  const Address from = transfer.source.base;
+  return transfer.source.claim == Claim::host
+             ? driver.cuMemcpyHtoD_v2(to, pointer_to(from), transfer.extent.width)
+             : driver.cuMemcpyDtoH_v2(pointer_to(to), from, transfer.extent.width);
+}
+
+std::optional<Backend::Visit> CudaBackend::enter(const Stream& stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  CUcontext context = nullptr;
+  if (driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, &id, nullptr, nullptr, nullptr) !=
+          CUDA_SUCCESS ||
+      capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED ||
+      driver.cuStreamGetCtx(handle_of(stream), &context) != CUDA_SUCCESS ||
+      push_context(address_of(context)) != 0) {
+    return std::nullopt;
+  }
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  // In another mode, an allocation of scratch memory would spoil a capture.
+  if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) return pop_context(), std::nullopt;
+  return Visit{address_of(context),
+               capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional<uint64_t>(id) : std::nullopt, mode};
+}
+
+void CudaBackend::leave(const Visit& visit) {
+  auto mode = static_cast<CUstreamCaptureMode>(visit.saved_mode);
+  driver.cuThreadExchangeStreamCaptureMode(&mode);
+  pop_context();
+}
+
+Handle CudaBackend::context_for(const Place& place) {
+  if (place.record && place.record->context != 0 && place.record->kind != Kind::import)
+    return place.record->context;
+  if (place.device == current_device()) return current_context();
+  if (const Handle active = primary_context(place.device)) return active;
+  // Mappings need no context, so the device may have none yet. This reference is kept for the queued work.
+  CUcontext context = nullptr;
+  driver.cuDevicePrimaryCtxRetain(&context, place.device);
+  return address_of(context);
+}
+
+Status CudaBackend::push_context(Handle context) {
+  return driver.cuCtxPushCurrent_v2(as<CUcontext>(context));
+}
+
+void CudaBackend::pop_context() {
+  CUcontext popped = nullptr;
+  driver.cuCtxPopCurrent_v2(&popped);
+}
+
+void CudaBackend::forget_context(Handle context) {
+  Backend::forget_context(context);
+  kernel_.forget(context);
+}
+
+Address CudaBackend::allocate_scratch(Staging staging, Size bytes) {
+  if (staging == Staging::through_host) {
+    void* pinned = nullptr;
+    return driver.cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS
+               ? address_of(pinned)
+               : 0;
+  }
+  CUdeviceptr memory = 0;
+  return driver.cuMemAlloc_v2(&memory, bytes) == CUDA_SUCCESS ? memory : 0;
+}
+
+Handle CudaBackend::create_stream() {
+  CUstream stream = nullptr;
+  return driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS ? address_of(stream) : 0;
+}
+
+Handle CudaBackend::create_event() {
+  CUevent event = nullptr;
+  return driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? address_of(event) : 0;
+}
+
+Status CudaBackend::record(Handle event, const Stream& stream) {
+  return driver.cuEventRecord(as<CUevent>(event), handle_of(stream));
+}
+Status CudaBackend::wait(const Stream& stream, Handle event) {
+  return driver.cuStreamWaitEvent(handle_of(stream), as<CUevent>(event), 0);
+}
+bool CudaBackend::has_passed(Handle event) { return driver.cuEventQuery(as<CUevent>(event)) == CUDA_SUCCESS; }
+
+bool CudaBackend::hold_for_graph(const Stream& stream, std::atomic<bool>& held) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = nullptr;
+  CUuserObject object = nullptr;
+  const auto let_go = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->store(false); };
+  return driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, nullptr, &graph, nullptr, nullptr) ==
+             CUDA_SUCCESS &&
+         driver.cuUserObjectCreate(&object, &held, let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) ==
+             CUDA_SUCCESS &&
+         driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE) == CUDA_SUCCESS;
+}
+
+}  // namespace memguard::cuda

@@ -1,0 +1,52 @@
+// The entry points that start the driver, queue work that may write anywhere, or wait for the GPU.
+#include "interpose/engine/hooks.h"
+#include "interpose/frontends/cuda/driver.h"
+#include "interpose/frontends/cupti/subscriber.h"
+
+namespace memguard::cuda {
+
+#define LAUNCH(symbol) CUDA_ENTRIES(symbol, _ptsz, Opaque<decltype(::symbol)>::launch)
+#define OLD_LAUNCH(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::launch)
+#define WAIT(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::wait)
+
+// The runtime starts the driver before it looks for CUPTI's subscriber, so this is in time for its first
+// call.
+static Status init(const Route& call, unsigned flags) {
+  if (const Scope scope; scope) cupti::subscribe(*scope.thread().runtime);
+  return Opaque<decltype(::cuInit)>::start(call, flags);
+}
+
+CUDA_ENTRY(cuInit, init);
+
+LAUNCH(cuLaunchKernel);
+LAUNCH(cuLaunchKernelEx);
+LAUNCH(cuLaunchCooperativeKernel);
+LAUNCH(cuStreamWriteValue32);
+LAUNCH(cuStreamWriteValue32_v2);
+LAUNCH(cuStreamWriteValue64);
+LAUNCH(cuStreamWriteValue64_v2);
+LAUNCH(cuStreamBatchMemOp);
+LAUNCH(cuStreamBatchMemOp_v2);
+OLD_LAUNCH(cuLaunch);
+OLD_LAUNCH(cuLaunchGrid);
+OLD_LAUNCH(cuLaunchGridAsync);
+OLD_LAUNCH(cuLaunchCooperativeKernelMultiDevice);
+CUDA_NEWER_ENTRIES(cuMemBatchDecompressAsync, _ptsz,
+                   Opaque<CUresult(void*, size_t, unsigned, size_t*, CUstream)>::launch);
+
+WAIT(cuCtxSynchronize);
+CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, Opaque<CUresult(CUcontext)>::wait);
+WAIT(cuStreamSynchronize);
+WAIT(cuStreamSynchronize_ptsz);
+WAIT(cuStreamQuery);
+WAIT(cuStreamQuery_ptsz);
+WAIT(cuEventSynchronize);
+WAIT(cuEventQuery);
+
+// Wrapped only so that the CPU's stores to device memory are sent first, which a capture would forbid.
+WAIT(cuStreamBeginCapture_v2);
+WAIT(cuStreamBeginCapture_v2_ptsz);
+CUDA_NEWER_ENTRIES(cuStreamBeginCaptureToGraph, _ptsz,
+                   Opaque<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::wait);
+
+}  // namespace memguard::cuda

@@ -1,0 +1,156 @@
+// Follows captured copies to their graph, and on to its launches.
+#include "interpose/frontends/hip/captures.h"
+
+#include "interpose/engine/graphs.h"
+#include "interpose/engine/tracker.h"
+#include "interpose/frontends/hip/backend.h"
+
+namespace memguard::hip {
+namespace {
+
+constinit std::atomic<int> g_open_captures{0};
+
+struct Captures {
+  explicit Captures(Runtime&) {}
+
+  struct Open {
+    StreamHandle stream;
+    std::vector<GraphNode> nodes;
+  };
+
+  std::mutex mutex;
+  std::map<uint64_t, Open> open;  // by capture id
+  std::map<Graph, std::vector<GraphNode>> finished;
+};
+
+// `work` runs under a lock, so it must not call the runtime.
+void with_captures(ThreadState& thread, FunctionRef<void(Captures&)> work) {
+  static constinit PerProcess<Captures> all;
+  shielded(*thread.runtime, [&] {
+    Captures& captures = all.get(*thread.runtime);
+    const std::lock_guard lock(captures.mutex);
+    work(captures);
+    g_open_captures.store(static_cast<int>(captures.open.size()), std::memory_order_relaxed);
+  });
+}
+
+std::optional<uint64_t> capture_id(const Tracker& tracker, const Route& call, StreamHandle stream) {
+  return tracker ? capture_of({address_of(stream), false, call.per_thread}) : std::nullopt;
+}
+
+Status begin_capture(const Route& call, StreamHandle stream, int mode) {
+  const Tracker tracker(call);
+  const Status status = call(stream, mode);
+  const std::optional<uint64_t> id = status == 0 ? capture_id(tracker, call, stream) : std::nullopt;
+  if (id) with_captures(tracker.thread(), [&](Captures& captures) { captures.open[*id] = {stream}; });
+  return status;
+}
+
+Status end_capture(const Route& call, StreamHandle stream, Graph* out) {
+  const Tracker tracker(call);
+  const std::optional<uint64_t> id = capture_id(tracker, call, stream);
+  const Status status = call(stream, out);
+  if (!tracker) return status;
+  with_captures(tracker.thread(), [&](Captures& captures) {
+    if (id && status == 0 && out != nullptr) captures.finished[*out] = std::move(captures.open[*id].nodes);
+    // A capture that has been invalidated no longer tells its id.
+    std::erase_if(captures.open,
+                  [&](const auto& entry) { return id ? entry.first == *id : entry.second.stream == stream; });
+  });
+  return status;
+}
+
+template <class... Rest>
+Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest) {
+  Tracker tracker(call);
+  return tracker.on_success(call(out, graph, rest...), [&](Table&) {
+    std::vector<GraphNode> nodes;
+    with_captures(tracker.thread(), [&](Captures& captures) {
+      if (const auto found = captures.finished.find(graph); found != captures.finished.end())
+        nodes = found->second;
+    });
+    Graphs::of(tracker.runtime()).instantiated(address_of(*out), std::move(nodes), tracker.stack());
+  });
+}
+
+Status destroy_graph(const Route& call, Graph graph) {
+  const Scope scope;
+  if (scope) with_captures(scope.thread(), [&](Captures& captures) { captures.finished.erase(graph); });
+  return call(graph);
+}
+
+// A graph with a change that memguard does not follow is no longer judged.
+template <class Pointer>
+struct Change;
+
+template <class... Rest>
+struct Change<Error (*)(GraphExec, Rest...)> {
+  static Status handler(const Route& call, GraphExec executable, Rest... rest) {
+    Tracker tracker(call);
+    tracker.on_success(0, [&](Table&) { Graphs::of(tracker.runtime()).forget(address_of(executable)); });
+    return call(executable, rest...);
+  }
+};
+
+// A node does not say which graph it is in, so all that are not yet instantiated are dropped.
+template <class... Rest>
+struct Change<Error (*)(void*, Rest...)> {
+  static Status handler(const Route& call, void* node, Rest... rest) {
+    const Scope scope;
+    if (scope)
+      with_captures(scope.thread(), [](Captures& captures) {
+        for (auto& entry : captures.open) entry.second.nodes.clear();
+        captures.finished.clear();
+      });
+    return call(node, rest...);
+  }
+};
+
+}  // namespace
+
+bool any_capture_is_open() { return g_open_captures.load(std::memory_order_relaxed) != 0; }
+
+void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer) {
+  const Scope scope;
+  const std::optional<uint64_t> id = scope ? capture_of(stream) : std::nullopt;
+  if (!id) return;
+  const Transfer captured = transfer();
+  with_captures(scope.thread(), [&](Captures& captures) {
+    const auto found = captures.open.find(*id);
+    if (found == captures.open.end()) return;
+    std::vector<GraphNode>& nodes = found->second.nodes;
+    nodes.push_back({0, nodes.size(), captured});
+  });
+}
+
+MEMGUARD_HIP_ENTRY_WITH_SPT(hipStreamBeginCapture, begin_capture);
+MEMGUARD_HIP_ENTRY_WITH_SPT(hipStreamEndCapture, end_capture);
+MEMGUARD_HIP_ENTRY(hipGraphInstantiate, instantiate<void*, char*, size_t>);
+MEMGUARD_HIP_ENTRY(hipGraphInstantiateWithFlags, instantiate<unsigned long long>);
+MEMGUARD_HIP_ENTRY(hipGraphInstantiateWithParams, instantiate<void*>);
+MEMGUARD_HIP_ENTRY(hipGraphDestroy, destroy_graph);
+MEMGUARD_HIP_ENTRY_WITH_SPT(hipGraphLaunch, launch_graph<GraphExec, StreamHandle>);
+
+#define CHANGE(name) MEMGUARD_HIP_ENTRY(name, Change<decltype(real::name)::Pointer>::handler)
+
+CHANGE(hipGraphDestroyNode);
+CHANGE(hipGraphNodeSetParams);
+CHANGE(hipGraphMemcpyNodeSetParams);
+CHANGE(hipGraphMemcpyNodeSetParams1D);
+CHANGE(hipGraphMemcpyNodeSetParamsFromSymbol);
+CHANGE(hipGraphMemcpyNodeSetParamsToSymbol);
+CHANGE(hipGraphMemsetNodeSetParams);
+CHANGE(hipDrvGraphMemcpyNodeSetParams);
+CHANGE(hipGraphExecDestroy);
+CHANGE(hipGraphExecUpdate);
+CHANGE(hipGraphNodeSetEnabled);
+CHANGE(hipGraphExecNodeSetParams);
+CHANGE(hipGraphExecMemcpyNodeSetParams);
+CHANGE(hipGraphExecMemcpyNodeSetParams1D);
+CHANGE(hipGraphExecMemcpyNodeSetParamsFromSymbol);
+CHANGE(hipGraphExecMemcpyNodeSetParamsToSymbol);
+CHANGE(hipGraphExecMemsetNodeSetParams);
+CHANGE(hipDrvGraphExecMemcpyNodeSetParams);
+CHANGE(hipDrvGraphExecMemsetNodeSetParams);
+
+}  // namespace memguard::hip

@@ -1,0 +1,72 @@
+// The HIP runtime that the program has loaded: its functions, and its release.
+#pragma once
+
+#include "interpose/attach/entry_point.h"
+#include "interpose/frontends/hip/abi.h"
+#include "interpose/frontends/hip/last_error.h"
+
+namespace memguard::hip {
+
+extern constinit Library library;
+
+// Null if the runtime lacks it.
+void* find_function(const char* symbol);
+
+// A function for memguard's own calls.
+template <class Signature>
+class Function;
+
+template <class Result, class... Args>
+class Function<Result(Args...)> {
+ public:
+  using Pointer = Result (*)(Args...);
+
+  constexpr Function(const char* symbol, Result if_absent) : symbol_(symbol), if_absent_(if_absent) {}
+
+  Result operator()(Args... args) const {
+    disturb_last_error();
+    return unnoted(args...);
+  }
+
+  // For the code that puts the last error right.
+  Result unnoted(Args... args) const {
+    Pointer function = found_.load(std::memory_order_acquire);
+    if (function == nullptr) {
+      function = reinterpret_cast<Pointer>(find_function(symbol_));
+      found_.store(function, std::memory_order_release);
+    }
+    return function != nullptr ? function(args...) : if_absent_;
+  }
+
+ private:
+  const char* symbol_;
+  Result if_absent_;
+  mutable std::atomic<Pointer> found_{nullptr};
+};
+
+namespace real {
+#define HIP_FUNCTION(name, ...) inline constinit Function<Error(__VA_ARGS__)> name{#name, kNotSupported};
+#include "interpose/frontends/hip/functions.inc"
+#undef HIP_FUNCTION
+inline constinit Function<int(StreamHandle)> hipGetStreamDeviceId{"hipGetStreamDeviceId", -1};
+inline constinit Function<const char*(int)> hipGetErrorName{"hipGetErrorName", nullptr};
+}  // namespace real
+
+inline constexpr int kNewestKnownRelease = 7;
+
+Version version();
+
+// Whether structures and enumerations can be read. If not, it says so once. Call within a Scope.
+bool layouts_are_known();
+
+}  // namespace memguard::hip
+
+// Wraps `name`, whose handler must take the parameters that functions.inc gives it.
+#define MEMGUARD_HIP_ENTRY(name, ...)                                                                   \
+  static_assert(::memguard::Hook<__VA_ARGS__>::fits(decltype(::memguard::hip::real::name)::Pointer{})); \
+  MEMGUARD_ENTRY(::memguard::hip::library, name, ::memguard::hip::Traceless<__VA_ARGS__>::handler)
+
+// The forms of one call, as functions.inc has them.
+#define MEMGUARD_HIP_ENTRY_WITH_SPT(name, ...) \
+  MEMGUARD_HIP_ENTRY(name, __VA_ARGS__);       \
+  MEMGUARD_HIP_ENTRY(name##_spt, __VA_ARGS__)

@@ -1,0 +1,207 @@
+#include "interpose/repair/repair.h"
+
+#include <cstring>
+
+#include "interpose/repair/relay.h"
+#include "interpose/util/own_memory.h"
+
+namespace memguard {
+namespace {
+
+using What = Place::What;
+
+// Up to here plain copies are as quick as a kernel launch.
+constexpr Size kFewPieces = 2;
+constexpr Size kLargestSnapshot = 32 * kMiB;
+
+bool is_host(const Place& place) { return place.what == What::pageable || place.what == What::pinned; }
+
+class Repair {
+ public:
+  Repair(Table& table, Backend& backend, const Backend::Visit& visit, std::span<RepairJob> jobs)
+      : table_(table),
+        backend_(backend),
+        visit_(visit),
+        jobs_(jobs),
+        stream_(jobs[0].transfer.stream),
+        queue_(stream_) {
+    queue_.blocking = false;
+  }
+  Repair(const Repair&) = delete;
+  Repair& operator=(const Repair&) = delete;
+  ~Repair() {
+    for (Lease* lease : {&device_, &host_, &snapshot_}) {
+      if (lease->block != nullptr) backend_.scratch.release(*lease->block, lease->request);
+    }
+    backend_.leave(visit_);
+  }
+
+  // Says what stands in the way, or nothing.
+  std::string_view prepare(RepairStrategy strategy) {
+    if (stream_.blocking && visit_.capture)
+      return "its stream is being captured, and the call is a blocking one";
+    if (!take_snapshots() && visit_.capture)
+      return "its source must be read during the call, and cannot be kept for the graph";
+    plan_all(strategy);
+    if (secure_scratch()) return {};
+    // Plain pieces may do without.
+    if (strategy != RepairStrategy::pieces) plan_all(RepairStrategy::pieces);
+    return secure_scratch() ? "" : "no scratch memory could be had";
+  }
+
+  RepairResult run() {
+    bool must_wait = false;
+    for (size_t i = 0; i < jobs_.size(); ++i) {
+      const RepairJob& job = jobs_[i];
+      // Steps that are the call's own kind block as it does. The others are queued, and waited for as it
+      // would wait.
+      const bool plain =
+          job.plan.staging == Staging::none && std::none_of(job.plan.steps.begin(), job.plan.steps.end(),
+                                                            [](const Step& step) { return step.strided; });
+      const Status status = job.plan.staging == Staging::through_host
+                                ? relay(backend_, job.plan, *host_.block, lanes_[i], stream_)
+                                : run_steps(job.plan, plain ? stream_ : queue_);
+      if (status != 0) return {{}, status, i};
+      must_wait =
+          must_wait || job.read_source_now || (stream_.blocking && !plain && blocking_call_waits(job));
+    }
+    return {{}, must_wait ? backend_.synchronize(queue_) : 0, 0};
+  }
+
+ private:
+  struct Lease {
+    ScratchRequest request;
+    ScratchBlock* block = nullptr;
+  };
+
+  bool blocking_call_waits(const RepairJob& job) const {
+    const auto on_host = [](const Place& place) { return is_host(place) || place.what == What::managed; };
+    return backend_.traits.blocking_calls_always_wait || job.through_host || on_host(job.places.source) ||
+           on_host(job.places.destination);
+  }
+
+  bool lease(Lease& lease, Staging staging, Size bytes) {
+    if (bytes == 0 || (lease.block != nullptr && lease.block->size >= bytes)) return true;
+    if (lease.block != nullptr) backend_.scratch.release(*lease.block, lease.request);
+    lease.request = {staging, bytes, visit_.context, queue_, visit_.capture, &lease == &snapshot_};
+    lease.block = backend_.scratch.acquire(lease.request);
+    return lease.block != nullptr;
+  }
+
+  // Keeps host sources that must be read now in pinned memory, so that the call need not wait for the stream.
+  // False if some source is left, and it must wait after all.
+  bool take_snapshots() {
+    const auto can_keep = [](const RepairJob& job) {
+      const std::optional<Rows> rows = rows_of(job.transfer, Side::source);
+      return job.read_source_now && is_host(job.places.source) && rows &&
+             !OwnMemory().first_without(Access::read, *rows, rows->span());
+    };
+    std::vector<RepairJob*> kept;
+    Checked total = 0;
+    for (RepairJob& job : jobs_) {
+      if (can_keep(job)) kept.push_back(&job), total = total + job.transfer.extent.bytes();
+    }
+    if (!kept.empty() && total.saturated() <= kLargestSnapshot &&
+        lease(snapshot_, Staging::through_host, total.saturated())) {
+      Address at = snapshot_.block->address;
+      for (RepairJob* job : kept) {
+        const Extent& extent = job->transfer.extent;
+        const Rows rows(job->transfer, Side::source);
+        job->transfer.source = {at, Claim::host, extent.width, extent.height};
+        job->places.source = {What::pinned};
+        job->read_source_now = false;
+        for (Size row = 0; row < extent.rows(); ++row, at += extent.width)
+          std::memcpy(pointer_to(at), pointer_to(rows.start_of(row)), extent.width);
+      }
+    }
+    return std::none_of(jobs_.begin(), jobs_.end(), [](const RepairJob& job) { return job.read_source_now; });
+  }
+
+  bool kernel_reaches(const RepairJob& job, Side side, int device) {
+    const Place& place = job.places[side];
+    if (!place.record) return false;
+    if (place.record->kind != Kind::mapping)
+      return is_allocation(place.record->kind) && backend_.kernel_reaches(*place.record);
+    const Survey& under = job.under[side];
+    return under.runs != 0 && !under.first_missing && under.on_one_device() &&
+           flag::device(under.any_flags) == device &&
+           (under.common_flags & flag::home_right(access_of(side))) != 0;
+  }
+
+  BothSides<bool> kernel_sides(const RepairJob& job, RepairStrategy strategy) {
+    const Size pieces = std::max(job.under.source.runs, job.under.destination.runs);
+    const bool forced = strategy == RepairStrategy::kernel;
+    if (strategy == RepairStrategy::pieces || job.through_host || pieces <= (forced ? 0 : kFewPieces) ||
+        job.places.source.what == What::array || job.places.destination.what == What::array) {
+      return {};
+    }
+    const int device = backend_.device_of(stream_);
+    const BothSides<bool> sides{kernel_reaches(job, Side::source, device),
+                                kernel_reaches(job, Side::destination, device)};
+    // A sparse side that it cannot reach would need all the pieces anyway.
+    for (const Side side : kSides) {
+      if (!sides[side] && job.under[side].runs == pieces) return {};
+    }
+    return backend_.kernel_ready(pieces, forced) ? sides : BothSides<bool>{};
+  }
+
+  void plan_all(RepairStrategy strategy) {
+    for (RepairJob& job : jobs_) {
+      const Method method{backend_.traits.span_rule, job.through_host, kernel_sides(job, strategy)};
+      job.plan = plan(table_.view(), job.transfer, method);
+    }
+  }
+
+  bool secure_scratch() {
+    Size device_bytes = 0;
+    Size host_bytes = 0;
+    for (const RepairJob& job : jobs_) {
+      Size& most = job.plan.staging == Staging::through_host ? host_bytes : device_bytes;
+      most = std::max(most, job.plan.scratch_bytes);
+    }
+    if (!lease(device_, Staging::through_device, device_bytes) ||
+        !lease(host_, Staging::through_host, host_bytes))
+      return false;
+    if (host_bytes != 0) lanes_.resize(jobs_.size());
+    for (size_t i = 0; i < lanes_.size(); ++i) {
+      for (const Side side : kSides) {
+        if (jobs_[i].plan.staging != Staging::through_host) continue;
+        lanes_[i][side] = backend_.scratch.lane(*host_.block, backend_.context_for(jobs_[i].places[side]));
+        if (lanes_[i][side] == nullptr) return false;
+      }
+    }
+    return true;
+  }
+
+  Status run_steps(const Plan& plan, const Stream& stream) {
+    for (const Step& step : plan.steps) {
+      const Transfer transfer = placed(step, device_.block, stream);
+      if (const Status status = step.strided ? backend_.issue_strided(transfer) : backend_.issue(transfer))
+        return status;
+    }
+    return 0;
+  }
+
+  Table& table_;
+  Backend& backend_;
+  Backend::Visit visit_;
+  std::span<RepairJob> jobs_;
+  Stream stream_;
+  Stream queue_;  // the same stream, for calls that do not block
+  Lease device_;
+  Lease host_;
+  Lease snapshot_;
+  std::vector<BothSides<Lane*>> lanes_;  // for each job
+};
+
+}  // namespace
+
+RepairResult repair(Table& table, Backend& backend, RepairStrategy strategy, std::span<RepairJob> jobs) {
+  const std::optional<Backend::Visit> visit = backend.enter(jobs[0].transfer.stream);
+  if (!visit) return {"its stream or context cannot be used"};
+  Repair work(table, backend, *visit, jobs);
+  const std::string_view why_not = work.prepare(strategy);
+  return why_not.empty() ? work.run() : RepairResult{why_not};
+}
+
+}  // namespace memguard

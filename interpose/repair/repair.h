@@ -1,0 +1,32 @@
+// Carries out the repair of one call: plans it, secures its scratch memory, and only then moves bytes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "analysis/options.h"
+#include "analysis/state/runs.h"
+#include "interpose/vendor/backend.h"
+
+namespace memguard {
+
+// One copy or fill of the call.
+struct RepairJob {
+  Transfer transfer;
+  Places places;
+  BothSides<Survey> under;  // for a side that starts in a mapping
+  bool through_host = false;
+  bool read_source_now = false;  // the caller may change the source as soon as the call returns
+  Plan plan;                     // filled in by repair()
+};
+
+struct RepairResult {
+  std::string_view why_not;  // set if the repair was not attempted, and so no byte has moved
+  Status status = 0;
+  size_t failed_job = 0;
+};
+
+// All jobs have the same stream.
+RepairResult repair(Table& table, Backend& backend, RepairStrategy strategy, std::span<RepairJob> jobs);
+
+}  // namespace memguard

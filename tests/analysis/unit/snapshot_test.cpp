@@ -1,0 +1,74 @@
+#include "analysis/state/snapshot.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <random>
+
+#include "analysis/text.h"
+#include "tests/analysis/unit/scenes.h"
+
+namespace memguard::test {
+namespace {
+
+// Enough to grow the segment several times.
+constexpr Size kRanges = 3000;
+
+class SharedTable : public testing::Test {
+ protected:
+  SharedTable() {
+    for (Size i = 0; i < kRanges; ++i) table_.add({.address = kBase + i * 512, .size = 512});
+    table_.free(kBase, {table_.ticket()});
+  }
+
+  std::vector<std::byte> bytes() const {
+    const TableDescriptor file(name_);
+    std::vector<std::byte> all(file.size());
+    EXPECT_EQ(read(file.fd(), all.data(), all.size()), static_cast<ssize_t>(all.size()));
+    return all;
+  }
+
+  const ProcessInfo process_{.pid = getpid(), .run = std::random_device()(), .rank = 3, .host = "node"};
+  const std::string name_ =
+      "memguard." + std::to_string(process_.pid) + '.' + hex_text(process_.run).substr(2);
+  Table table_{process_, TablePlace::shared, [](const std::string& warning) { ADD_FAILURE() << warning; }};
+};
+
+TEST_F(SharedTable, AReaderSeesEveryRecord) {
+  const Snapshot snapshot = read_snapshot(name_);
+  EXPECT_EQ(snapshot.rank, 3);
+  EXPECT_EQ(snapshot.host, "node");
+  ASSERT_EQ(snapshot.records.size(), kRanges);
+  EXPECT_EQ(snapshot.records.front().state, State::freed);
+  EXPECT_EQ(snapshot.records.back().address, kBase + (kRanges - 1) * 512);
+  EXPECT_EQ(snapshot.damage, "");
+  EXPECT_TRUE(table_is_alive(name_));
+}
+
+TEST_F(SharedTable, ACleanExitRemovesIt) {
+  table_.remove_segment();
+  EXPECT_THROW(read_snapshot(name_), TableError);
+}
+
+TEST_F(SharedTable, AChangedByteAnywhereInARecordCostsOnlyThatRecord) {
+  std::vector<std::byte> all = bytes();
+  const Size slot = parse_snapshot(all).slot_offsets[100];
+  for (Size i = 0; i < sizeof(layout::Slot); ++i) {
+    all[slot + i] ^= std::byte{0x80};
+    const Snapshot snapshot = parse_snapshot(all);
+    EXPECT_EQ(snapshot.torn, 1U) << "byte " << i;
+    EXPECT_EQ(snapshot.records.size(), kRanges - 1);
+    all[slot + i] ^= std::byte{0x80};
+  }
+}
+
+TEST_F(SharedTable, ACutTableGivesWhatCameBeforeTheCut) {
+  const std::vector<std::byte> all = bytes();
+  const Snapshot snapshot = parse_snapshot(std::span(all).first(100 * kKiB));
+  EXPECT_GT(snapshot.records.size(), 500U);
+  EXPECT_NE(snapshot.damage, "");
+  EXPECT_THROW(parse_snapshot(std::span(all).first(100)), TableError);
+}
+
+}  // namespace
+}  // namespace memguard::test

@@ -1,5 +1,0 @@
-// Calls that only tests make, in the form of interpose/hip/functions.inc.
-HIP_FUNCTION(hipStreamAddCallback, StreamHandle, void (*)(StreamHandle, Error, void*), void*, unsigned)
-HIP_FUNCTION(hipMallocArray, Array*, const ChannelFormat*, size_t, size_t, unsigned)
-HIP_FUNCTION(hipHostGetDevicePointer, void**, void*, unsigned)
-HIP_FUNCTION(hipGraphGetNodes, Graph, void**, size_t*)

@@ -1,0 +1,155 @@
+#include "tests/simulators/cuda/queue.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "tests/simulators/cuda/switches.h"
+
+namespace memguard::sim {
+namespace {
+
+// A full queue makes its producer wait, as on hardware, which bounds memory.
+constexpr size_t kQueueLimit = 1 << 16;
+
+/// The streams that have queued work, by id. It also keeps a destroyed stream until that has run.
+using BusyStreams = std::map<unsigned long long, std::shared_ptr<Stream>>;
+
+std::vector<Point> busy_tails(const Context* only = nullptr) {
+  std::vector<Point> tails;
+  for (const auto& [id, stream] : global<BusyStreams>()) {
+    if (only == nullptr || stream->context == only) tails.push_back(stream->tail());
+  }
+  return tails;
+}
+
+bool reached(const Point& point) { return !point.stream || point.stream->finished >= point.count; }
+
+Progress run_front(Stream& stream) {
+  const Stream::Operation& operation = stream.queue.front();
+  if (stream.context->sticky != CUDA_SUCCESS) return Progress::kDone;
+  for (const Point& earlier : operation.after) {
+    if (const Progress progress = advance(earlier); progress != Progress::kDone) return progress;
+  }
+  if (!operation.task || stream.context->sticky != CUDA_SUCCESS) return Progress::kDone;
+  try {
+    return operation.task();
+  } catch (const Failure& fault) {
+    stream.context->sticky = fault.code;
+    return Progress::kDone;
+  }
+}
+
+Progress advance_with_help(const Point& point) {
+  const Progress progress = advance(point);
+  if (progress != Progress::kBlocked) return progress;
+  for (const Point& tail : busy_tails()) advance(tail);
+  return advance(point);
+}
+
+void finish(const Point& point) {
+  for (unsigned attempt = 0; advance_with_help(point) != Progress::kDone; ++attempt) pause_unlocked(attempt);
+}
+
+std::shared_ptr<Stream> per_thread_stream() {
+  Context& context = current_context();
+  std::shared_ptr<Stream>& stream = this_thread().streams[&context];
+  // One older than the legacy stream is from before a reset.
+  if (!stream || stream->id < context.legacy->id) stream = new_stream(context, StreamKind::kPerThread);
+  return stream;
+}
+
+}  // namespace
+
+std::shared_ptr<Stream> new_stream(Context& context, StreamKind kind) {
+  static unsigned long long last_id = 0;
+  auto stream = std::make_shared<Stream>();
+  stream->context = &context;
+  stream->kind = kind;
+  stream->id = ++last_id;
+  return stream;
+}
+
+std::shared_ptr<Stream> stream_of(CUstream handle) {
+  if (handle == CU_STREAM_PER_THREAD || (handle == nullptr && is_per_thread_call())) {
+    trace("stream=per-thread");
+    return per_thread_stream();
+  }
+  if (handle == CU_STREAM_LEGACY || handle == nullptr) {
+    trace("stream=legacy");
+    return current_context().legacy;
+  }
+  trace("stream=%p", static_cast<void*>(handle));
+  const std::shared_ptr<Stream>& stream = Streams::get(handle);
+  usable(*stream->context);
+  return stream;
+}
+
+void enqueue(Stream& stream, Task task, std::vector<Point> after) {
+  if (stream.queue.size() >= kQueueLimit) advance_with_help(stream.tail());
+  if (stream.kind == StreamKind::kLegacy) {
+    for (const auto& [id, other] : global<BusyStreams>()) {
+      const bool blocks = other->kind == StreamKind::kBlocking || other->kind == StreamKind::kPerThread;
+      if (blocks && other->context == stream.context) after.push_back(other->tail());
+    }
+  } else if (stream.kind != StreamKind::kNonBlocking && !stream.context->legacy->queue.empty()) {
+    after.push_back(stream.context->legacy->tail());
+  }
+  if (stream.queue.empty()) global<BusyStreams>().emplace(stream.id, stream.shared_from_this());
+  stream.queue.push_back({std::move(after), std::move(task)});
+}
+
+void enqueue_record(Stream& stream, Event& event) {
+  const auto time = std::make_shared<double>();
+  enqueue(stream, [time] {
+    const auto now = std::chrono::steady_clock::now().time_since_epoch();
+    *time = std::chrono::duration<double, std::milli>(now).count();
+    return Progress::kDone;
+  });
+  event.milliseconds = time;
+  event.point = stream.tail();
+  event.capture.reset();
+}
+
+Progress advance(const Point& point) {
+  while (!reached(point)) {
+    Stream& stream = *point.stream;
+    if (const Progress progress = run_front(stream); progress != Progress::kDone) return progress;
+    stream.queue.pop_front();
+    ++stream.finished;
+    if (stream.queue.empty()) {
+      stream.spare_blocks.clear();
+      global<BusyStreams>().erase(stream.id);
+    }
+  }
+  return Progress::kDone;
+}
+
+void wait_for(const Point& point) {
+  finish(point);
+  if (point.stream) usable(*point.stream->context);
+}
+
+void poll(const Point& point) {
+  if (!point.stream) return;
+  Stream& stream = *point.stream;
+  if (stream.polled > stream.finished) {
+    advance_with_help(point);
+  } else {
+    stream.polled = point.count;
+  }
+  usable(*stream.context);
+  require(reached(point), CUDA_ERROR_NOT_READY);
+}
+
+// The newest stream goes first: work that needs an older stream's, and does not say so, then goes wrong.
+void drain(const Context& context) {
+  const std::vector<Point> tails = busy_tails(&context);
+  std::for_each(tails.rbegin(), tails.rend(), finish);
+}
+
+void drain_all() {
+  const std::vector<Point> tails = busy_tails();
+  std::for_each(tails.rbegin(), tails.rend(), finish);
+}
+
+}  // namespace memguard::sim

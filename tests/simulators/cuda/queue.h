@@ -1,0 +1,94 @@
+// Streams as queues. Nothing runs until something waits for it, and then only what that wait depends on.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "tests/simulators/cuda/context.h"
+
+namespace memguard::sim {
+
+struct Capture;
+struct Node;
+class Lease;
+
+constexpr int kGreatestPriority = -5;
+
+enum class Progress {
+  kDone,
+  kBusy,     // a host function is running
+  kBlocked,  // a word in memory must change, perhaps through another stream
+};
+
+/// Called until it is done. A Failure that it throws is a GPU fault, and sticks to the context.
+using Task = std::function<Progress()>;
+
+/// The moment at which a stream has finished its first `count` operations.
+struct Point {
+  std::shared_ptr<Stream> stream;
+  uint64_t count = 0;
+};
+
+enum class StreamKind { kLegacy, kPerThread, kBlocking, kNonBlocking };
+
+struct Stream : std::enable_shared_from_this<Stream> {
+  struct Operation {
+    std::vector<Point> after;
+    Task task;
+  };
+
+  Point tail() { return {shared_from_this(), finished + queue.size()}; }
+
+  Context* context = nullptr;
+  StreamKind kind = StreamKind::kBlocking;
+  int priority = 0;
+  unsigned long long id = 0;
+  std::deque<Operation> queue;
+  uint64_t finished = 0;
+  uint64_t polled = 0;
+
+  std::shared_ptr<Capture> capture;
+  std::vector<CUgraphNode> frontier;  // what the next captured node depends on
+
+  // Pool blocks, by pool and size, that were freed here. Only this stream may reuse them until it is idle.
+  std::multimap<std::pair<const void*, size_t>, std::shared_ptr<Lease>> spare_blocks;
+};
+
+struct Event {
+  Context* context = nullptr;
+  unsigned flags = 0;
+  Point point;
+  std::shared_ptr<double> milliseconds;
+
+  std::shared_ptr<Capture> capture;
+  std::vector<CUgraphNode> frontier;
+};
+
+using Streams = Handles<Stream, CUstream, CUDA_ERROR_INVALID_HANDLE>;
+using Events = Handles<Event, CUevent, CUDA_ERROR_INVALID_HANDLE>;
+
+std::shared_ptr<Stream> new_stream(Context& context, StreamKind kind);
+
+/// The stream that a handle means in the call under way. Fails if its context is not usable.
+std::shared_ptr<Stream> stream_of(CUstream handle);
+
+/// Queues a task, which may be empty, behind `after` and whatever the legacy stream's rules add.
+void enqueue(Stream& stream, Task task, std::vector<Point> after = {});
+void enqueue_record(Stream& stream, Event& event);
+
+/// Runs as much of the work before `point` as can run without blocking.
+Progress advance(const Point& point);
+
+/// Runs the work before `point`, and fails if its context has faulted.
+void wait_for(const Point& point);
+
+/// Fails with "not ready" the first time; asking again counts as waiting, so that polling loops end.
+void poll(const Point& point);
+
+void drain(const Context& context);
+void drain_all();
+
+}  // namespace memguard::sim

@@ -1,0 +1,38 @@
+// One operation, as either a stream or a graph node holds it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "tests/simulators/cuda/queue.h"
+
+namespace memguard::sim {
+
+struct Graph;
+class GraphBlock;
+
+struct Work {
+  explicit Work(CUgraphNodeType type) { params.type = type; }
+
+  CUgraphNodeParams params{};
+  bool names_contexts = false;  // a cuMemcpyPeer-family copy
+  std::vector<CUstreamBatchMemOpParams> memory_operations;
+  std::shared_ptr<Graph> child;
+  std::shared_ptr<GraphBlock> block;
+};
+
+/// Fails as the driver does when it is given this work for a graph.
+void check_node(const Work& work, const Context& context);
+
+/// Queues a graph node's work. Its addresses mean what they hold now, and are no longer checked.
+void enqueue_node(Stream& stream, const Work& work);
+
+/// Checks the work, and then captures or queues it.
+void submit(Stream& stream, const Work& work);
+
+Task host_task(std::function<void()> callback);
+
+/// Fails for a function that is not loaded, or a launch of an impossible shape.
+Task kernel_task(const CUDA_KERNEL_NODE_PARAMS_v3& launch);
+
+}  // namespace memguard::sim
