@@ -38,7 +38,10 @@ inline uint32_t RangeIndex::Node::position_of(Address address) const {
 }
 
 void RangeIndex::Node::insert(uint32_t position, Address key, uint64_t target, uint64_t detail) {
-  for (uint32_t i = count; i > position; --i) keys[i] = keys[i - 1], values[i] = values[i - 1];
+  for (uint32_t i = count; i > position; --i) {
+    keys[i] = keys[i - 1];
+    values[i] = values[i - 1];
+  }
   keys[position] = key;
   values[position].target = target;
   values[position].detail = detail;
@@ -47,7 +50,10 @@ void RangeIndex::Node::insert(uint32_t position, Address key, uint64_t target, u
 
 void RangeIndex::Node::remove(uint32_t position) {
   const uint32_t last = count - 1;
-  for (uint32_t i = position; i < last; ++i) keys[i] = keys[i + 1], values[i] = values[i + 1];
+  for (uint32_t i = position; i < last; ++i) {
+    keys[i] = keys[i + 1];
+    values[i] = values[i + 1];
+  }
   keys[last] = kLastAddress;
   count = last;
 }

@@ -37,7 +37,9 @@ class RangeIndex {
     explicit operator bool() const { return leaf_ != nullptr; }
     Entry operator*() const { return leaf_->entry(position_); }
     void advance() {
-      if (++position_ >= leaf_->count) leaf_ = leaf_->next, position_ = 0;
+      if (++position_ < leaf_->count) return;
+      leaf_ = leaf_->next;
+      position_ = 0;
     }
 
    private:
@@ -71,7 +73,10 @@ class RangeIndex {
   class Cell {
    public:
     Cell(T value = {}) : value_(value) {}
-    Cell& operator=(T value) { return value_.store(value, std::memory_order_release), *this; }
+    Cell& operator=(T value) {
+      value_.store(value, std::memory_order_release);
+      return *this;
+    }
     Cell& operator=(const Cell& other) { return *this = static_cast<T>(other); }
     operator T() const { return value_.load(std::memory_order_acquire); }
 

@@ -49,7 +49,10 @@ class RecordStore {
 
   // Adds an ended record to the history. Returns the one that this pushes out, for the caller to discard().
   RecordId remember(RecordId id) {
-    if (history_.size() < kHistory) return history_.push_back(id), kNoRecord;
+    if (history_.size() < kHistory) {
+      history_.push_back(id);
+      return kNoRecord;
+    }
     std::swap(id, history_[oldest_]);
     oldest_ = (oldest_ + 1) % kHistory;
     return id;

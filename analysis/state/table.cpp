@@ -74,7 +74,10 @@ void Table::clear(Range range, bool keep_first) {
 }
 
 void Table::end(RecordId id, State state, StackId stack) {
-  records_.edit(id, [&](Record& record) { record.state = state, record.ended = stack; });
+  records_.edit(id, [&](Record& record) {
+    record.state = state;
+    record.ended = stack;
+  });
   const Record& record = records_[id];
   if ((record.kind == Kind::registration || record.kind == Kind::external) && state != State::replaced) {
     // Unregistered pages are still there, and a graph brings its own memory back without a call.

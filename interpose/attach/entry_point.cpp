@@ -128,7 +128,10 @@ namespace {
 
 // Not strcmp(): a sanitizer calls dlsym before its own strcmp works.
 bool same_text(const char* a, const char* b) {
-  while (*a == *b && *a != '\0') ++a, ++b;
+  while (*a == *b && *a != '\0') {
+    ++a;
+    ++b;
+  }
   return *a == *b;
 }
 

@@ -98,8 +98,16 @@ class Interpreter {
     if (reg == kReturn) row_.return_address = where;
     return reg != kSp;
   }
+  bool define_base(uint64_t reg, int64_t offset) {
+    row_.base = reg;
+    row_.offset = offset;
+    return true;
+  }
   bool restore(uint64_t reg) { return save(reg, reg == kBp ? initial_.bp : initial_.return_address); }
-  bool advance(uint64_t units) { return location_ += units * code_unit_, true; }
+  bool advance(uint64_t units) {
+    location_ += units * code_unit_;
+    return true;
+  }
   int64_t scaled(uint64_t units) const { return static_cast<int64_t>(units) * data_unit_; }
 
   bool step(Reader& in) {
@@ -130,30 +138,38 @@ class Interpreter {
       case 0x09:  // register, val_offset and val_offset_sf
       case 0x14:
       case 0x15:
-        return in.leb(), save(reg, kElsewhere);
+        in.leb();
+        return save(reg, kElsewhere);
       case 0x0a:  // remember_state
-        return depth_ < remembered_.size() && (remembered_[depth_++] = row_, true);
+        if (depth_ == remembered_.size()) return false;
+        remembered_[depth_++] = row_;
+        return true;
       case 0x0b:  // restore_state
-        return depth_ > 0 && (row_ = remembered_[--depth_], true);
+        if (depth_ == 0) return false;
+        row_ = remembered_[--depth_];
+        return true;
       case 0x0c:  // def_cfa
-        return row_.base = reg, row_.offset = static_cast<int64_t>(in.leb()), true;
+        return define_base(reg, static_cast<int64_t>(in.leb()));
       case 0x0d:  // def_cfa_register
-        return row_.base = reg, true;
+        return define_base(reg, row_.offset);
       case 0x0e:  // def_cfa_offset
-        return row_.offset = static_cast<int64_t>(in.leb()), true;
+        return define_base(row_.base, static_cast<int64_t>(in.leb()));
       case 0x0f:  // def_cfa_expression
-        return in.skip(in.leb()), row_.base = kReturn, true;
+        in.skip(in.leb());
+        return define_base(kReturn, 0);
       case 0x10:  // expression and val_expression
       case 0x16:
-        return in.skip(in.leb()), save(reg, kElsewhere);
+        in.skip(in.leb());
+        return save(reg, kElsewhere);
       case 0x11:  // offset_extended_sf
         return save(reg, in.signed_leb() * data_unit_);
       case 0x12:  // def_cfa_sf
-        return row_.base = reg, row_.offset = in.signed_leb() * data_unit_, true;
+        return define_base(reg, in.signed_leb() * data_unit_);
       case 0x13:  // def_cfa_offset_sf
-        return row_.offset = in.signed_leb() * data_unit_, true;
+        return define_base(row_.base, in.signed_leb() * data_unit_);
       case 0x2e:  // GNU_args_size
-        return in.leb(), true;
+        in.leb();
+        return true;
       default:
         return false;
     }

@@ -99,7 +99,10 @@ std::vector<Placement> place_in_modules(std::span<const Address> return_addresse
 
 uint64_t modules_unloaded() {
   uint64_t count = 0;
-  each_module([&](const dl_phdr_info& module) { return count = module.dlpi_subs, false; });
+  each_module([&](const dl_phdr_info& module) {
+    count = module.dlpi_subs;
+    return false;
+  });
   return count;
 }
 

@@ -149,7 +149,9 @@ Stack StackStore::resolved(StackId id) {
   std::vector<size_t> new_ones;
   Stack unknown;
   for (size_t i = 0; i < stack.size(); ++i) {
-    if (!resolved_.contains(places[i])) new_ones.push_back(i), unknown.push_back(stack[i]);
+    if (resolved_.contains(places[i])) continue;
+    new_ones.push_back(i);
+    unknown.push_back(stack[i]);
   }
   lock.unlock();  // resolving may load libdw
   if (!unknown.empty()) resolve_on_side_stack(unknown);

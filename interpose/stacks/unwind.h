@@ -23,7 +23,10 @@ class Trail {
     return true;
   }
 
-  void restart(const void* start) { start_ = start, count_ = 0; }
+  void restart(const void* start) {
+    start_ = start;
+    count_ = 0;
+  }
   void abandon() { restart(nullptr); }
   void mark(const Address* word, Address value) {
     count_ < marks_.size() ? void(marks_[count_++] = {word, value}) : abandon();

@@ -25,8 +25,16 @@ void wait_until_none(const std::atomic<int>& count) {
 }
 
 void watch_forks() {
-  pthread_atfork([] { ++g_forks, wait_until_none(g_gates); }, [] { --g_forks; },
-                 [] { g_forks = 0, g_gates = 0; });
+  pthread_atfork(
+      [] {
+        ++g_forks;
+        wait_until_none(g_gates);
+      },
+      [] { --g_forks; },
+      [] {
+        g_forks = 0;
+        g_gates = 0;
+      });
 }
 
 }  // namespace
@@ -34,9 +42,11 @@ void watch_forks() {
 ForkGate::ForkGate() {
   pthread_once(&g_once, watch_forks);
   // A second fork may begin while this waits for the first.
-  for (int attempt = 0; ++g_gates, g_forks > 0 && attempt < 3; ++attempt) {
+  ++g_gates;
+  for (int attempt = 0; g_forks > 0 && attempt < 3; ++attempt) {
     --g_gates;
     wait_until_none(g_forks);
+    ++g_gates;
   }
 }
 

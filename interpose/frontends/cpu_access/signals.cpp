@@ -41,7 +41,10 @@ constinit Next<PlainHandler(int, PlainHandler)> g_sigset("sigset");
 constinit Next<int(int)> g_sigignore("sigignore");
 
 // These two may be called from a signal handler, where a first lookup would not be safe.
-[[gnu::constructor]] void look_up_early() { g_sigaction.get(), g_signal.get(); }
+[[gnu::constructor]] void look_up_early() {
+  g_sigaction.get();
+  g_signal.get();
+}
 
 // A vfork child shares this memory but not the handlers, so only this process may change the slots.
 constinit std::atomic<pid_t> g_owner{0};
@@ -175,7 +178,10 @@ bool ends_process(PlainHandler handler, const siginfo_t& info) {
 
 // The C library's other ways to set a handler call its sigaction() directly, past the wrapper.
 PlainHandler set_handler(int signal, PlainHandler handler, unsigned flags, bool masks_itself) {
-  if (handler == SIG_ERR) return errno = EINVAL, SIG_ERR;
+  if (handler == SIG_ERR) {
+    errno = EINVAL;
+    return SIG_ERR;
+  }
   Disposition wanted{};
   Disposition old{};
   wanted.sa_handler = handler;

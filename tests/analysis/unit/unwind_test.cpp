@@ -107,8 +107,10 @@ TEST(Unwind, ATrailHoldsOnlyForTheSameCallers) {
 TEST(Unwind, ThroughTheCLibraryAndToAThreadsStart) {
   std::thread([] {
     std::array<int, 2> values{};
-    std::qsort(values.data(), values.size(), sizeof(int),
-               [](const void*, const void*) { return plain(3), 0; });
+    std::qsort(values.data(), values.size(), sizeof(int), [](const void*, const void*) {
+      plain(3);
+      return 0;
+    });
   }).join();
   expect_agreement(7);
 }

@@ -46,7 +46,10 @@ void cycle(long round) {
 
 void repeat(long) { MUST(overrun(g_buffer) == CUDA_ERROR_INVALID_VALUE); }
 void thread(long) {
-  std::thread([] { enter_context(), round_trip(); }).join();
+  std::thread([] {
+    enter_context();
+    round_trip();
+  }).join();
 }
 void hold(long) { small_buffer(); }
 void site(long round) { MUST(overrun_from_site(g_buffer, round) == CUDA_ERROR_INVALID_VALUE); }
@@ -71,7 +74,10 @@ int main(int argc, char** argv) {
   g_buffer = small_buffer();
   const long count = std::atol(argv[2]);
   for (long round = 0; round < count; ++round) {
-    if (round == count / 10) say("early_resident", resident_bytes()), say("early_table", table_bytes());
+    if (round == count / 10) {
+      say("early_resident", resident_bytes());
+      say("early_table", table_bytes());
+    }
     step(round);
   }
   say("late_resident", resident_bytes());

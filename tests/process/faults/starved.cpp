@@ -121,6 +121,9 @@ int main(int argc, char** argv) {
     int status = 0;
     MUST(waitpid(child, &status, 0) == child);
     if (status != 0) dprintf(STDOUT_FILENO, "request %ld: wait status %d\n", n, status);
-    if (*g_requests < n) return say("requests", *g_requests), 0;
+    if (*g_requests < n) {
+      say("requests", *g_requests);
+      return 0;
+    }
   }
 }

@@ -31,7 +31,10 @@ bool error_names(const char* text) {
   return error != nullptr && std::strstr(error, text) != nullptr && dlerror() == nullptr;
 }
 
-CASE(column) { load_driver(), download_column(); }
+CASE(column) {
+  load_driver();
+  download_column();
+}
 
 CASE(reload_the_driver) {
   for (int round = 0; round < 3; ++round) {

@@ -83,10 +83,16 @@ CASE(vfork_and_spawn) {
   const CUdeviceptr grid = sparse_grid();
   MUST_WORK(download_column(grid));
   pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
-  if (child == 0) execv(kSelf, column_arguments()), _exit(127);
+  if (child == 0) {
+    execv(kSelf, column_arguments());
+    _exit(127);
+  }
   CHECK_EQ(status_of(child), 0);
   child = vfork();  // NOLINT(bugprone-unsafe-functions)
-  if (child == 0) execv("/no/such/program", column_arguments()), _exit(127);
+  if (child == 0) {
+    execv("/no/such/program", column_arguments());
+    _exit(127);
+  }
   CHECK_EQ(WEXITSTATUS(status_of(child)), 127);
   OK(posix_spawn(&child, kSelf, nullptr, nullptr, column_arguments(), environ));
   CHECK_EQ(status_of(child), 0);

@@ -150,7 +150,10 @@ class Worker {
     const std::size_t size = (1 + below(2)) * kBlock;
     CUdeviceptr range = 0;
     MUST_WORK(cuMemAddressReserve(&range, size, 0, 0, 0));
-    for (std::size_t at = 0; at < size; at += kBlock) map_block(range + at), operations += 4;
+    for (std::size_t at = 0; at < size; at += kBlock) {
+      map_block(range + at);
+      operations += 4;
+    }
     use(range, size == kBlock ? kBlock : kBlock + 4);  // across two mappings
     MUST_WORK(cuMemUnmap(range, size));
     MUST_WORK(cuMemAddressFree(range, size));
@@ -180,7 +183,10 @@ int main(int argc, char** argv) {
   MUST(argc >= 2);
   CUdeviceptr grid = 0;
   // Without `faulty`, the threads also race to make the first call.
-  if (argc > 2) enter_context(), grid = sparse_grid();
+  if (argc > 2) {
+    enter_context();
+    grid = sparse_grid();
+  }
   std::vector<Worker> workers;
   std::vector<std::thread> threads;
   workers.reserve(kThreads);

@@ -40,7 +40,12 @@ CASE(small_stack) {
   pthread_attr_init(&attributes);
   const char* size = std::getenv("STACK_KIB");
   OK(pthread_attr_setstacksize(&attributes, (size != nullptr ? std::atoi(size) : 64) * 1024));
-  run_thread([](void*) -> void* { return make_findings(), nullptr; }, &attributes);
+  run_thread(
+      [](void*) -> void* {
+        make_findings();
+        return nullptr;
+      },
+      &attributes);
 }
 
 // The fiber's stack is the last sixteenth of `memory`; nothing may touch the rest.
