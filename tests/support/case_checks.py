@@ -4,6 +4,7 @@ A test module subclasses CaseTests, and names its program, its faults and its co
 """
 
 import re
+import signal
 from dataclasses import dataclass, field
 
 import harness
@@ -13,7 +14,10 @@ from case_runner import case_names, run_cases
 DELIVERED = {"result": 0, "bytes": "right"}
 GATED = {**DELIVERED, "waited": 0}
 REJECTED = {"result": 1, "bytes": "untouched"}
-DIES = {"dies": True}  # the process crashes, or its context does
+# Ways to die: the signal that ends the process, or the error that sticks to its context.
+SEGFAULTS = {"signal": signal.SIGSEGV}
+ABORTS = {"signal": signal.SIGABRT}
+LAUNCH_FAILS = {"sticky": 719}
 
 
 @dataclass
@@ -67,10 +71,10 @@ def functions(stack):
 
 
 def assert_facts(run, expected):
-    if expected == DIES:
-        assert run.status != 0, str(run)
+    if "signal" in expected:
+        assert run.status == -expected["signal"] and "== passed" not in run.stdout, str(run)
         return
-    assert run.status == 0, str(run)
+    assert run.status == (1 if "sticky" in expected else 0), str(run)
     assert {key: run.facts.get(key) for key in expected} == expected, str(run)
 
 

@@ -59,7 +59,7 @@ void Gate::open() const {
 Scene::Scene() { OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)); }
 
 Scene::~Scene() {
-  cuCtxSynchronize();
+  if (const CUresult error = cuCtxSynchronize()) note("sticky", error);
   for (auto item = owned_.rbegin(); item != owned_.rend(); ++item) {
     switch (item->kind) {
       case Kind::kDevice:

@@ -1,13 +1,13 @@
 """Graph nodes, when they are added and when they are launched."""
 
-from case_checks import DIES, UNGUARDED, CaseTests, Correct, Fault
+from case_checks import LAUNCH_FAILS, UNGUARDED, CaseTests, Correct, Fault
 
 # The destination has gone, so the model has nothing to expect: any change at all would be "wrong".
 NOTHING_CHANGED = {"result": 1, "bytes": "right"}
 
 
 def at_launch(name, rule, *says, **details):
-    return Fault(name, rule, "refused", "cuGraphLaunch", bare=DIES, fatal=UNGUARDED, says=says, **details)
+    return Fault(name, rule, "refused", "cuGraphLaunch", LAUNCH_FAILS, fatal=UNGUARDED, says=says, **details)
 
 
 class TestGraphs(CaseTests):

@@ -1,6 +1,6 @@
 """use-after-free, and the memory that only looks as if it had ended."""
 
-from case_checks import DIES, CaseTests, Correct, Fault
+from case_checks import SEGFAULTS, CaseTests, Correct, Fault
 
 FAILS = {"bare": {"result": 1}, "guarded": {"result": 1}}
 
@@ -22,7 +22,7 @@ class TestLifetimes(CaseTests):
             "allocate_device",
             "free_device",
         ),
-        ended("undirected_after_free", "cuMemcpy", "plain", "freed", "free_device", bare=DIES),
+        ended("undirected_after_free", "cuMemcpy", "plain", "freed", "free_device", bare=SEGFAULTS),
         ended("upload_after_free_async", "cuMemcpyHtoD", "pool", "freed", 3000, "free_in_stream"),
         ended("pool_memory_after_plain_free", "cuMemcpyHtoD", "pool", "freed", "free_device", twin=None),
         ended(
@@ -30,7 +30,7 @@ class TestLifetimes(CaseTests):
             "cuMemcpyHtoD",
             "pinned",
             "freed",
-            bare=DIES,
+            bare=SEGFAULTS,
             guarded={"result": 1, "bytes": "right"},
             twin=None,
         ),

@@ -1,6 +1,6 @@
 """unmapped, out-of-bounds and no-access."""
 
-from case_checks import DIES, UNGUARDED, CaseTests, Fault
+from case_checks import LAUNCH_FAILS, SEGFAULTS, UNGUARDED, CaseTests, Fault
 
 # The destination is not there, so the model has nothing to expect: any change at all would be "wrong".
 NOTHING_CHANGED = {"result": 1, "bytes": "right"}
@@ -40,8 +40,8 @@ class TestRefusals(CaseTests):
             "download_after_unmap", "cuMemcpyDtoH", says=["unmap_block"], ranges=[("mapping", "unmapped")]
         ),
         unmapped("last_row_in_a_hole", "cuMemcpy2D", says=[333, "at_fault"]),
-        unmapped("offset_row_in_a_hole", "cuMemcpy2D", bare=DIES, fatal=UNGUARDED, says=["at_fault"]),
-        unmapped("undirected_from_a_hole", "cuMemcpy", bare=DIES),
+        unmapped("offset_row_in_a_hole", "cuMemcpy2D", bare=LAUNCH_FAILS, fatal=UNGUARDED, says=["at_fault"]),
+        unmapped("undirected_from_a_hole", "cuMemcpy", bare=SEGFAULTS),
         unmapped("captured_into_a_hole", "cuMemcpy2DAsync"),
         beyond(
             "upload_far_past_the_end",

@@ -36,10 +36,11 @@ def test_the_bare_driver_rejects_many(rejected, record_property):
     assert 0.15 < rejected / COPIES < 0.85
 
 
-@pytest.mark.parametrize("repair", ["auto", "pieces", "kernel"])
-def test_mapped_bytes_arrive_and_holes_are_refused(repair, request):
+def repaired(repair, request, **switches):
+    """A guarded run, in which mapped bytes must arrive and holes must be refused."""
     cases = ["deliverable", "holes", "overlaps"]
-    run = harness.guarded("cuda_random", *cases, env=SEQUENCE, repair=repair, verbosity="quiet", timeout=100)
+    env = {**SEQUENCE, **switches}
+    run = harness.guarded("cuda_random", *cases, env=env, repair=repair, verbosity="quiet", timeout=100)
     assert run.status == 0, str(run)
     assert run.facts == {
         "deliverable": COPIES,
@@ -55,9 +56,35 @@ def test_mapped_bytes_arrive_and_holes_are_refused(repair, request):
     # Some of the copies beside themselves are sparse too.
     rejected = request.getfixturevalue("rejected")
     assert rejected <= counts["sparse-span", "fixed"] <= rejected + COPIES // 5
+    return run
 
-    steps = {piece["step"] for finding in run.findings for piece in finding.get("pieces", [])}
-    if repair == "pieces":
-        assert "strided" not in steps
-    if repair == "kernel" and harness.REAL_DRIVER:
-        assert "strided" in steps and not run.records("warning"), run.records("warning")
+
+def by_kernel(finding):
+    return any(piece["step"] == "strided" for piece in finding.get("pieces", []))
+
+
+def test_the_default_repair(request):
+    repaired("auto", request)
+
+
+def test_the_repair_by_pieces(request):
+    assert not any(map(by_kernel, repaired("pieces", request).findings))
+
+
+@pytest.mark.gpu
+def test_the_repair_by_kernel(request):
+    run = repaired("kernel", request)
+    sparse = [finding for finding in run.findings if finding["rule"] == "sparse-span"]
+    without = [finding["message"] for finding in sparse if not by_kernel(finding)]
+    assert sparse and not without, f"{len(without)} of {len(sparse)} took no kernel: {without[:3]}"
+    assert not run.records("warning"), run.records("warning")
+
+
+@pytest.mark.simulator
+def test_pieces_stand_in_for_a_kernel_that_cannot_load(request, tmp_path):
+    run = repaired("kernel", request, CUDASIM_TRACE=tmp_path / "trace")
+    assert not any(map(by_kernel, run.findings))
+    loads = [
+        line for line in (tmp_path / "trace").read_text().splitlines() if line.startswith("cuModuleLoad")
+    ]
+    assert loads == ["cuModuleLoadData result=221"]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from case_checks import DELIVERED, DIES, REJECTED, CaseTests, Correct, Fault
+from case_checks import ABORTS, DELIVERED, REJECTED, SEGFAULTS, CaseTests, Correct, Fault, assert_facts
 from case_runner import case_names
 from hip_runtimes import CORRUPT_PEER_PATH, NO_PEER_PATH, program_for
 
@@ -41,7 +41,7 @@ ON_EVERY_RUNTIME = [
     refused("rows_past_an_allocation", "out-of-bounds", "hipMemcpy2D", twin=DELIVERED, says=(950,)),
     rejected("null_pointer", "out-of-bounds", "hipMemcpy", fails()),
     rejected("width_above_pitch", "bad-pitch", "hipMemcpy2D", {**REJECTED, "result": 12}, says=(10, 50)),
-    refused("inferred_copy_into_freed_memory", "use-after-free", "hipMemcpy", DIES, guarded=fails()),
+    refused("inferred_copy_into_freed_memory", "use-after-free", "hipMemcpy", SEGFAULTS, guarded=fails()),
     rejected("free_twice", "bad-free", "hipFree", fails()),
     rejected("unregister_twice", "bad-free", "hipHostUnregister", fails(713)),
     fixed("rows_downloaded_as_an_upload", "wrong-direction", "hipMemcpy2D"),
@@ -95,7 +95,7 @@ def without_peer_path(bare):
         unreachable("peer_slices", "hipMemcpy3D", bare),
         unreachable("peer_rows_on_two_streams", "hipMemcpy2DAsync", bare, count=None),
         unreachable("rows_within_the_other_device", "hipMemcpy2D", bare),
-        unreachable("rows_uploaded_to_the_other_device", "hipMemcpy2D", DIES),
+        unreachable("rows_uploaded_to_the_other_device", "hipMemcpy2D", SEGFAULTS),
     ]
 
 
@@ -120,17 +120,22 @@ STAGED_ON_REQUEST = {**CORRUPT_PEER_PATH, "MEMGUARD_PEER": "stage"}
 
 ON_AMDS_RUNTIMES = [
     *ON_EVERY_RUNTIME,
-    *freed(DIES),
+    *freed(SEGFAULTS),
     *last_error_cases(0),
     refused("fill_rows_past_an_allocation", "out-of-bounds", "hipMemset2D", CORRUPTS, DELIVERED),
     refused("mislabelled_upload_after_a_launch", "swapped-arguments", "hipMemcpy2D"),
     fixed("mislabelled_upload_before_a_launch", "wrong-direction", "hipMemcpy2D"),
     refused(
-        "graph_launched_after_a_free", "use-after-free", "hipGraphLaunch", DIES, DELIVERED, guarded=fails()
+        "graph_launched_after_a_free",
+        "use-after-free",
+        "hipGraphLaunch",
+        SEGFAULTS,
+        DELIVERED,
+        guarded=fails(),
     ),
     fixed("overlap_under_capture", "overlap", "hipMemcpyAsync", CORRUPTS),
     Fault("linear_copy_of_padded_rows", "pitch-ignored", "reported", "hipMemcpy", CORRUPTS, CORRUPTS),
-    unreachable("fill_on_the_other_device", "hipMemset", DIES),
+    unreachable("fill_on_the_other_device", "hipMemset", SEGFAULTS),
     *(unreachable(name, call, CORRUPTS, STAGED_ON_REQUEST) for name, call in PEER_COPIES.items()),
 ]
 CORRECT_ON_AMDS_RUNTIMES = [
@@ -157,23 +162,25 @@ OVER_MAPPINGS = [
     fixed("a_million_one_byte_rows", "sparse-span", "hipMemcpy2D", pieces=2),
     fixed("sparse_rows_on_the_per_thread_stream", "sparse-span", "hipMemcpy2D"),
     fixed("sparse_rows_in_stream_order", "sparse-span", "hipMemcpy2DAsync", PARTLY_DONE),
-    fixed("sparse_rows_under_capture", "sparse-span", "hipMemcpy2DAsync", DIES),
+    fixed("sparse_rows_under_capture", "sparse-span", "hipMemcpy2DAsync", SEGFAULTS),
     fixed("fill_across_adjacent_mappings", "sparse-span", "hipMemsetD32", pieces=2),
     fixed("fill_rows_around_a_hole", "sparse-span", "hipMemset2D", pieces=2),
     fixed("fill_rows_under_capture", "sparse-span", "hipMemset2DAsync", pieces=2),
-    refused("fill_rows_into_a_hole", "unmapped", "hipMemset2D", DIES),
-    refused("linear_into_a_hole", "unmapped", "hipMemcpy", DIES, DELIVERED),
-    refused("linear_past_the_reservation", "out-of-bounds", "hipMemcpy", DIES),
-    refused("inferred_copy_from_a_hole", "unmapped", "hipMemcpy", DIES),
+    refused("fill_rows_into_a_hole", "unmapped", "hipMemset2D", ABORTS),
+    refused("linear_into_a_hole", "unmapped", "hipMemcpy", ABORTS, DELIVERED),
+    refused("linear_past_the_reservation", "out-of-bounds", "hipMemcpy", ABORTS),
+    refused("inferred_copy_from_a_hole", "unmapped", "hipMemcpy", SEGFAULTS),
     refused("row_in_a_hole", "unmapped", "hipMemcpy2D"),
-    refused("mapping_without_access", "no-access", "hipMemcpy", DIES, guarded=fails()),
-    refused("write_to_read_only_mapping", "no-access", "hipMemcpy", DIES, DELIVERED),
-    refused("unmap_twice", "bad-mapping", "hipMemUnmap", DIES, DELIVERED, guarded=fails()),
-    refused("free_a_reservation_twice", "bad-free", "hipMemAddressFree", DIES, DELIVERED, guarded=fails()),
-    refused("fill_a_mapping_of_the_other_device", "no-access", "hipMemset", DIES, DELIVERED),
+    refused("mapping_without_access", "no-access", "hipMemcpy", ABORTS, guarded=fails()),
+    refused("write_to_read_only_mapping", "no-access", "hipMemcpy", ABORTS, DELIVERED),
+    refused("unmap_twice", "bad-mapping", "hipMemUnmap", SEGFAULTS, DELIVERED, guarded=fails()),
+    refused(
+        "free_a_reservation_twice", "bad-free", "hipMemAddressFree", SEGFAULTS, DELIVERED, guarded=fails()
+    ),
+    refused("fill_a_mapping_of_the_other_device", "no-access", "hipMemset", ABORTS, DELIVERED),
     rejected("export_a_mapping", "bad-mapping", "hipIpcGetMemHandle", fails(), None),
-    unreachable("linear_between_local_mappings", "hipMemcpy", DIES, {}, twin=DELIVERED),
-    unreachable("rows_between_local_mappings", "hipMemcpy2D", DIES, {}),
+    unreachable("linear_between_local_mappings", "hipMemcpy", ABORTS, {}, twin=DELIVERED),
+    unreachable("rows_between_local_mappings", "hipMemcpy2D", ABORTS, {}),
 ]
 
 
@@ -186,11 +193,12 @@ class HipCaseTests(CaseTests):
         self.program = program_for("hip_cases", self.runtime)
 
     def test_report(self, fault, outcome):
-        if fault.bare != DIES:
+        if "signal" not in fault.bare:
             return super().test_report(fault, outcome)
-        # The way in which the runtime dies differs from run to run.
+        # How far the case gets before the runtime dies differs from run to run.
         run = outcome(fault, "report")
-        assert run.status < 0 and run.verdicts[:1] == [(fault.rule, "reported")], str(run)
+        assert_facts(run, fault.bare)
+        assert run.verdicts[:1] == [(fault.rule, "reported")], str(run)
 
     def test_every_case_is_in_the_table(self):
         """One program serves all runtimes, so one table for any of them will do."""
@@ -222,8 +230,8 @@ class TestRocm5(HipCaseTests):
     runtime = "rocm5"
     faults = [
         *ON_AMDS_RUNTIMES,
-        *without_peer_path(DIES),
-        *queued_without_peer_path(DIES),
+        *without_peer_path(SEGFAULTS),
+        *queued_without_peer_path(SEGFAULTS),
         replace(PAST_IN_DRIVER_FORM, bare={"result": 0}),
     ]
     correct = CORRECT_ON_AMDS_RUNTIMES
@@ -235,7 +243,7 @@ class TestFakeRocm7(HipCaseTests):
         *ON_EVERY_RUNTIME,
         *freed(fails()),
         *last_error_cases(101),
-        *without_peer_path(DIES),
+        *without_peer_path(SEGFAULTS),
         PAST_IN_DRIVER_FORM,
         FROM_GET_PROC_ADDRESS,
         fixed("found_by_get_driver_entry_point", "overlap", "hipMemcpy", CORRUPTS),
@@ -252,8 +260,8 @@ class TestFakeRocm7(HipCaseTests):
         ),
         fixed("batch_with_an_overlap", "overlap", "hipMemcpyBatchAsync", CORRUPTS),
         fixed("batch_across_registrations", "split-registration", "hipMemcpyBatchAsync", PARTLY_DONE),
-        unreachable("batch_of_slices_between_devices", "hipMemcpy3DBatchAsync", DIES, twin=DELIVERED),
-        unreachable("slices_with_device_numbers", "hipMemcpy3DPeer", DIES),
+        unreachable("batch_of_slices_between_devices", "hipMemcpy3DBatchAsync", SEGFAULTS, twin=DELIVERED),
+        unreachable("slices_with_device_numbers", "hipMemcpy3DPeer", SEGFAULTS),
         rejected("array_source_pitch_of_zero", "bad-pitch", "hipMemcpy2DToArray", fails(12)),
         rejected("array_read_past_an_allocation", "out-of-bounds", "hipMemcpy2DFromArray", fails()),
         fixed("array_filled_across_registrations", "split-registration", "hipMemcpy2DToArray"),
@@ -261,7 +269,7 @@ class TestFakeRocm7(HipCaseTests):
             "symbol_read_into_freed_memory",
             "use-after-free",
             "hipMemcpyFromSymbol",
-            DIES,
+            SEGFAULTS,
             DELIVERED,
             guarded=fails(),
         ),
@@ -273,7 +281,7 @@ class TestFakeRocm7(HipCaseTests):
 class TestFakeOf2020(HipCaseTests):
     runtime = "fake"
     faults = [
-        unreachable(name, PEER_COPIES[name], DIES, {"FAKE_HIP": "2020"})
+        unreachable(name, PEER_COPIES[name], SEGFAULTS, {"FAKE_HIP": "2020"})
         for name in PEER_COPIES
         if name.startswith("peer_linear")
     ]
