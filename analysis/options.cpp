@@ -1,7 +1,6 @@
 #include "analysis/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 
 #include "analysis/text.h"
@@ -10,11 +9,10 @@ namespace memguard {
 namespace {
 
 constexpr std::string_view kPrefix = "MEMGUARD_";
-constexpr std::string_view kModes = "fix|report|strict|off";
 
 void complain(const OptionInfo& option, std::string_view typed, std::string_view problem,
               Complaints& complaints) {
-  complaints.push_back(std::string(option.variable).append(": '").append(typed).append("' ").append(problem));
+  complaints.push_back(concat(option.variable, ": '", typed, "' ", problem));
 }
 
 // The index of `typed` among `choices`.
@@ -22,38 +20,26 @@ std::optional<size_t> choose(const OptionInfo& option, std::string_view typed, s
                              const std::vector<std::string_view>& choices, Complaints& complaints) {
   const auto found = std::find(choices.begin(), choices.end(), folded(typed));
   if (found != choices.end()) return found - choices.begin();
-  const std::string_view nearest = nearest_spelling(typed, choices);
-  complain(option, typed,
-           std::string("is not ").append(what).append("; did you mean '").append(nearest) + "'?", complaints);
+  complain(option, typed, concat("is not ", what, "; did you mean '", nearest_spelling(typed, choices), "'?"),
+           complaints);
   return std::nullopt;
 }
 
-std::optional<unsigned> whole_number(std::string_view text, unsigned most) {
-  unsigned number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || number > most) return std::nullopt;
-  return number;
+template <class Choice>
+void parse_choice(const OptionInfo& option, std::string_view value, Choice& field, Complaints& complaints) {
+  if (const auto index = choose(option, value, "a valid value", split(option.values, '|'), complaints))
+    field = static_cast<Choice>(*index);
 }
 
-template <auto kField>
-void parse_choice(const OptionInfo& option, std::string_view value, Options& options,
-                  Complaints& complaints) {
-  if (const auto index = choose(option, value, "a valid value", split(option.values, '|'), complaints)) {
-    options.*kField = static_cast<std::remove_reference_t<decltype(options.*kField)>>(*index);
-  }
+template <unsigned kMost>
+void parse_up_to(const OptionInfo& option, std::string_view value, unsigned& field, Complaints& complaints) {
+  const uint64_t number = parse_number(folded(value)).value_or(UINT64_MAX);
+  if (number > kMost)
+    return complain(option, value, concat("is not a whole number from 0 to ", kMost, '.'), complaints);
+  field = number;
 }
 
-template <auto kField, unsigned kMost>
-void parse_number(const OptionInfo& option, std::string_view value, Options& options,
-                  Complaints& complaints) {
-  if (const auto number = whole_number(folded(value), kMost)) {
-    options.*kField = *number;
-  } else {
-    complain(option, value, "is not a whole number from 0 to " + std::to_string(kMost) + ".", complaints);
-  }
-}
-
-void parse_rule(const OptionInfo& option, std::string_view item, Options& options, Complaints& complaints) {
+void parse_rule(const OptionInfo& option, std::string_view item, RuleActions& rules, Complaints& complaints) {
   const std::vector<std::string_view> parts = split(item, '=');
   std::vector<std::string_view> names = rule_names();
   names.emplace_back("all");
@@ -74,9 +60,9 @@ void parse_rule(const OptionInfo& option, std::string_view item, Options& option
     const auto slot = static_cast<size_t>(row.rule);
     if (!all && slot != *rule) continue;
     if (action != Action::fix || row.can_fix) {
-      options.rules[slot] = action;
+      rules[slot] = action;
     } else if (all) {
-      options.rules[slot] = row.default_action;
+      rules[slot] = row.default_action;
     } else {
       complain(option, item, "asks for a repair that cannot be exact; did you mean 'refuse' or 'report'?",
                complaints);
@@ -84,80 +70,45 @@ void parse_rule(const OptionInfo& option, std::string_view item, Options& option
   }
 }
 
-void parse_rules(const OptionInfo& option, std::string_view value, Options& options, Complaints& complaints) {
+void parse_rules(const OptionInfo& option, std::string_view value, RuleActions& rules,
+                 Complaints& complaints) {
   for (const std::string_view item : split(value, ',')) {
-    if (!trimmed(item).empty()) parse_rule(option, trimmed(item), options, complaints);
+    if (!trimmed(item).empty()) parse_rule(option, trimmed(item), rules, complaints);
   }
 }
 
-void parse_log(const OptionInfo& option, std::string_view value, Options& options, Complaints& complaints) {
+void parse_log(const OptionInfo& option, std::string_view value, std::optional<std::string>& log,
+               Complaints& complaints) {
   for (size_t at = 0; (at = value.find('%', at)) != std::string_view::npos; at += 2) {
     if (value.substr(at + 1, 1).find_first_of("phrPHR%") != 0) {
       return complain(option, value, "has an unknown placeholder; use %p, %h, %r or %%.", complaints);
     }
   }
-  options.log = folded(value) == "none" ? std::string() : std::string(value);
+  log = folded(value) == "none" ? std::string() : std::string(value);
 }
 
-void parse_suppress(const OptionInfo&, std::string_view value, Options& options, Complaints&) {
-  options.suppress = value;
-}
+void parse_text(const OptionInfo&, std::string_view value, std::string& field, Complaints&) { field = value; }
 
-constexpr std::array<OptionInfo, 11> kOptions = {{
-    {"MEMGUARD_MODE", "mode", kModes, "fix",
-     "`fix` gives each rule its default action. `report` logs, and forwards every call unchanged. `strict` "
-     "refuses "
-     "what would be fixed. `off` does nothing.",
-     parse_choice<&Options::mode>},
-    {"MEMGUARD_RULES", "rules", "RULE=ACTION,...", "",
-     "Actions for single rules, over the mode: `ignore`, `report`, `fix`, `refuse` or `abort`. The rule "
-     "`all` names "
-     "every rule, and later items win.",
-     parse_rules},
-    {"MEMGUARD_LOG", "log", "PATH", kDefaultLogPath,
-     "The log's path, with `%p` for the pid, `%h` the host and `%r` the rank, or `none`. If unset, the log "
-     "is made at "
-     "the first finding; if set, by every process that uses a GPU.",
-     parse_log},
-    {"MEMGUARD_VERBOSITY", "verbosity", "quiet|findings|summary|trace", "findings",
-     "What goes to stderr: nothing; the first finding from each site and a count at exit; also the calls "
-     "seen; or "
-     "also a line for every call.",
-     parse_choice<&Options::verbosity>},
-    {"MEMGUARD_EXITCODE", "exitcode", "STATUS", "0",
-     "The exit status, up to 255, for a run that had findings and would have exited with 0.",
-     parse_number<&Options::exit_code, 255>},
-    {"MEMGUARD_SUPPRESS", "suppress", "FILE", "",
-     "A file of `rule:pattern` lines, matched against the functions and modules in a finding's stack.",
-     parse_suppress},
-    {"MEMGUARD_STACK_DEPTH", "stack-depth", "FRAMES", "16",
-     "Frames kept for each allocation and free, up to 128.",
-     parse_number<&Options::stack_depth, kMaxStackDepth>},
-    {"MEMGUARD_PEER", "peer", "auto|stage", "auto",
-     "`stage` sends every copy between devices through the host, for machines whose peer path returns "
-     "success and "
-     "wrong data.",
-     parse_choice<&Options::peer>},
-    {"MEMGUARD_CUPTI", "cupti", "0|1", "0",
-     "`1` adds the CUPTI layer, which explains calls that the CUDA runtime rejects by itself and audits the "
-     "wrappers. "
-     "It takes the one subscriber slot that profilers need.",
-     parse_choice<&Options::cupti>},
-    {"MEMGUARD_REPAIR", "repair", "auto|pieces|kernel", "auto",
-     "How a sparse copy is sent: as plain copies, by a strided-copy kernel, or by the kernel once plain "
-     "copies have "
-     "become costly.",
-     parse_choice<&Options::repair>},
-    {"MEMGUARD_TABLE", "table", "shared|private", "shared",
-     "Where the table of ranges lives. `private` uses no shared memory; `memguard inspect` and other "
-     "processes' "
-     "`ipc-orphan` checks then cannot see it.",
-     parse_choice<&Options::table>},
-}};
+#define MEMGUARD_OPTION(Type, field, parser, ...)                                                \
+  OptionInfo{__VA_ARGS__, [](const OptionInfo& option, std::string_view value, Options& options, \
+                             Complaints& complaints) { parser(option, value, options.field, complaints); }},
+constexpr std::array kOptions = {
+#include "analysis/options.inc"
+};
+#undef MEMGUARD_OPTION
 
 }  // namespace
 
-std::string_view name(Mode mode) { return split(kModes, '|')[static_cast<size_t>(mode)]; }
+Options::Options() {
+  Complaints none;
+  for (const OptionInfo& option : kOptions) option.parse(option, option.default_value, *this, none);
+  log.reset();  // a log that nobody asked for is made only when it is needed
+}
+
+std::string_view name(Mode mode) {
+  const auto* option = std::ranges::find(kOptions, "mode", &OptionInfo::flag);
+  return split(option->values, '|')[static_cast<size_t>(mode)];
+}
 
 Action Options::mode_action(Rule rule) const {
   const Action usual = info(rule).default_action;
@@ -182,9 +133,8 @@ Options parse_environment(const char* const* environment, Complaints& complaints
     const std::string_view value = trimmed(entry.substr(equals + 1));
     const auto found = std::find(variables.begin(), variables.end(), variable);
     if (found == variables.end()) {
-      const std::string_view nearest = nearest_spelling(variable, variables);
-      complaints.push_back(std::string(variable).append(" is not an option; did you mean ").append(nearest) +
-                           "?");
+      complaints.push_back(
+          concat(variable, " is not an option; did you mean ", nearest_spelling(variable, variables), '?'));
     } else if (!value.empty()) {
       const OptionInfo& option = kOptions[found - variables.begin()];
       option.parse(option, value, options, complaints);
@@ -216,8 +166,8 @@ std::optional<int> launcher_rank(const char* const* environment) {
        {"RANK=", "OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "PMIX_RANK=", "SLURM_PROCID="}) {
     for (const char* const* entry = environment; entry != nullptr && *entry != nullptr; ++entry) {
       if (!std::string_view(*entry).starts_with(variable)) continue;
-      if (const auto rank = whole_number(trimmed(*entry + variable.size()), INT_MAX))
-        return static_cast<int>(*rank);
+      const uint64_t rank = parse_number(trimmed(*entry + variable.size())).value_or(UINT64_MAX);
+      if (rank <= INT_MAX) return static_cast<int>(rank);
     }
   }
   return std::nullopt;

@@ -1,4 +1,4 @@
-// The table of MEMGUARD_* variables, and the policy that they set.
+// The MEMGUARD_* variables, and the policy that they set.
 #pragma once
 
 #include <array>
@@ -21,18 +21,15 @@ enum class TablePlace : uint8_t { shared, in_process };
 
 inline constexpr unsigned kMaxStackDepth = 128;
 
+using RuleActions = std::array<std::optional<Action>, kRuleCount>;
+
 struct Options {
-  Mode mode = Mode::fix;
-  std::array<std::optional<Action>, kRuleCount> rules{};
-  std::optional<std::string> log;  // the path pattern; empty for `none`
-  Verbosity verbosity = Verbosity::findings;
-  unsigned exit_code = 0;
-  std::string suppress;
-  unsigned stack_depth = 16;
-  PeerPath peer = PeerPath::automatic;
-  bool cupti = false;
-  RepairStrategy repair = RepairStrategy::automatic;
-  TablePlace table = TablePlace::shared;
+  // With every default.
+  Options();
+
+#define MEMGUARD_OPTION(Type, field, ...) Type field{};
+#include "analysis/options.inc"
+#undef MEMGUARD_OPTION
 
   // What the mode alone asks for.
   Action mode_action(Rule rule) const;

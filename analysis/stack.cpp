@@ -1,33 +1,86 @@
 #include "analysis/stack.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
-#include <string_view>
 
 #include "analysis/text.h"
 
 namespace memguard {
+namespace {
 
-std::string demangled(std::string_view symbol) {
-  std::string name(symbol);
-  if (!symbol.starts_with("_Z")) return name;
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
-  return plain ? plain.get() : name;
-}
+constexpr size_t kNone = std::string_view::npos;
+constexpr std::string_view kWordLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$";
 
-Stack with_inlined(const Stack& stack) {
-  Stack all;
-  for (const Frame& frame : stack) {
-    all.insert(all.end(), frame.inlined.begin(), frame.inlined.end());
-    all.push_back(frame);
+// Removes `prefix` from `text`, if it is there and ends with a whole word.
+bool skip(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  if (text.size() > prefix.size() && kWordLetters.find(prefix.back()) != kNone &&
+      kWordLetters.find(text[prefix.size()]) != kNone) {
+    return false;
   }
-  return all;
+  text.remove_prefix(prefix.size());
+  return true;
 }
+
+// The length of the brackets that open `text`, with what they hold; kNone if they never close.
+size_t bracketed_length(std::string_view text) {
+  constexpr std::string_view kOpeners = "([{<";
+  std::string closers;
+  for (size_t i = 0; i < text.size(); ++i) {
+    // Within other brackets, < and > may be comparisons.
+    const bool may_compare = text[i] == '<' && !closers.empty() && closers.back() != '>';
+    if (const size_t kind = kOpeners.find(text[i]); kind != kNone && !may_compare) closers += ")]}>"[kind];
+    if (text[i] == closers.back()) closers.pop_back();
+    if (closers.empty()) return i + 1;
+  }
+  return kNone;
+}
+
+// The length of what follows the word `operator`: its signs, or words such as `new` or `unsigned long`.
+size_t operator_length(std::string_view text) {
+  if (text.starts_with("()") || text.starts_with("[]")) return 2;
+  const size_t end = text.starts_with(' ')
+                         ? text.find_first_of("(<")
+                         : text.find_first_not_of("+-*/%^&|~!=>,", text.find_first_not_of('<'));
+  return std::min(end, text.size());
+}
+
+// Takes a demangled name.
+std::string without_types(std::string_view rest) {
+  std::string name;
+  while (!rest.empty() && !rest.starts_with(" [clone ")) {
+    if (skip(rest, "(anonymous namespace)::") || skip(rest, " const") || skip(rest, " volatile") ||
+        skip(rest, " &&") || skip(rest, " &")) {
+      continue;
+    }
+    size_t length = 1;
+    if ((name.empty() || name.back() == ':') && skip(rest, "operator")) {
+      length = operator_length(rest);
+      append(name, "operator", rest.substr(0, length));
+    } else if (rest.substr(0, 1).find_first_of("([{<") == 0) {
+      length = bracketed_length(rest);
+      if (length == kNone) return {};
+      const std::string_view group = rest.substr(0, length);
+      if (group.starts_with("{lambda") && group.find('#') != kNone) {
+        append(name, "{lambda", group.substr(group.rfind('#')));
+        if (rest.substr(length).starts_with("::operator()"))
+          length += std::string_view("::operator()").size();
+      } else if (group[0] == '{') {
+        name += group;
+      }
+    } else if (rest.substr(0, 1).find_first_of(")]}>") == 0) {
+      return {};
+    } else if (rest[0] != ' ') {
+      name += rest[0];
+    } else if (!rest.starts_with(" <")) {
+      name.clear();  // that was the return type
+    }
+    rest.remove_prefix(length);
+  }
+  return name;
+}
+
+}  // namespace
 
 bool is_users(const Frame& frame) {
   constexpr std::array<std::string_view, 8> kModules = {"libcuda.so",  "libcudart",   "libcublas", "libcupti",
@@ -49,6 +102,23 @@ bool is_users(const Frame& frame) {
   };
   return !starts(file_name(frame.module), kModules) && !starts(frame.function, kFunctions) &&
          std::none_of(kFolders.begin(), kFolders.end(), holds_source);
+}
+
+const Frame* own_frame(const Stack& stack) {
+  const auto own = std::ranges::find_if(stack, is_users);
+  return own != stack.end() ? &*own : stack.empty() ? nullptr : stack.data();
+}
+
+std::string function_text(const Frame& frame) {
+  // The demangler gives up on symbols of over 1,024 letters.
+  if (frame.function.starts_with("_Z") && !frame.module.empty()) return {};
+  const bool plain = frame.module.empty() || frame.function.find_first_of("(<") == kNone;
+  return plain ? frame.function : without_types(frame.function);
+}
+
+std::string place_text(const Frame& frame, bool brief) {
+  if (frame.file.empty()) return concat(file_name(frame.module), '+', hex_text(frame.offset));
+  return concat(brief ? file_name(frame.file) : frame.file, ':', frame.line);
 }
 
 }  // namespace memguard

@@ -12,6 +12,14 @@ namespace memguard {
 using StackId = uint32_t;
 inline constexpr StackId kNoStack = 0;
 
+// Where a frame's names come from.
+enum class Resolution : uint8_t {
+  kLogged,   // from the process itself, if it gave any
+  kBinary,   // from the very binary that ran
+  kMissing,  // the binary cannot be read here
+  kChanged,  // the file at that path is another build
+};
+
 struct Frame {
   std::string module;
   std::string build_id;  // hex
@@ -19,20 +27,24 @@ struct Frame {
   // Empty until resolved.
   std::string function;
   std::string file;
-  unsigned line = 0;
-  std::vector<Frame> inlined;  // the functions whose code the compiler put there, innermost first
+  uint64_t line = 0;
+  bool inlined = false;           // into the next frame, whose module and offset it shares
+  bool file_from_binary = false;  // rather than from a log, which could name any file
+  Resolution resolution = Resolution::kLogged;
 };
 
 // Innermost first.
 using Stack = std::vector<Frame>;
 
-// A name that is not a C++ symbol comes back as it is.
-std::string demangled(std::string_view symbol);
-
-// The stack with a frame of its own for each inlined function.
-Stack with_inlined(const Stack& stack);
-
 // Whether the frame is the user's, and not in a vendor's runtime, a system header or an installed package.
 bool is_users(const Frame& frame);
+// The first such frame, or failing that the first frame. Null for an empty stack.
+const Frame* own_frame(const Stack& stack);
+
+// "Grid::shift" or "main::{lambda#1}": without types, which would push the place off the screen. Empty if the
+// name cannot be told.
+std::string function_text(const Frame& frame);
+// "/src/grid.cpp:92" or "libgrid.so+0x1a2b". `brief` leaves out the folder.
+std::string place_text(const Frame& frame, bool brief = false);
 
 }  // namespace memguard

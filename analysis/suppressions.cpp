@@ -15,21 +15,6 @@ namespace {
 constexpr Size kLargestFile = 4 * kMiB;
 constexpr size_t kMostComplaints = 20;
 
-// Windows PowerShell and Notepad's "Unicode" save UTF-16. Characters beyond the basic plane never name code.
-std::string from_utf16(std::string_view text, bool little_endian) {
-  std::string out;
-  for (size_t i = 0; i + 1 < text.size(); i += 2) {
-    const auto low = static_cast<unsigned char>(text[little_endian ? i : i + 1]);
-    const auto high = static_cast<unsigned char>(text[little_endian ? i + 1 : i]);
-    const unsigned code = high << 8U | low;
-    if (code >= 0x800)
-      out += static_cast<char>(0xe0 | code >> 12), out += static_cast<char>(0x80 | (code >> 6 & 0x3f));
-    if (code >= 0x80 && code < 0x800) out += static_cast<char>(0xc0 | code >> 6);
-    out += static_cast<char>(code < 0x80 ? code : 0x80 | (code & 0x3f));
-  }
-  return out;
-}
-
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
   std::string out;
   size_t done = 0;
@@ -41,9 +26,8 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
 
 // UTF-8 with plain spaces, \n line ends and no byte order mark, not even where two files were joined.
 std::string normalised(std::string_view raw) {
-  const bool little_endian = raw.starts_with("\xff\xfe");
-  std::string text =
-      little_endian || raw.starts_with("\xfe\xff") ? from_utf16(raw, little_endian) : std::string(raw);
+  const auto order = utf16_order(raw);
+  std::string text = order ? take_utf16(raw, *order) : std::string(raw);
   replace_all(text, "\xef\xbb\xbf", "");
   replace_all(text, "\xc2\xa0", " ");
   replace_all(text, "\r\n", "\n");
@@ -86,7 +70,7 @@ Suppressions Suppressions::parse(std::string_view text, std::string_view origin,
   size_t bad = 0;
   const auto complain = [&](const std::string& problem) {
     if (++bad > kMostComplaints) return;
-    complaints.push_back(std::string(origin) + ", line " + std::to_string(number) + ": " + problem);
+    complaints.push_back(concat(origin, ", line ", number, ": ", problem));
   };
   for (const std::string_view raw : split(plain, '\n')) {
     ++number;
@@ -100,14 +84,12 @@ Suppressions Suppressions::parse(std::string_view text, std::string_view origin,
     } else if (rule == "all" || rule == "*" || rule_named(rule)) {
       result.lines_.push_back({rule_named(rule), glob_of(pattern)});
     } else {
-      const std::string nearest(nearest_spelling(rule, rule_names()));
-      complain("'" + rule.substr(0, 80) + "' is not a rule; did you mean '" + nearest + "'?");
+      complain(concat('\'', rule.substr(0, 80), "' is not a rule; did you mean '",
+                      nearest_spelling(rule, rule_names()), "'?"));
     }
   }
-  if (bad > kMostComplaints) {
-    complaints.push_back(std::string(origin) + " has " + count_text(bad - kMostComplaints, "more bad line") +
-                         ".");
-  }
+  if (bad > kMostComplaints)
+    complaints.push_back(concat(origin, " has ", count_text(bad - kMostComplaints, "more bad line"), '.'));
   return result;
 }
 
@@ -135,10 +117,9 @@ bool Suppressions::covers(Rule rule) const {
 }
 
 bool Suppressions::matches(Rule rule, const Stack& stack) const {
-  const Stack frames = with_inlined(stack);
   for (const Line& line : lines_) {
     if (line.rule.value_or(rule) != rule) continue;
-    for (const Frame& frame : frames) {
+    for (const Frame& frame : stack) {
       const std::array<std::string_view, 5> names = {frame.function, frame.module, file_name(frame.module),
                                                      frame.file, file_name(frame.file)};
       if (std::any_of(names.begin(), names.end(), [&](auto text) { return glob_matches(line.glob, text); }))

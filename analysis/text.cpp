@@ -1,49 +1,51 @@
 #include "analysis/text.h"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
-#include <cinttypes>
-#include <cstdio>
+#include <boost/nowide/utf/convert.hpp>
+#include <charconv>
 #include <numeric>
 
 namespace memguard {
 namespace {
 
+namespace utf = boost::nowide::utf;
+
 constexpr std::string_view kSpace = " \t\r\n\v\f";
-constexpr char32_t kBroken = 0xffffffff;
-
-struct Character {
-  char32_t code;
-  size_t length;
-};
-
-// The first character of `text`; a byte that starts no valid UTF-8 sequence is kBroken.
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return {kBroken, 1};
-  char32_t code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xc0) != 0x80) return {kBroken, 1};
-    code = code << 6 | (next & 0x3fU);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  if (code < kSmallest[length] || code > 0x10ffff || surrogate) return {kBroken, 1};
-  return {code, length};
-}
 
 bool steers_terminal(char32_t code) {
   return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
          (code >= 0x2066 && code <= 0x2069);
 }
 
-std::string escape(const char* format, unsigned code) {
-  std::array<char, 16> buffer{};
-  std::snprintf(buffer.data(), buffer.size(), format, code);
-  return buffer.data();
+// Copies `text` to `out`. Each character that `is_special` names, and each byte that starts no valid
+// character, goes through `replace`.
+template <class IsSpecial, class Replace>
+void append_replacing(std::string& out, std::string_view text, IsSpecial is_special, Replace replace) {
+  const char* copied = text.begin();
+  for (const char* next = copied; next != text.end();) {
+    const char* start = next;
+    const char32_t code = utf::utf_traits<char>::decode(next, text.end());
+    const bool broken = !utf::is_valid_codepoint(code);
+    if (!broken && !is_special(code)) continue;
+    out.append(copied, start).append(replace(broken ? static_cast<unsigned char>(*start) : code, broken));
+    copied = next = broken ? start + 1 : next;
+  }
+  out.append(copied, text.end());
+}
+
+size_t visible_width(std::string_view text) {
+  size_t width = 0;
+  bool in_code = false;
+  for (const char letter : text) {
+    in_code |= letter == '\x1b';
+    width += !in_code && (letter & 0xc0) != 0x80;
+    in_code &= letter != 'm';
+  }
+  return width;
 }
 
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -69,11 +71,7 @@ std::string size_text(uint64_t bytes) {
   return std::to_string(bytes) + kUnits[unit];
 }
 
-std::string hex_text(uint64_t value) {
-  std::array<char, 24> buffer{};
-  std::snprintf(buffer.data(), buffer.size(), "0x%" PRIx64, value);
-  return buffer.data();
-}
+std::string hex_text(uint64_t value) { return fmt::format("{:#x}", value); }
 
 std::string count_text(uint64_t count, std::string_view singular, std::string_view plural) {
   std::string text = std::to_string(count) + ' ';
@@ -83,35 +81,78 @@ std::string count_text(uint64_t count, std::string_view singular, std::string_vi
 
 std::string printable(std::string_view text) {
   std::string out;
-  while (!text.empty()) {
-    const Character next = first_character(text);
-    if (next.code == kBroken) {
-      out += escape("\\x%02x", static_cast<unsigned char>(text[0]));
-    } else if (steers_terminal(next.code)) {
-      out += escape(next.code < 0x80 ? "\\x%02x" : "\\u%04x", next.code);
-    } else {
-      out += text.substr(0, next.length);
-    }
-    text.remove_prefix(next.length);
-  }
+  append_replacing(out, text, steers_terminal, [](unsigned code, bool broken) {
+    return broken || code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
+  });
   return out;
 }
 
-std::string json_string(std::string_view text) {
-  std::string out = "\"";
-  while (!text.empty()) {
-    const Character next = first_character(text);
-    if (next.code == kBroken) {
-      out += "\\ufffd";
-    } else if (steers_terminal(next.code)) {
-      out += escape("\\u%04x", next.code);
-    } else {
-      if (next.code == '"' || next.code == '\\') out += '\\';
-      out += text.substr(0, next.length);
-    }
-    text.remove_prefix(next.length);
+std::string valid_utf8(std::string_view text) {
+  std::string out;
+  append_replacing(
+      out, text, [](char32_t) { return false; }, [](unsigned, bool) { return "\ufffd"; });
+  return out;
+}
+
+void append_json_string(std::string& json, std::string_view text) {
+  const auto is_syntax = [](char32_t code) { return code == '"' || code == '\\'; };
+  const auto escape = [&](unsigned code, bool broken) {
+    return is_syntax(code) ? fmt::format("\\{:c}", code) : fmt::format("\\u{:04x}", broken ? 0xfffd : code);
+  };
+  json += '"';
+  append_replacing(
+      json, text, [&](char32_t code) { return is_syntax(code) || steers_terminal(code); }, escape);
+  json += '"';
+}
+
+std::optional<std::endian> utf16_order(std::string_view head) {
+  if (head.starts_with("\xff\xfe")) return std::endian::little;
+  return head.starts_with("\xfe\xff") ? std::optional(std::endian::big) : std::nullopt;
+}
+
+// Not iconv(), whose modules small containers lack.
+std::string take_utf16(std::string_view& bytes, std::endian order) {
+  std::u16string units(bytes.size() / 2, u'\0');
+  if (order == std::endian::native) {
+    bytes.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
+  } else {
+    swab(bytes.data(), units.data(), static_cast<ssize_t>(2 * units.size()));
   }
-  return out += '"';
+  // The first half of a pair waits for the second.
+  const auto halves =
+      std::find_if_not(units.rbegin(), units.rend(), utf::utf_traits<char16_t>::is_first_surrogate);
+  units.resize(units.size() - (halves - units.rbegin()) % 2);
+  bytes.remove_prefix(2 * units.size());
+  return utf::convert_string<char>(units.data(), units.data() + units.size());
+}
+
+std::string columns(const std::vector<Row>& rows, std::string_view indent) {
+  // One long template name must not push every other line's place off the screen.
+  constexpr size_t kWidestAligned = 56;
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i + 1 < row.size(); ++i) {
+      const size_t width = visible_width(row[i]);
+      if (width <= kWidestAligned) widths[i] = std::max(widths[i], width);
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    std::string line(indent);
+    for (size_t i = 0; i < row.size(); ++i) {
+      if (widths[i] == 0 && row[i].empty()) continue;
+      line.append(row[i]).append(widths[i] - std::min(widths[i], visible_width(row[i])) + 2, ' ');
+    }
+    append(text, line.substr(0, line.find_last_not_of(' ') + 1), '\n');
+  }
+  return text;
+}
+
+std::optional<uint64_t> parse_number(std::string_view text, int base) {
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -148,7 +189,8 @@ std::string_view nearest_spelling(std::string_view typed, const std::vector<std:
   size_t best_distance = SIZE_MAX;
   for (const std::string_view candidate : candidates) {
     const size_t distance = edit_distance(wanted, folded(candidate));
-    if (distance < best_distance) best = candidate, best_distance = distance;
+    if (distance < best_distance) best = candidate;
+    best_distance = std::min(best_distance, distance);
   }
   return best;
 }

@@ -1,12 +1,39 @@
 // Small helpers for text that people read or type.
 #pragma once
 
+#include <bit>
+#include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace memguard {
+
+inline void append_one(std::string& text, std::string_view part) { text += part; }
+inline void append_one(std::string& text, char part) { text += part; }
+template <std::integral Number>
+void append_one(std::string& text, Number part) {
+  text += std::to_string(part);
+}
+template <typename... Parts>
+void append(std::string& text, const Parts&... parts) {
+  (append_one(text, parts), ...);
+}
+template <typename... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  append(text, parts...);
+  return text;
+}
+
+template <typename Parts>
+std::string joined(const Parts& parts, std::string_view separator) {
+  std::string text;
+  for (const auto& part : parts) append(text, text.empty() ? "" : separator, part);
+  return text;
+}
 
 // "528 B", "4 MiB". Exact: a unit is used only if it divides the size.
 std::string size_text(uint64_t bytes);
@@ -17,9 +44,22 @@ std::string count_text(uint64_t count, std::string_view singular, std::string_vi
 
 // Safe for a terminal: control characters, direction overrides and broken UTF-8 become visible escapes.
 std::string printable(std::string_view text);
-// A JSON string with its quotes. Broken UTF-8 becomes U+FFFD.
-std::string json_string(std::string_view text);
+// Broken UTF-8 becomes U+FFFD.
+std::string valid_utf8(std::string_view text);
+// With its quotes. Broken UTF-8 becomes U+FFFD.
+void append_json_string(std::string& json, std::string_view text);
 
+// Windows PowerShell and Notepad's "Unicode" save UTF-16. Gives the order that a byte order mark names.
+std::optional<std::endian> utf16_order(std::string_view head);
+// Takes the whole characters off `bytes`, and gives them in UTF-8.
+std::string take_utf16(std::string_view& bytes, std::endian order);
+
+// Lines whose cells are lined up. Colour codes take no room.
+using Row = std::vector<std::string>;
+std::string columns(const std::vector<Row>& rows, std::string_view indent);
+
+// Digits alone, with no sign or space.
+std::optional<uint64_t> parse_number(std::string_view text, int base = 10);
 std::string_view trimmed(std::string_view text);
 // Lower case, without any white space: the form in which typed values are compared.
 std::string folded(std::string_view text);

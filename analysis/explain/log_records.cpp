@@ -4,8 +4,8 @@
 #include <map>
 
 #include "analysis/geometry.h"
+#include "analysis/json.h"
 #include "analysis/log_format.h"
-#include "analysis/text.h"
 
 namespace memguard {
 namespace {
@@ -14,63 +14,33 @@ constexpr size_t kMostHoldings = 64;
 // Up to this many ranges each spell out their stacks.
 constexpr size_t kFewRanges = 8;
 
-class Object {
- public:
-  Object& raw(std::string_view key, std::string_view json) {
-    text_.append(text_.empty() ? "{\"" : ",\"").append(key).append("\":").append(json);
-    return *this;
-  }
-  Object& text(std::string_view key, std::string_view value) { return raw(key, json_string(value)); }
-  Object& hex(std::string_view key, uint64_t value) { return text(key, hex_text(value)); }
-  template <class Number>
-  Object& number(std::string_view key, Number value) {
-    return raw(key, std::to_string(value));
-  }
-  std::string json() const { return text_ + '}'; }
-  std::string line() const { return json() + '\n'; }
-
- private:
-  std::string text_;
-};
-
-template <class Items, class ToJson>
-std::string list(const Items& items, ToJson to_json) {
-  std::string text = "[";
-  for (const auto& item : items) text.append(text.size() == 1 ? "" : ",").append(to_json(item));
-  return text + ']';
-}
-
-Object start(const Origin& origin, std::string_view type) {
+JsonWriter start(const Origin& origin, std::string_view type) {
   const std::string digits = hex_text(origin.process.run).substr(2);
-  Object record;
-  record.number("v", kLogVersion)
-      .text("type", type)
-      .text("run", std::string(16 - digits.size(), '0') + digits);
-  record.number("pid", origin.process.pid).text("host", origin.process.host);
-  if (origin.process.rank) record.number("rank", *origin.process.rank);
-  return record.number("time", origin.time);
+  JsonWriter json;
+  json.add("v", kLogVersion).add("type", type).add("run", std::string(16 - digits.size(), '0') + digits);
+  json.add("pid", origin.process.pid).add("host", origin.process.host).add("rank", origin.process.rank);
+  json.add("time", origin.time);
+  return json;
 }
 
-Object start(const Origin& origin, std::string_view type, const SiteLabel& site) {
-  return start(origin, type)
-      .text("rule", name(site.rule))
-      .text("action", name(site.outcome))
-      .text("call", site.call)
-      .number("site", site.number);
+JsonWriter start(const Origin& origin, std::string_view type, const SiteLabel& site) {
+  JsonWriter json = start(origin, type);
+  json.add("rule", name(site.rule)).add("action", name(site.outcome));
+  json.add("call", site.call).add("site", site.number);
+  return json;
 }
 
-std::string stack_json(const Stack& stack) {
-  return list(stack, [](const Frame& frame) {
-    Object object;
-    object.text("module", frame.module).text("build_id", frame.build_id).hex("offset", frame.offset);
-    if (!frame.function.empty()) object.text("function", frame.function);
-    if (!frame.file.empty()) object.text("file", frame.file).number("line", frame.line);
-    return object.json();
+void add_stack(JsonWriter& json, std::string_view key, Stack stack) {
+  std::erase_if(stack, [](const Frame& frame) { return frame.inlined; });
+  json.add_objects(key, stack, [](JsonWriter& item, const Frame& frame) {
+    item.add("module", frame.module).add("build_id", frame.build_id).add_hex("offset", frame.offset);
+    item.add_unless_empty("function", frame.function);
+    if (!frame.file.empty()) item.add("file", frame.file).add("line", frame.line);
   });
 }
 
-Object extent_object(const Extent& extent) {
-  return Object().number("width", extent.width).number("height", extent.height).number("depth", extent.depth);
+JsonWriter& add_extent(JsonWriter& json, const Extent& extent) {
+  return json.add("width", extent.width).add("height", extent.height).add("depth", extent.depth);
 }
 
 Address first_of(const Transfer& transfer, Side side) {
@@ -78,55 +48,47 @@ Address first_of(const Transfer& transfer, Side side) {
                                     : transfer[side].base;
 }
 
-std::string transfer_json(const Transfer& transfer, const BothSides<std::string_view>& memory) {
-  Object object = extent_object(transfer.extent);
+void add_transfer(JsonWriter& json, const Transfer& transfer, const BothSides<std::string_view>& memory) {
+  add_extent(json.open("transfer"), transfer.extent).add_if(transfer.is_fill(), "fill", true);
   for (const Side side : kSides) {
-    const Endpoint& endpoint = transfer[side];
-    if (side == Side::source && transfer.is_fill()) {
-      object.raw("fill", "true");
-      continue;
-    }
-    Object end;
-    end.hex("base", endpoint.base).hex("first", first_of(transfer, side)).number("pitch", endpoint.pitch);
-    end.number("slice_pitch", (Checked(endpoint.pitch) * endpoint.slice_rows).saturated());
-    object.raw(name(side), end.text("claimed", name(endpoint.claim)).text("memory", memory[side]).json());
+    if (side == Side::source && transfer.is_fill()) continue;
+    const Endpoint& end = transfer[side];
+    json.open(name(side)).add_hex("base", end.base).add_hex("first", first_of(transfer, side));
+    json.add("pitch", end.pitch).add("slice_pitch", (Checked(end.pitch) * end.slice_rows).saturated());
+    json.add("claimed", name(end.claim)).add("memory", memory[side]).close();
   }
-  return object.json();
+  json.close();
 }
 
-std::string piece_json(const Step& step) {
-  Object object = extent_object(step.transfer.extent).text("step", step.name());
+void add_piece(JsonWriter& json, const Step& step) {
+  add_extent(json, step.transfer.extent).add("step", step.name());
   for (const Side side : kSides) {
     const bool absent =
         step.transfer[side].claim == Claim::scratch || (side == Side::source && step.transfer.is_fill());
-    if (!absent) object.hex(name(side), first_of(step.transfer, side));
+    if (!absent) json.add_hex(name(side), first_of(step.transfer, side));
   }
-  return object.json();
 }
 
-std::string ranges_json(const std::vector<RangeNote>& ranges, const StackSource& stacks) {
+void add_ranges(JsonWriter& json, const std::vector<RangeNote>& ranges, const StackSource& stacks) {
   std::map<std::pair<std::string_view, StackId>, size_t> spelled_at;
-  size_t index = 0;
-  return list(ranges, [&](const RangeNote& note) {
+  json.add_objects("ranges", ranges, [&](JsonWriter& item, const RangeNote& note) {
     const Record& record = note.record;
-    Object object;
-    object.text("kind", name(record.kind)).hex("address", record.address).number("size", record.size);
-    object.text("state", name(record.state)).number("serial", record.serial);
-    if (note.side) object.text("side", name(*note.side));
-    if (record.device != kNoDevice) object.number("device", record.device);
-    if (record.kind == Kind::mapping) object.text("access", name(record.access()));
-    if (record.kind == Kind::pitched) object.number("pitch", record.pitch);
-    if (note.owner_pid != 0) object.number("owner_pid", note.owner_pid);
-    const auto add_stack = [&](std::string_view key, StackId id) {
-      if (id == kNoStack) return;
-      const auto [earlier, is_new] = spelled_at.try_emplace({key, id}, index);
-      object.raw(key, is_new || ranges.size() <= kFewRanges ? stack_json(stacks(id))
-                                                            : std::to_string(earlier->second));
-    };
-    add_stack("made", record.made);
-    add_stack("ended", record.ended);
-    ++index;
-    return object.json();
+    item.add("kind", name(record.kind)).add_hex("address", record.address).add("size", record.size);
+    item.add("state", name(record.state)).add("serial", record.serial);
+    if (note.side) item.add("side", name(*note.side));
+    if (record.device != kNoDevice) item.add("device", record.device);
+    if (record.kind == Kind::mapping) item.add("access", name(record.access()));
+    if (record.kind == Kind::pitched) item.add("pitch", record.pitch);
+    if (note.owner_pid != 0) item.add("owner_pid", note.owner_pid);
+    for (const auto& [key, id] : {std::pair("made", record.made), std::pair("ended", record.ended)}) {
+      if (id == kNoStack) continue;
+      const auto [earlier, is_new] = spelled_at.try_emplace({key, id}, &note - ranges.data());
+      if (is_new || ranges.size() <= kFewRanges) {
+        add_stack(item, key, stacks(id));
+      } else {
+        item.add(key, earlier->second);
+      }
+    }
   });
 }
 
@@ -151,85 +113,70 @@ std::vector<Holding> holdings(const Table::View& table) {
 }
 
 std::string process_record(const Origin& origin, std::string_view version, Mode mode) {
-  return start(origin, "process")
-      .text("version", version)
-      .text("mode", name(mode))
-      .text("program", origin.process.program)
-      .line();
+  JsonWriter json = start(origin, "process");
+  return json.add("version", version).add("mode", name(mode)).add("program", origin.process.program).finish();
 }
 
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
                                  const StackSource& stacks) {
-  Object record = start(origin, "finding", site);
-  if (!finding.runtime_call.empty()) record.text("runtime_call", finding.runtime_call);
-  record.raw("message", list(finding.message, json_string));
-  if (finding.result) record.number("result", *finding.result);
-  if (finding.address) record.hex("address", *finding.address);
-  if (finding.transfer) record.raw("transfer", transfer_json(*finding.transfer, finding.memory));
+  JsonWriter json = start(origin, "finding", site);
+  json.add_unless_empty("runtime_call", finding.runtime_call).add("message", finding.message);
+  json.add("result", finding.result).add_hex("address", finding.address);
+  if (finding.transfer) add_transfer(json, *finding.transfer, finding.memory);
   if (finding.piece_count != 0)
-    record.raw("pieces", list(finding.pieces, piece_json)).number("piece_count", finding.piece_count);
-  record.raw("ranges", ranges_json(finding.ranges, stacks));
-  if (finding.ranges_omitted != 0) record.number("ranges_omitted", finding.ranges_omitted);
+    json.add_objects("pieces", finding.pieces, add_piece).add("piece_count", finding.piece_count);
+  add_ranges(json, finding.ranges, stacks);
+  if (finding.ranges_omitted != 0) json.add("ranges_omitted", finding.ranges_omitted);
   if (const auto& failure = finding.earlier_failure) {
-    Object object;
-    object.text("call", failure->call)
-        .number("result", failure->status)
-        .raw("stack", stack_json(stacks(failure->stack)));
-    record.raw("earlier_failure", object.json());
+    json.open("earlier_failure").add("call", failure->call).add("result", failure->status);
+    add_stack(json, "stack", stacks(failure->stack));
+    json.close();
   }
-  record.raw("stack", stack_json(stacks(finding.stack)));
+  add_stack(json, "stack", stacks(finding.stack));
   if (!finding.python.empty()) {
-    record.raw("python", list(finding.python, [](const PythonFrame& frame) {
-                 return Object()
-                     .text("file", frame.file)
-                     .number("line", frame.line)
-                     .text("function", frame.function)
-                     .json();
-               }));
+    json.add_objects("python", finding.python, [](JsonWriter& item, const PythonFrame& frame) {
+      item.add("file", frame.file).add("line", frame.line).add("function", frame.function);
+    });
   }
-  return record.line();
+  return json.finish();
 }
 
 std::string later_finding_record(const Origin& origin, const SiteLabel& site) {
-  return start(origin, "finding", site).line();
+  return start(origin, "finding", site).finish();
 }
 
 std::string repeats_record(const Origin& origin, const SiteLabel& site, uint64_t count) {
-  return start(origin, "repeats", site).number("count", count).line();
+  return start(origin, "repeats", site).add("count", count).finish();
 }
 
 std::string warning_record(const Origin& origin, std::string_view message) {
-  return start(origin, "warning").text("message", message).line();
+  return start(origin, "warning").add("message", message).finish();
 }
 
 std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
                            const std::vector<Holding>& held, const StackSource& stacks) {
-  Object record = start(origin, "summary");
-  record.number("copies", calls.copies)
-      .number("fills", calls.fills)
-      .number("allocations", calls.allocations)
-      .number("frees", calls.frees);
-  for (size_t i = 0; i < kOutcomeNames.size(); ++i) record.number(kOutcomeNames[i], findings.by_outcome[i]);
-  record.number("suppressed", findings.suppressed);
-  if (const auto& audit = calls.audit)
-    record.raw("audit", Object().number("seen", audit->seen).number("bypassed", audit->bypassed).json());
+  JsonWriter json = start(origin, "summary");
+  json.add("copies", calls.copies).add("fills", calls.fills);
+  json.add("allocations", calls.allocations).add("frees", calls.frees);
+  for (size_t i = 0; i < kOutcomeNames.size(); ++i) json.add(kOutcomeNames[i], findings.by_outcome[i]);
+  json.add("suppressed", findings.suppressed);
+  if (calls.audit)
+    json.open("audit").add("seen", calls.audit->seen).add("bypassed", calls.audit->bypassed).close();
 
   uint64_t count = 0;
   Size bytes = 0;
   for (const Holding& group : held) {
-    if (is_memory(group.kind)) count += group.count, bytes += group.bytes;
+    if (!is_memory(group.kind)) continue;
+    count += group.count;
+    bytes += group.bytes;
   }
-  record.number("held_count", count).number("held_bytes", bytes);
-  record.raw("held",
-             list(std::span(held).first(std::min(held.size(), kMostHoldings)), [&](const Holding& group) {
-               Object object;
-               object.text("kind", name(group.kind))
-                   .number("count", group.count)
-                   .number("bytes", group.bytes)
-                   .hex("address", group.address);
-               return object.raw("made", stack_json(stacks(group.made))).json();
-             }));
-  return record.line();
+  json.add("held_count", count).add("held_bytes", bytes);
+  const auto largest = std::span(held).first(std::min(held.size(), kMostHoldings));
+  json.add_objects("held", largest, [&](JsonWriter& item, const Holding& group) {
+    item.add("kind", name(group.kind)).add("count", group.count).add("bytes", group.bytes);
+    add_stack(item.add_hex("address", group.address), "made", stacks(group.made));
+  });
+  return json.finish();
 }
 
 }  // namespace memguard

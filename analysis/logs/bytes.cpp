@@ -1,6 +1,5 @@
 #include "analysis/logs/bytes.h"
 
-#include <iconv.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -10,6 +9,8 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "analysis/text.h"
 
 namespace memguard::logs {
 namespace {
@@ -139,34 +140,25 @@ class GzipSource final : public ByteSource {
   std::string damage_;
 };
 
-// What PowerShell's `>` and Notepad's "Unicode" write.
 class Utf16Source final : public ByteSource {
  public:
-  Utf16Source(std::unique_ptr<Lookahead> input, const char* encoding)
-      : input_(std::move(input)), converter_(iconv_open("UTF-8", encoding)) {
-    if (converter_ == reinterpret_cast<iconv_t>(-1)) throw ReadError("is in UTF-16; save it as UTF-8");
-  }
-  ~Utf16Source() override { iconv_close(converter_); }
+  Utf16Source(std::unique_ptr<Lookahead> input, std::endian order)
+      : input_(std::move(input)), order_(order) {}
 
   size_t read(char* into, size_t capacity) override {
     constexpr size_t kLongestCharacter = 4;
-    for (;;) {
-      const std::string_view bytes = input_->peek(kLongestCharacter);
-      if (bytes.size() < 2) return 0;
-      char* from = const_cast<char*>(bytes.data());
-      size_t unread = bytes.size();
-      size_t room = capacity;
-      iconv(converter_, &from, &unread, &into, &room);
-      // No progress means half a surrogate pair, which is dropped.
-      input_->skip(unread == bytes.size() ? 2 : bytes.size() - unread);
-      if (room != capacity) return capacity - room;
-    }
+    const std::string_view bytes =
+        input_->peek(kLongestCharacter).substr(0, capacity / 2);  // UTF-8 can be longer
+    std::string_view rest = bytes;
+    const size_t count = take_utf16(rest, order_).copy(into, capacity);
+    input_->skip(bytes.size() - rest.size());
+    return count;
   }
   bool cut_short() const override { return input_->cut_short(); }
 
  private:
   std::unique_ptr<Lookahead> input_;
-  iconv_t converter_;
+  std::endian order_;
 };
 
 }  // namespace
@@ -181,12 +173,10 @@ std::unique_ptr<ByteSource> decoded(std::unique_ptr<ByteSource> raw) {
   for (const ForeignFormat& format : kForeignFormats) {
     if (head.starts_with(format.magic)) throw ReadError(format.advice);
   }
-  if (head.starts_with("\xff\xfe") || head.starts_with("{\0\"\0"sv)) {
-    return std::make_unique<Utf16Source>(std::move(text), "UTF-16LE");
-  }
-  if (head.starts_with("\xfe\xff") || head.starts_with("\0{\0\""sv)) {
-    return std::make_unique<Utf16Source>(std::move(text), "UTF-16BE");
-  }
+  std::optional<std::endian> order = utf16_order(head);
+  if (head.starts_with("{\0\"\0"sv)) order = std::endian::little;
+  if (head.starts_with("\0{\0\""sv)) order = std::endian::big;
+  if (order) return std::make_unique<Utf16Source>(std::move(text), *order);
   return text;
 }
 

@@ -2,12 +2,11 @@
 
 #include <simdjson.h>
 
-#include <bit>
-#include <charconv>
 #include <cmath>
 
 #include "analysis/log_format.h"
 #include "analysis/logs/lines.h"
+#include "analysis/text.h"
 
 namespace memguard::logs {
 namespace {
@@ -39,13 +38,9 @@ std::optional<uint64_t> number(const V& value) {
     if (*real < 0 || *real >= 0x1p64 || std::floor(*real) != *real) return std::nullopt;
     return static_cast<uint64_t>(*real);
   }
-  std::string_view digits = view(value);
-  const bool hex = digits.starts_with("0x") || digits.starts_with("0X");
-  if (hex) digits.remove_prefix(2);
-  uint64_t result = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), result, hex ? 16 : 10);
-  if (error != std::errc() || end != digits.end()) return std::nullopt;
-  return result;
+  const std::string_view digits = view(value);
+  return digits.starts_with("0x") || digits.starts_with("0X") ? parse_number(digits.substr(2), 16)
+                                                              : parse_number(digits);
 }
 
 // Visits at most `limit` items of a list, and returns how many it left out.
@@ -124,18 +119,6 @@ void read_ranges(const Value& list, Detail& detail) {
   detail.ranges_omitted = capped_sum(detail.ranges_omitted, dropped);
 }
 
-std::string with_valid_utf8(std::string_view text) {
-  std::string valid;
-  while (!text.empty()) {
-    const int ones = std::countl_one(static_cast<unsigned char>(text[0]));
-    const std::string_view character = text.substr(0, std::max(ones, 1));
-    const bool whole = ones == 0 || simdjson::validate_utf8(character);
-    valid += whole ? character : "\ufffd";
-    text.remove_prefix(whole ? character.size() : 1);
-  }
-  return valid;
-}
-
 void append_place(std::string_view name, uint64_t position, std::string& key) {
   key.append(name).push_back('\0');
   key.append(reinterpret_cast<const char*>(&position), sizeof position);
@@ -162,8 +145,7 @@ RecordParser::~RecordParser() = default;
 Parsed RecordParser::parse(std::string_view json) {
   auto error = document_->parser.parse(json.data(), json.size(), false).get(document_->root);
   // An editor may have saved a path in another encoding. That should not cost the record.
-  if (error == simdjson::UTF8_ERROR)
-    error = document_->parser.parse(with_valid_utf8(json)).get(document_->root);
+  if (error == simdjson::UTF8_ERROR) error = document_->parser.parse(valid_utf8(json)).get(document_->root);
   if (error == simdjson::DEPTH_ERROR) return Parsed::kTooDeep;
   if (error != simdjson::SUCCESS) return Parsed::kBroken;
   const auto record = as<simdjson::dom::object>(document_->root);
@@ -218,9 +200,9 @@ Detail RecordParser::detail() const {
 }
 
 Totals RecordParser::totals() const {
-  const auto at = [&](std::string_view key) { return number(document_->root[key]).value_or(0); };
-  return {at("copies"),     at("fills"),      at("allocations"), at("frees"),
-          at("suppressed"), at("held_count"), at("held_bytes")};
+  Totals totals;
+  for (const auto& [key, field] : kTotalsKeys) totals.*field = number(document_->root[key]).value_or(0);
+  return totals;
 }
 
 std::vector<Held> RecordParser::held() const {

@@ -5,10 +5,7 @@
 namespace memguard::logs {
 
 void Totals::add(const Totals& other) {
-  for (auto field : {&Totals::copies, &Totals::fills, &Totals::allocations, &Totals::frees,
-                     &Totals::suppressed, &Totals::held_count, &Totals::held_bytes}) {
-    this->*field = capped_sum(this->*field, other.*field);
-  }
+  for (const auto& [key, field] : kTotalsKeys) this->*field = capped_sum(this->*field, other.*field);
 }
 
 uint64_t span(const Shape& shape, uint64_t pitch, uint64_t slice_pitch) {

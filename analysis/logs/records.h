@@ -7,29 +7,9 @@
 #include <vector>
 
 #include "analysis/address.h"
+#include "analysis/stack.h"
 
 namespace memguard::logs {
-
-// Where a frame's names come from. A reader starts every frame as kLogged.
-enum class Resolution : uint8_t {
-  kLogged,   // from the process itself, if it gave any
-  kBinary,   // from the very binary that ran
-  kMissing,  // the binary cannot be read here
-  kChanged,  // the file at that path is another build
-};
-
-struct Frame {
-  std::string module;
-  std::string build_id;
-  uint64_t offset = 0;
-  std::string function;
-  std::string file;
-  uint64_t line = 0;
-  bool inlined = false;           // into the next frame, whose module and offset it shares
-  bool file_from_binary = false;  // rather than from the log, which could name any file
-  Resolution resolution = Resolution::kLogged;
-};
-using Stack = std::vector<Frame>;
 
 struct End {
   uint64_t base = 0;
@@ -120,6 +100,12 @@ struct Totals {
 
   void add(const Totals& other);
 };
+// The same in a log and in the JSON report.
+inline constexpr std::pair<std::string_view, uint64_t Totals::*> kTotalsKeys[] = {
+    {"copies", &Totals::copies},           {"fills", &Totals::fills},
+    {"allocations", &Totals::allocations}, {"frees", &Totals::frees},
+    {"suppressed", &Totals::suppressed},   {"held_count", &Totals::held_count},
+    {"held_bytes", &Totals::held_bytes}};
 
 // A log may hold any number, so sums and products stop at the largest one.
 inline uint64_t capped_sum(uint64_t a, uint64_t b) { return (Checked(a) + b).saturated(); }

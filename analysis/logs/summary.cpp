@@ -72,6 +72,15 @@ size_t Summary::unfinished() const {
   return std::ranges::count_if(processes, [](const Process& process) { return !process.totals; });
 }
 
+std::vector<uint64_t> Summary::ranks(const ProcessSet& set) const {
+  std::vector<uint64_t> found;
+  for (const size_t index : set) {
+    const std::optional<uint64_t>& rank = processes[index].rank;
+    if (rank && (found.empty() || found.back() != *rank)) found.push_back(*rank);
+  }
+  return found;
+}
+
 class Summarizer::State {
  public:
   explicit State(Filter filter) : filter_(std::move(filter)) {}

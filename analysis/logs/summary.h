@@ -79,6 +79,8 @@ struct Summary {
 
   uint64_t count(std::string_view action = {}) const;
   size_t unfinished() const;
+  // Ascending, each once.
+  std::vector<uint64_t> ranks(const ProcessSet& set) const;
 };
 
 // Folds records into a Summary. Its memory follows the processes and their sites, not the records.

@@ -6,16 +6,14 @@ namespace memguard {
 namespace {
 
 std::string findings_text(const FindingCounts& counts) {
-  std::string text = counts.total() == 0 ? "no findings"
-                                         : count_text(counts.total(), "finding") + " from " +
-                                               count_text(counts.sites, "site");
-  const char* separator = ": ";
+  std::vector<std::string> parts;
   for (size_t i = 0; i < kOutcomeNames.size(); ++i) {
-    if (counts.by_outcome[i] != 0)
-      text.append(std::exchange(separator, ", "))
-          .append(std::to_string(counts.by_outcome[i]) + ' ')
-          .append(kOutcomeNames[i]);
+    if (counts.by_outcome[i] != 0) parts.push_back(concat(counts.by_outcome[i], ' ', kOutcomeNames[i]));
   }
+  const std::string text = parts.empty()
+                               ? "no findings"
+                               : concat(count_text(counts.total(), "finding"), " from ",
+                                        count_text(counts.sites, "site"), ": ", joined(parts, ", "));
   return counts.suppressed == 0 ? text : text + ", " + std::to_string(counts.suppressed) + " suppressed";
 }
 

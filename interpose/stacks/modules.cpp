@@ -9,6 +9,7 @@
 #include <exception>
 #include <memory>
 
+#include "analysis/binary.h"
 #include "interpose/util/fork_gate.h"
 #include "interpose/util/function_ref.h"
 
@@ -56,28 +57,6 @@ std::string absolute_path(const char* name) {
 }
 
 }  // namespace
-
-std::string build_id_in(std::span<const std::byte> notes, size_t alignment) {
-  const auto aligned = [unit = size_t{alignment == 8 ? 8U : 4U}](size_t size) {
-    return (size + unit - 1) / unit * unit;
-  };
-  for (ElfW(Nhdr) note{}; notes.size() >= sizeof note;) {
-    std::memcpy(&note, notes.data(), sizeof note);
-    const size_t start = aligned(sizeof note + note.n_namesz);
-    if (start + note.n_descsz > notes.size()) break;
-    if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == 4 &&
-        std::memcmp(&notes[sizeof note], "GNU", 4) == 0) {
-      std::string hex;
-      for (const std::byte byte : notes.subspan(start, note.n_descsz)) {
-        for (const int shift : {4, 0})
-          hex += "0123456789abcdef"[std::to_integer<unsigned>(byte >> shift) & 15];
-      }
-      return hex;
-    }
-    notes = notes.subspan(std::min(notes.size(), aligned(start + note.n_descsz)));
-  }
-  return {};
-}
 
 std::vector<Placement> place_in_modules(std::span<const Address> return_addresses) {
   std::vector<Placement> places(return_addresses.size());

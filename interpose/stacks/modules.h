@@ -25,7 +25,4 @@ uint64_t modules_unloaded();
 Range own_module();
 std::string program_path();
 
-// The GNU build id among ELF notes, in hex; empty if there is none.
-std::string build_id_in(std::span<const std::byte> notes, size_t alignment);
-
 }  // namespace memguard

@@ -2,7 +2,6 @@
 
 #include "analysis/options.h"
 #include "interpose/stacks/modules.h"
-#include "interpose/stacks/symbols.h"
 #include "interpose/util/side_stack.h"
 
 namespace memguard {
@@ -26,11 +25,11 @@ void append(std::vector<std::byte>& block, std::span<const T> items) {
 }
 
 // The caller's stack may be a small thread's, or a fiber's, whose size nothing tells.
-void resolve_on_side_stack(Stack& stack) {
+void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   bool resolved = false;
   on_side_stack([&] {
     try {
-      resolve(stack);
+      symbols.resolve(stack);
       resolved = true;
     } catch (const std::bad_alloc&) {
       resolved = false;  // thrown again below, once the stack is given back
@@ -143,21 +142,7 @@ Stack StackStore::unresolved(StackId id) {
 
 Stack StackStore::resolved(StackId id) {
   Stack stack = unresolved(id);
-  if (stack.empty()) return stack;
-  std::unique_lock lock(mutex_);
-  const std::vector<Place>& places = *stacks_[id - 1];
-  std::vector<size_t> new_ones;
-  Stack unknown;
-  for (size_t i = 0; i < stack.size(); ++i) {
-    if (resolved_.contains(places[i])) continue;
-    new_ones.push_back(i);
-    unknown.push_back(stack[i]);
-  }
-  lock.unlock();  // resolving may load libdw
-  if (!unknown.empty()) resolve_on_side_stack(unknown);
-  lock.lock();
-  for (size_t i = 0; i < new_ones.size(); ++i) resolved_[places[new_ones[i]]] = std::move(unknown[i]);
-  for (size_t i = 0; i < stack.size(); ++i) stack[i] = resolved_[places[i]];
+  if (!stack.empty()) resolve_on_side_stack(symbols_, stack);
   return stack;
 }
 

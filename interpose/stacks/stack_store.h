@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "analysis/state/table.h"
+#include "interpose/stacks/symbols.h"
 #include "interpose/stacks/unwind.h"
 
 namespace memguard {
@@ -67,7 +68,7 @@ class StackStore {
   std::vector<const std::vector<Place>*> stacks_;  // by id - 1
   std::map<Module, uint32_t> module_ids_;
   std::vector<const Module*> modules_;  // by id - 1
-  std::map<Place, Frame> resolved_;
+  Symbols symbols_;
 };
 
 }  // namespace memguard

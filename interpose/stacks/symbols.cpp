@@ -1,113 +1,82 @@
 #include "interpose/stacks/symbols.h"
 
 #include <dlfcn.h>
-#include <elf.h>
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cstdlib>
-#include <cstring>
-#include <map>
+#include <atomic>
 
+#include "interpose/attach/entry_point.h"
 #include "interpose/stacks/modules.h"
-#include "interpose/stacks/source_lines.h"
+#include "interpose/util/fork_gate.h"
 
 namespace memguard {
 namespace {
 
-using Bytes = std::span<const std::byte>;
+// libdw crashes if certain small allocations fail, so lines are left out when memory is short.
+bool memory_is_plentiful() {
+  constexpr size_t kPlenty = 64 * kMiB;
+  void* probe = mmap(nullptr, kPlenty, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, kPlenty) == 0;
+}
 
-// Every offset in the file is checked before it is followed.
-class ElfFile {
- public:
-  explicit ElfFile(const std::string& path) : fd_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    struct stat status {};
-    if (fd_ < 0 || fstat(fd_, &status) != 0 || !S_ISREG(status.st_mode)) return;
-    void* memory = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, fd_, 0);
-    if (memory == MAP_FAILED) return;
-    bytes_ = {static_cast<const std::byte*>(memory), static_cast<size_t>(status.st_size)};
-    const auto header = array<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr));
-    if (header.empty() || std::memcmp(header[0].e_ident, ELFMAG, SELFMAG) != 0) return;
-    sections_ = array<Elf64_Shdr>(header[0].e_shoff, header[0].e_shnum * sizeof(Elf64_Shdr));
-    section_names_ = header[0].e_shstrndx;
+// libdw is loaded only when a finding needs it, and need not be installed.
+void* find_in_libdw(const char* symbol) {
+  static constinit std::atomic<void*> libdw{nullptr};
+  if (libdw == nullptr) {
+    const ForkGate gate;
+    libdw = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
   }
-  ElfFile(const ElfFile&) = delete;
-  ElfFile& operator=(const ElfFile&) = delete;
-  ~ElfFile() {
-    if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
-    if (fd_ >= 0) close(fd_);
-  }
+  void* function = libdw != nullptr ? plain_dlsym(libdw, symbol) : nullptr;
+  if (function == nullptr) dlerror();
+  return function;
+}
 
-  int fd() const { return fd_; }
-
-  std::string build_id() const {
-    std::string id;
-    for (const Elf64_Shdr& section : sections_) {
-      if (section.sh_type == SHT_NOTE && id.empty())
-        id = build_id_in(array<std::byte>(section.sh_offset, section.sh_size), section.sh_addralign);
-    }
-    return id;
-  }
-
-  bool has_section(std::string_view name) const {
-    return std::any_of(sections_.begin(), sections_.end(), [&](const Elf64_Shdr& section) {
-      return text(section_names_, section.sh_name) == name;
-    });
-  }
-
-  template <class Visit>
-  void each_symbol(unsigned type, Visit visit) const {
-    const uint32_t wanted = has_section(".symtab") ? SHT_SYMTAB : SHT_DYNSYM;
-    for (const Elf64_Shdr& section : sections_) {
-      if (section.sh_type != wanted) continue;
-      for (const Elf64_Sym& symbol : array<Elf64_Sym>(section.sh_offset, section.sh_size)) {
-        if (ELF64_ST_TYPE(symbol.st_info) != type || symbol.st_shndx == SHN_UNDEF) continue;
-        visit(Range::of(symbol.st_value, symbol.st_size),
-              [&] { return text(section.sh_link, symbol.st_name); });
-      }
-    }
-  }
-
- private:
-  template <class T>
-  std::span<const T> array(uint64_t offset, uint64_t size) const {
-    if (offset > bytes_.size() || size > bytes_.size() - offset || offset % alignof(T) != 0) return {};
-    return {reinterpret_cast<const T*>(bytes_.data() + offset), size / sizeof(T)};
-  }
-
-  std::string_view text(size_t section, size_t offset) const {
-    if (section >= sections_.size()) return {};
-    const auto letters = array<char>(sections_[section].sh_offset, sections_[section].sh_size);
-    if (offset >= letters.size()) return {};
-    return {&letters[offset], strnlen(&letters[offset], letters.size() - offset)};
-  }
-
-  int fd_;
-  Bytes bytes_;
-  std::span<const Elf64_Shdr> sections_;
-  size_t section_names_ = 0;
-};
+// A file that was written over is dangerous to read on. One that was replaced still holds the build with its
+// id.
+bool is_outdated(const Binary& binary, const std::string& path, bool has_build_id) {
+  struct stat now {};
+  const struct stat& then = binary.status();
+  if (stat(path.c_str(), &now) != 0) return false;
+  if (now.st_ino != then.st_ino) return !has_build_id;
+  return now.st_ctim.tv_sec != then.st_ctim.tv_sec || now.st_ctim.tv_nsec != then.st_ctim.tv_nsec;
+}
 
 }  // namespace
 
-void resolve(Stack& stack) {
-  std::map<std::pair<std::string_view, std::string_view>, std::vector<Frame*>> by_module;
-  for (Frame& frame : stack) {
-    if (frame.module.starts_with('/')) by_module[{frame.module, frame.build_id}].push_back(&frame);
+std::unique_ptr<Binary> Symbols::take(const Module& module, bool with_lines) {
+  const auto& [path, build_id] = module;
+  if (!path.starts_with('/')) return nullptr;
+  std::unique_ptr<Binary> binary;
+  if (with_lines) {
+    const std::lock_guard lock(mutex_);
+    binary = std::move(binaries_[module]);
   }
-  for (const auto& group : by_module) {
-    const std::vector<Frame*>& frames = group.second;
-    const ElfFile file(frames[0]->module);
-    if (file.build_id() != frames[0]->build_id) continue;
-    file.each_symbol(STT_FUNC, [&](Range code, const auto& name) {
-      for (Frame* frame : frames) {
-        if (code.contains(frame->offset - 1) && frame->function.empty()) frame->function = demangled(name());
-      }
-    });
-    if (file.has_section(".debug_line")) add_source_lines(file.fd(), frames);
+  if (binary && !is_outdated(*binary, path, !build_id.empty())) return binary;
+  binary = Binary::open(path, with_lines ? find_in_libdw : nullptr);
+  return binary && binary->build_id() == build_id ? std::move(binary) : nullptr;
+}
+
+void Symbols::put_back(const Module& module, std::unique_ptr<Binary> binary) {
+  constexpr size_t kMostKept = 256;
+  const std::lock_guard lock(mutex_);
+  if (binaries_.size() > kMostKept) binaries_.clear();
+  binaries_[module] = std::move(binary);
+}
+
+void Symbols::resolve(Stack& stack) {
+  const bool with_lines = memory_is_plentiful();
+  Stack resolved;
+  for (auto frame = stack.begin(); frame != stack.end();) {
+    const Module module{frame->module, frame->build_id};
+    std::unique_ptr<Binary> binary = take(module, with_lines);
+    for (; frame != stack.end() && frame->module == module.first && frame->build_id == module.second;
+         ++frame) {
+      for (Frame& found : binary ? binary->resolved(*frame) : Stack{*frame})
+        resolved.push_back(std::move(found));
+    }
+    if (with_lines) put_back(module, std::move(binary));
   }
+  stack = std::move(resolved);
 }
 
 std::optional<Variable> variable_at(Address address) {
@@ -115,12 +84,8 @@ std::optional<Variable> variable_at(Address address) {
   link_map* module = nullptr;
   if (dladdr1(pointer_to(address), &place, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP) == 0)
     return std::nullopt;
-  std::optional<Variable> found;
-  const ElfFile file(*module->l_name != '\0' ? module->l_name : program_path());
-  file.each_symbol(STT_OBJECT, [&](Range bytes, const auto& name) {
-    if (!bytes.empty() && bytes.begin == address - module->l_addr) found = {demangled(name()), bytes.size()};
-  });
-  return found;
+  const auto binary = Binary::open(*module->l_name != '\0' ? module->l_name : program_path());
+  return binary ? binary->variable_at(address - module->l_addr) : std::nullopt;
 }
 
 }  // namespace memguard

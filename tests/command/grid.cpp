@@ -33,8 +33,11 @@ class Grid {
 
   [[gnu::always_inline]] CUresult download_column(unsigned char* host, size_t width, size_t rows) const {
     CUDA_MEMCPY2D copy{.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = base_, .srcPitch = 2 * kBlock};
-    copy.dstMemoryType = CU_MEMORYTYPE_HOST, copy.dstHost = host, copy.dstPitch = width;
-    copy.WidthInBytes = width, copy.Height = rows;
+    copy.dstMemoryType = CU_MEMORYTYPE_HOST;
+    copy.dstHost = host;
+    copy.dstPitch = width;
+    copy.WidthInBytes = width;
+    copy.Height = rows;
     return cuMemcpy2D(&copy);
   }
 
@@ -123,6 +126,9 @@ int main(int count, char** scenes) {
     if (scene == "padded") save_padded_array();
     if (scene == "correct") copy_correctly();
     if (scene == "churn") churn();
-    if (scene == "wait") std::printf("ready=%d\n", getpid()), std::getchar();
+    if (scene == "wait") {
+      std::printf("ready=%d\n", getpid());
+      std::getchar();
+    }
   }
 }

@@ -83,6 +83,14 @@ TEST(Reader, PackedAndPlainPartsMayAlternate) {
   }
 }
 
+TEST(Reader, Utf16IsTheSameHoweverTheBytesArrive) {
+  const std::u16string units =
+      u"\ufeff{\"v\":1,\"type\":\"warning\",\"message\":\"\u00e9\u20ac\U0001f600\"}\n";
+  const std::string_view bytes(reinterpret_cast<const char*>(units.data()), 2 * units.size());
+  for (size_t piece = 1; piece < 9; ++piece)
+    ASSERT_EQ(read(bytes, piece).first.warnings.at(0).message, "\u00e9\u20ac\U0001f600");
+}
+
 TEST(Reader, ACutAnywhereCostsOnlyItsRecord) {
   const std::string torn = finding(1, 1, stack(1));
   for (size_t length = 0; length + 1 < torn.size(); ++length) {

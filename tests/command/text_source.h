@@ -17,7 +17,10 @@ class TextSource final : public logs::ByteSource {
       : text_(text), piece_(piece), times_(times) {}
 
   size_t read(char* into, size_t capacity) override {
-    if (rest_.empty() && times_ != 0) rest_ = text_, --times_;
+    if (rest_.empty() && times_ != 0) {
+      rest_ = text_;
+      --times_;
+    }
     const size_t count = rest_.copy(into, std::min(capacity, piece_));
     rest_.remove_prefix(count);
     return count;

@@ -1,9 +1,9 @@
 // SVG shapes, placed by address.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <array>
-#include <cstdio>
 
 #include "analysis/address.h"
 #include "tools/command/html.h"
@@ -15,12 +15,6 @@ inline constexpr double kLeft = 84;
 inline constexpr double kWidth = 856;
 inline constexpr double kCanvasWidth = 960;
 inline constexpr double kLetterWidth = 6.8;
-
-inline std::string coordinate(double value) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%.1f", value);
-  return text.data();
-}
 
 class Canvas {
  public:
@@ -34,13 +28,12 @@ class Canvas {
   void box(std::string_view style, Range range, double y, double height, std::string_view tip = {},
            double least = 1) {
     if (!range.intersects(window_)) return;
-    append(svg_, "<rect class=\"", style, "\" x=\"", coordinate(x(range.begin)), "\" y=\"", coordinate(y),
-           "\" width=\"", coordinate(std::max(width(range), least)), "\" height=\"", coordinate(height),
-           "\" rx=\"2\">", tip.empty() ? "" : concat("<title>", escaped(tip), "</title>"), "</rect>");
+    svg_ += fmt::format(R"(<rect class="{}" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" rx="2">)",
+                        style, x(range.begin), y, std::max(width(range), least), height);
+    append(svg_, tip.empty() ? "" : concat("<title>", escaped(tip), "</title>"), "</rect>");
   }
   void text(std::string_view style, double at, double y, std::string_view words) {
-    append(svg_, "<text class=\"", style, "\" x=\"", coordinate(at), "\" y=\"", coordinate(y), "\">",
-           escaped(words), "</text>");
+    svg_ += fmt::format(R"(<text class="{}" x="{:.1f}" y="{:.1f}">{}</text>)", style, at, y, escaped(words));
   }
   // Writes the first of `choices` that fits into the range, and says whether one did.
   bool label(std::string_view style, Range range, double y, std::initializer_list<std::string> choices) {
@@ -52,7 +45,7 @@ class Canvas {
   }
   void path(std::string_view style, std::initializer_list<std::pair<double, double>> points) {
     append(svg_, "<polyline class=\"", style, "\" points=\"");
-    for (const auto& [at, y] : points) append(svg_, coordinate(at), ',', coordinate(y), ' ');
+    for (const auto& [at, y] : points) svg_ += fmt::format("{:.1f},{:.1f} ", at, y);
     svg_ += "\"/>";
   }
   static double room_for(std::string_view words) {

@@ -110,7 +110,7 @@ class Drawing {
     return concat(
         "<figure><figcaption>", caption(), "</figcaption><svg role=\"img\" aria-label=\"",
         end_ != nullptr ? concat("The ", side_, " rows over their memory") : "The memory around the finding",
-        "\" viewBox=\"0 0 ", coordinate(kCanvasWidth), ' ', coordinate(y_), "\">", canvas_.svg(),
+        fmt::format(R"(" viewBox="0 0 {:.1f} {:.1f}">)", kCanvasWidth, y_), canvas_.svg(),
         "</svg></figure>\n");
   }
 
@@ -297,7 +297,7 @@ class Drawing {
     if (exported_ == nullptr || import == ranges_.end()) return;
     lane("exporter", kHeight);
     canvas_.box("ended", extent_of(**import), y_, kHeight, tip(*exported_), 2);
-    const logs::Frame* frame = own_frame(exported_->ended);
+    const Frame* frame = own_frame(exported_->ended);
     const std::string fate =
         concat("pid ", *exported_->owner_pid, exported_->live() ? " is gone" : " freed it");
     canvas_.label("", extent_of(**import), y_ + 15,
@@ -325,7 +325,7 @@ class Drawing {
         const std::string verb(ended_verb(*range));
         const std::string what =
             concat(kind_text(range->kind, 1).substr(2), ", ", short_size(range->size), ", ", verb);
-        const logs::Frame* frame = own_frame(range->ended);
+        const Frame* frame = own_frame(range->ended);
         canvas_.label("", extent, y_ + 15,
                       {frame != nullptr ? concat(what, " at ", place_text(*frame, true)) : what, what, verb});
         return true;

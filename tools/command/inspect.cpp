@@ -108,12 +108,11 @@ class MapWriter {
   }
 
  private:
-  const logs::Stack& stack(StackId id) {
+  const Stack& stack(StackId id) {
     const auto [entry, added] = stacks_.try_emplace(id);
     const auto stored = snapshot_.stacks.find(id);
     if (added && stored != snapshot_.stacks.end()) {
-      for (const Frame& frame : stored->second)
-        entry->second.push_back({frame.module, frame.build_id, frame.offset});
+      entry->second = stored->second;
       symbolizer_.resolve(entry->second, snapshot_.started);
     }
     return entry->second;
@@ -223,7 +222,7 @@ class MapWriter {
   TableFile table_;
   Snapshot snapshot_;
   Symbolizer symbolizer_;
-  std::map<StackId, logs::Stack> stacks_;
+  std::map<StackId, Stack> stacks_;
   Palette palette_;
   bool full_;
   std::string text_;

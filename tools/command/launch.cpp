@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "analysis/text.h"
 #include "tools/command/terminal.h"
@@ -38,11 +39,10 @@ void append_to_variable(const char* name, std::string_view item) {
 }  // namespace
 
 std::string own_executable() {
-  std::array<char, PATH_MAX> path{};
-  if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) {
-    throw Error(concat("cannot tell where this command lies: /proc/self/exe: ", std::strerror(errno)));
-  }
-  return path.data();
+  std::error_code error;
+  std::string path = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) throw Error("cannot tell where this command lies: /proc/self/exe: " + error.message());
+  return path;
 }
 
 std::string host_name() {

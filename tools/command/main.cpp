@@ -124,7 +124,10 @@ class CommandLine {
     if (name == "explain") return explain(rule_, colour());
     if (name == "doctor") return doctor(colour());
     if (name == "probe") return probe_driver();
-    if (name == "generate") return write_output(generated()), kExitClean;
+    if (name == "generate") {
+      write_output(generated());
+      return kExitClean;
+    }
     std::fputs(app_.help().c_str(), stderr);
     return kExitTrouble;
   }

@@ -7,8 +7,8 @@
 namespace memguard::command {
 namespace {
 
-std::string generated_notice(std::string_view page) {
-  return concat("<!-- Written by `memguard generate ", page, "` from analysis/", page, ".cpp. -->\n");
+std::string generated_notice(std::string_view page, std::string_view table) {
+  return concat("<!-- Written by `memguard generate ", page, "` from analysis/", table, ". -->\n");
 }
 
 std::string_view severity_text(Severity severity) {
@@ -102,7 +102,7 @@ std::string default_text(const RuleInfo& rule) {
 
 std::string rules_page() {
   std::string page =
-      generated_notice("rules") + "# Rules\n\n" +
+      generated_notice("rules", "rules.cpp") + "# Rules\n\n" +
       wrapped(
           "Every finding names one rule. `memguard explain RULE` prints the same text, and "
           "[`MEMGUARD_RULES`](options.md) changes a rule's action. A call that the driver itself "
@@ -124,7 +124,7 @@ std::string rules_page() {
 
 std::string options_page() {
   std::string page =
-      generated_notice("options") + "# Options\n\n" +
+      generated_notice("options", "options.inc") + "# Options\n\n" +
       wrapped(
           "Each option is an environment variable, and a flag of `memguard run`; the flag wins. "
           "Values other than paths ignore letter case and spaces. `memguard run` stops at a bad "

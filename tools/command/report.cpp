@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <fstream>
@@ -17,13 +16,6 @@
 
 namespace memguard::command {
 namespace {
-
-std::optional<uint64_t> parse_number(std::string_view text, int base) {
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return number;
-}
 
 std::string chosen(std::string_view flag, const std::string& typed,
                    const std::vector<std::string_view>& names) {
@@ -42,8 +34,8 @@ logs::Filter filter_of(const ReportArguments& arguments) {
   }
   for (const std::string& span : arguments.ranks) {
     const std::vector<std::string_view> ends = split(span, '-');
-    const auto first = parse_number(trimmed(ends.front()), 10);
-    const auto last = parse_number(trimmed(ends.back()), 10);
+    const auto first = parse_number(trimmed(ends.front()));
+    const auto last = parse_number(trimmed(ends.back()));
     if (ends.size() > 2 || !first || !last || *first > *last) {
       throw Error(concat("--rank: '", span, "' is neither a rank nor a span such as 0-7."));
     }
@@ -181,7 +173,7 @@ uint64_t parse_address(const std::string& text) {
   return *address;
 }
 
-std::vector<SourceLine> source_lines(const logs::Frame& frame, uint64_t context) {
+std::vector<SourceLine> source_lines(const Frame& frame, uint64_t context) {
   constexpr off_t kLargestSource = 16 * kMiB;
   constexpr size_t kLongestLine = 200;
   struct stat source {};
@@ -248,11 +240,13 @@ int report(const ReportArguments& arguments) {
   const Report made = make_report(std::move(summarizer).finish(), std::move(inputs), arguments.binaries);
   const bool to_stdout = arguments.output.empty() || arguments.output == "-";
   const Palette palette(arguments.colour, to_stdout ? STDOUT_FILENO : -1);
-  write_output(format == "json"    ? json_report(made)
-               : format == "sarif" ? sarif_report(made, arguments.source_root)
-               : format == "html"  ? html_report(made)
-                                   : text_report(made, palette, arguments.full),
-               arguments.output);
+  Output output(arguments.output);
+  const TextSink sink = [&](std::string_view text) { output.write(text); };
+  if (format == "json") json_report(made, sink);
+  if (format == "sarif") sarif_report(made, arguments.source_root, sink);
+  if (format == "html") sink(html_report(made));
+  if (format == "text") sink(text_report(made, palette, arguments.full));
+  output.close();
   return failed ? kExitTrouble : made.summary.sites.empty() ? kExitClean : kExitFindings;
 }
 

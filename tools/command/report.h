@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/json.h"
 #include "analysis/logs/reader.h"
 #include "analysis/logs/summary.h"
 #include "tools/command/terminal.h"
@@ -39,13 +40,13 @@ struct SourceLine {
 };
 // The frame's line and `context` lines around it. Empty unless the binary that ran names the file,
 // and the file has not been edited since that binary was built.
-std::vector<SourceLine> source_lines(const logs::Frame& frame, uint64_t context);
+std::vector<SourceLine> source_lines(const Frame& frame, uint64_t context);
 
 std::string text_report(const Report& report, const Palette& palette, bool full);
 // One line for each site, as `memguard run` ends with.
 std::string site_lines(const logs::Summary& summary, const Palette& palette, size_t most);
-std::string json_report(const Report& report);
-std::string sarif_report(const Report& report, const std::string& source_root);
+void json_report(const Report& report, const TextSink& sink);
+void sarif_report(const Report& report, const std::string& source_root, const TextSink& sink);
 std::string html_report(const Report& report);
 
 // Takes hex, with or without 0x. Throws Error.

@@ -33,31 +33,31 @@ std::string prose(std::string_view text) {
   return html;
 }
 
-std::string frame_html(const logs::Frame& frame, bool brief) {
+std::string frame_html(const Frame& frame, bool brief) {
   const std::string_view remark = frame_remark(frame);
   return concat("<span class=\"place\" title=\"", escaped(concat(frame.function, ' ', place_text(frame))),
                 "\">", escaped(function_text(frame)), frame.function.empty() ? "" : " &nbsp;",
                 "<span class=\"soft\">", escaped(place_text(frame, brief)), "</span></span>",
-                remark.empty() ? ""
-                               : concat(" <span class=\"",
-                                        frame.resolution == logs::Resolution::kChanged ? "changed" : "soft",
-                                        "\">(", remark, ")</span>"));
+                remark.empty()
+                    ? ""
+                    : concat(" <span class=\"", frame.resolution == Resolution::kChanged ? "changed" : "soft",
+                             "\">(", remark, ")</span>"));
 }
 
-std::string own_frame_html(const logs::Stack& stack) {
+std::string own_frame_html(const Stack& stack) {
   return stack.empty() ? "" : frame_html(*own_frame(stack), true);
 }
 
-std::string stack_html(const logs::Stack& stack) {
+std::string stack_html(const Stack& stack) {
   std::string html = "<ol class=\"stack\" start=\"0\">";
-  for (const logs::Frame& frame : without_startup(stack)) {
-    append(html, is_own(frame) ? "<li class=\"own\">" : "<li>", frame_html(frame, false), "</li>");
+  for (const Frame& frame : without_startup(stack)) {
+    append(html, is_users(frame) ? "<li class=\"own\">" : "<li>", frame_html(frame, false), "</li>");
   }
   return html + "</ol>";
 }
 
 // The user's own frame, which opens to the whole stack.
-std::string event_html(std::string_view label, const logs::Stack& stack) {
+std::string event_html(std::string_view label, const Stack& stack) {
   if (stack.empty()) return {};
   return concat("<details><summary><b>", escaped(label), "</b> ", own_frame_html(stack), "</summary>",
                 stack_html(stack), "</details>");
@@ -69,7 +69,7 @@ std::string range_item(const logs::Range& range, std::string_view title) {
                 event_html(concat(ended_verb(range), " at"), range.ended), "</li>\n");
 }
 
-std::string source_html(const logs::Frame& frame) {
+std::string source_html(const Frame& frame) {
   std::string html;
   for (const SourceLine& line : source_lines(frame, 2)) {
     append(html, line.number == frame.line ? "<span class=\"here\">" : "<span>", "<i>", line.number, "</i>",
@@ -162,7 +162,7 @@ class PageWriter {
         R"(<th>#</th><th>Action</th><th>Rule</th><th>Where</th><th>Who</th><th class="number">Times</th>)",
         summary_.sites.size(), "", [&](size_t i) {
           const logs::Site& site = summary_.sites[i];
-          const logs::Frame* frame = culprit(site);
+          const Frame* frame = culprit(site);
           return concat("<td class=\"soft tight\">", i + 1, "</td><td>", badge(site.action),
                         "</td><td class=\"tight\">",
                         i < kMostSections

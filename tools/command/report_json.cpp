@@ -1,177 +1,127 @@
 // The JSON report.
 #include "analysis/rules.h"
-#include "analysis/text.h"
-#include "tools/command/json.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
 namespace {
 
-void set_number(Json& json, const char* key, const std::optional<uint64_t>& number) {
-  if (number) json[key] = *number;
-}
-void set_address(Json& json, const char* key, const std::optional<uint64_t>& address) {
-  if (address) json[key] = hex_text(*address);
-}
-
-Json frame_json(const logs::Frame& frame) {
-  Json json = Json::object();
-  set_text(json, "function", frame.function);
-  if (!frame.file.empty()) json["file"] = frame.file, json["line"] = frame.line;
-  if (frame.inlined) json["inlined"] = true;
-  if (frame.module.empty()) return json;
-  json["module"] = frame.module;
-  json["build_id"] = frame.build_id;
-  json["offset"] = hex_text(frame.offset);
-  json["binary"] = frame.resolution == logs::Resolution::kBinary    ? "found"
-                   : frame.resolution == logs::Resolution::kChanged ? "changed"
-                                                                    : "missing";
-  return json;
+void add_frame(JsonWriter& json, const Frame& frame) {
+  json.add_unless_empty("function", frame.function);
+  if (!frame.file.empty()) json.add("file", frame.file).add("line", frame.line);
+  if (frame.inlined) json.add("inlined", true);
+  if (frame.module.empty()) return;
+  json.add("module", frame.module).add("build_id", frame.build_id).add_hex("offset", frame.offset);
+  json.add("binary", frame.resolution == Resolution::kBinary    ? "found"
+                     : frame.resolution == Resolution::kChanged ? "changed"
+                                                                : "missing");
 }
 
-Json shape_json(const logs::Shape& shape) {
-  return {{"width", shape.width}, {"height", shape.height}, {"depth", shape.depth}};
+JsonWriter& add_shape(JsonWriter& json, const logs::Shape& shape) {
+  return json.add("width", shape.width).add("height", shape.height).add("depth", shape.depth);
 }
 
-Json end_json(const logs::End& end) {
-  return {{"base", hex_text(end.base)},     {"first", hex_text(end.first)}, {"pitch", end.pitch},
-          {"slice_pitch", end.slice_pitch}, {"claimed", end.claimed},       {"memory", end.memory}};
+void add_end(JsonWriter& json, std::string_view side, const logs::End& end) {
+  json.open(side).add_hex("base", end.base).add_hex("first", end.first).add("pitch", end.pitch);
+  json.add("slice_pitch", end.slice_pitch).add("claimed", end.claimed).add("memory", end.memory).close();
 }
 
-Json range_json(const logs::Range& range) {
-  Json json = {{"kind", range.kind},
-               {"address", hex_text(range.address)},
-               {"size", range.size},
-               {"state", range.state},
-               {"serial", range.serial}};
-  set_text(json, "side", range.side);
-  set_number(json, "device", range.device);
-  set_text(json, "access", range.access);
-  if (range.pitch != 0) json["pitch"] = range.pitch;
-  set_number(json, "owner_pid", range.owner_pid);
-  if (!range.made.empty()) json["made"] = list(range.made, frame_json);
-  if (!range.ended.empty()) json["ended"] = list(range.ended, frame_json);
-  return json;
+void add_range(JsonWriter& json, const logs::Range& range) {
+  json.add("kind", range.kind).add_hex("address", range.address).add("size", range.size);
+  json.add("state", range.state).add("serial", range.serial).add_unless_empty("side", range.side);
+  json.add("device", range.device).add_unless_empty("access", range.access);
+  json.add_if(range.pitch != 0, "pitch", range.pitch).add("owner_pid", range.owner_pid);
+  if (!range.made.empty()) json.add_objects("made", range.made, add_frame);
+  if (!range.ended.empty()) json.add_objects("ended", range.ended, add_frame);
 }
 
-Json piece_json(const logs::Piece& piece) {
-  Json json = shape_json(piece.shape);
-  json["step"] = piece.step;
-  set_address(json, "source", piece.source);
-  set_address(json, "destination", piece.destination);
-  return json;
+void add_piece(JsonWriter& json, const logs::Piece& piece) {
+  add_shape(json, piece.shape).add("step", piece.step);
+  json.add_hex("source", piece.source).add_hex("destination", piece.destination);
 }
 
-void add_detail(const logs::Detail& detail, Json& json) {
-  json["message"] = detail.message;
-  json["stack"] = list(detail.stack, frame_json);
-  if (!detail.python.empty()) json["python"] = list(detail.python, frame_json);
-  set_text(json, "runtime_call", detail.runtime_call);
-  if (detail.result) json["result"] = *detail.result;
-  set_address(json, "address", detail.address);
+void add_detail(JsonWriter& json, const logs::Detail& detail) {
+  json.add("message", detail.message).add_objects("stack", detail.stack, add_frame);
+  if (!detail.python.empty()) json.add_objects("python", detail.python, add_frame);
+  json.add_unless_empty("runtime_call", detail.runtime_call);
+  json.add("result", detail.result).add_hex("address", detail.address);
   if (const auto& transfer = detail.transfer) {
-    Json& object = json["transfer"] = shape_json(transfer->shape);
-    if (transfer->source) object["source"] = end_json(*transfer->source);
-    if (!transfer->source) object["fill"] = true;
-    object["destination"] = end_json(transfer->destination);
+    add_shape(json.open("transfer"), transfer->shape).add_if(!transfer->source, "fill", true);
+    if (transfer->source) add_end(json, "source", *transfer->source);
+    add_end(json, "destination", transfer->destination);
+    json.close();
   }
-  json["ranges"] = list(detail.ranges, range_json);
-  if (detail.ranges_omitted != 0) json["ranges_omitted"] = detail.ranges_omitted;
-  if (detail.piece_count != 0) {
-    json["pieces"] = list(detail.pieces, piece_json);
-    json["piece_count"] = detail.piece_count;
-  }
+  json.add_objects("ranges", detail.ranges, add_range);
+  if (detail.ranges_omitted != 0) json.add("ranges_omitted", detail.ranges_omitted);
+  if (detail.piece_count != 0)
+    json.add_objects("pieces", detail.pieces, add_piece).add("piece_count", detail.piece_count);
   if (const auto& failure = detail.earlier_failure) {
-    json["earlier_failure"] = {
-        {"call", failure->call}, {"result", failure->result}, {"stack", list(failure->stack, frame_json)}};
+    json.open("earlier_failure").add("call", failure->call).add("result", failure->result);
+    json.add_objects("stack", failure->stack, add_frame).close();
   }
 }
 
-Json site_json(const logs::Summary& summary, const logs::Site& site) {
-  Json json = {{"rule", site.rule},
-               {"action", site.action},
-               {"call", site.call},
-               {"count", site.count},
-               {"ranks", ranks_of(summary, site.processes)},
-               {"processes", site.processes},
-               {"first_time", site.first_time},
-               {"last_time", site.last_time}};
-  if (const logs::Frame* frame = culprit(site)) json["location"] = frame_json(*frame);
-  if (site.detail) json["first_process"] = site.detail_process;
-  if (site.detail) add_detail(*site.detail, json);
-  return json;
+void add_site(JsonWriter& json, const logs::Summary& summary, const logs::Site& site) {
+  json.add("rule", site.rule).add("action", site.action).add("call", site.call).add("count", site.count);
+  json.add("ranks", summary.ranks(site.processes)).add("processes", site.processes);
+  json.add("first_time", site.first_time).add("last_time", site.last_time);
+  if (const Frame* frame = culprit(site)) {
+    add_frame(json.open("location"), *frame);
+    json.close();
+  }
+  if (site.detail) add_detail(json.add("first_process", site.detail_process), *site.detail);
 }
 
-void add_totals(const logs::Totals& totals, Json& json) {
-  json.update({{"copies", totals.copies},
-               {"fills", totals.fills},
-               {"allocations", totals.allocations},
-               {"frees", totals.frees},
-               {"suppressed", totals.suppressed},
-               {"held_count", totals.held_count},
-               {"held_bytes", totals.held_bytes}});
+void add_totals(JsonWriter& json, const logs::Totals& totals) {
+  for (const auto& [key, field] : logs::kTotalsKeys) json.add(key, totals.*field);
 }
 
-Json process_json(const logs::Process& process) {
-  Json json = {{"run", process.run}, {"host", process.host}, {"pid", process.pid}};
-  set_number(json, "rank", process.rank);
-  set_text(json, "program", process.program);
-  set_text(json, "mode", process.mode);
-  set_text(json, "version", process.version);
-  json["exited"] = process.totals.has_value();
-  if (process.totals) add_totals(*process.totals, json);
-  return json;
+void add_process(JsonWriter& json, const logs::Process& process) {
+  json.add("run", process.run).add("host", process.host).add("pid", process.pid).add("rank", process.rank);
+  json.add_unless_empty("program", process.program).add_unless_empty("mode", process.mode);
+  json.add_unless_empty("version", process.version).add("exited", process.totals.has_value());
+  if (process.totals) add_totals(json, *process.totals);
 }
 
-Json input_json(const logs::Input& input) {
-  Json json = {{"name", input.name}, {"lines", input.lines}, {"records", input.records}};
-  json["skipped"] = {{"other", input.other.count},
-                     {"damaged", input.damaged.count},
-                     {"too_long", input.too_long.count},
-                     {"too_deep", input.too_deep.count},
-                     {"newer", input.newer.count}};
-  if (input.cut_short) json["cut_short"] = true;
-  set_text(json, "error", input.error);
-  return json;
+void add_input(JsonWriter& json, const logs::Input& input) {
+  json.add("name", input.name).add("lines", input.lines).add("records", input.records);
+  json.open("skipped").add("other", input.other.count).add("damaged", input.damaged.count);
+  json.add("too_long", input.too_long.count).add("too_deep", input.too_deep.count);
+  json.add("newer", input.newer.count).close();
+  json.add_if(input.cut_short, "cut_short", true).add_unless_empty("error", input.error);
 }
 
 }  // namespace
 
-std::string json_report(const Report& report) {
+void json_report(const Report& report, const TextSink& sink) {
   const logs::Summary& summary = report.summary;
-  Json totals = {{"findings", summary.count()}};
-  for (const std::string_view action : kOutcomeNames) totals[std::string(action)] = summary.count(action);
-  add_totals(summary.totals, totals);
-  totals["filtered_out"] = summary.filtered_out;
+  JsonWriter json(sink);
+  json.add("version", 1).open("totals").add("findings", summary.count());
+  for (const std::string_view action : kOutcomeNames) json.add(action, summary.count(action));
+  add_totals(json, summary.totals);
   uint64_t skipped = 0;
   for (const logs::Input& input : report.inputs) skipped += input.skipped();
-  totals["skipped_lines"] = skipped;
+  json.add("filtered_out", summary.filtered_out).add("skipped_lines", skipped).close();
 
-  Json json = {{"version", 1}, {"totals", std::move(totals)}};
-  json["findings"] = list(summary.sites, [&](const logs::Site& site) { return site_json(summary, site); });
+  json.add_objects("findings", summary.sites,
+                   [&](JsonWriter& item, const logs::Site& site) { add_site(item, summary, site); });
   if (summary.address) {
-    json["address"]["value"] = hex_text(*summary.address);
-    json["address"]["ranges"] = list(summary.sightings, [](const logs::Sighting& sighting) {
-      Json range = range_json(sighting.range);
-      range["process"] = sighting.process;
-      return range;
+    json.open("address").add_hex("value", summary.address);
+    json.add_objects("ranges", summary.sightings, [](JsonWriter& item, const logs::Sighting& sighting) {
+      add_range(item, sighting.range);
+      item.add("process", sighting.process);
     });
+    json.close();
   }
-  json["held"] = list(summary.holdings, [](const logs::Holding& holding) {
-    return Json{{"kind", holding.held.kind},
-                {"count", holding.held.count},
-                {"bytes", holding.held.bytes},
-                {"processes", holding.processes},
-                {"made", list(holding.held.made, frame_json)}};
+  json.add_objects("held", summary.holdings, [](JsonWriter& item, const logs::Holding& holding) {
+    item.add("kind", holding.held.kind).add("count", holding.held.count).add("bytes", holding.held.bytes);
+    item.add("processes", holding.processes).add_objects("made", holding.held.made, add_frame);
   });
-  json["processes"] = list(summary.processes, process_json);
-  json["warnings"] = list(summary.warnings, [](const logs::Warning& warning) {
-    return Json{{"message", warning.message}, {"processes", warning.processes}};
+  json.add_objects("processes", summary.processes, add_process);
+  json.add_objects("warnings", summary.warnings, [](JsonWriter& item, const logs::Warning& warning) {
+    item.add("message", warning.message).add("processes", warning.processes);
   });
-  json["inputs"] = list(report.inputs, input_json);
-  json["notes"] = report.notes;
-  return dumped(json);
+  json.add_objects("inputs", report.inputs, add_input).add("notes", report.notes).finish();
 }
 
 }  // namespace memguard::command

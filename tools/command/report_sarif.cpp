@@ -1,10 +1,10 @@
 // The SARIF 2.1.0 report, for code scanning.
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <cstdlib>
+#include <filesystem>
 
 #include "analysis/rules.h"
-#include "analysis/text.h"
-#include "tools/command/json.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
 
@@ -16,130 +16,134 @@ std::string percent_encoded(std::string_view path) {
   for (const unsigned char letter : path) {
     const bool plain = std::isalnum(letter) != 0 ||
                        std::string_view("/-._~").find(static_cast<char>(letter)) != std::string_view::npos;
-    uri += plain ? std::string(1, static_cast<char>(letter))
-                 : concat('%', "0123456789ABCDEF"[letter / 16], "0123456789ABCDEF"[letter % 16]);
+    uri += plain ? std::string(1, static_cast<char>(letter)) : fmt::format("%{:02X}", letter);
   }
   return uri;
 }
 
 // In a SARIF message, brackets make a link and braces a placeholder.
-Json sarif_message(std::string_view text) {
+JsonWriter& add_message(JsonWriter& json, std::string_view text) {
   std::string escaped;
   for (const char letter : text) {
     if (letter == '[' || letter == ']' || letter == '\\') escaped += '\\';
     if (letter == '{' || letter == '}') escaped += letter;
     escaped += letter;
   }
-  return {{"text", escaped}};
+  return json.open("message").add("text", escaped).close();
+}
+
+void add_rule(JsonWriter& json, const RuleInfo& rule) {
+  json.add("id", rule.name).open("shortDescription").add("text", rule.meaning).close();
+  json.open("fullDescription").add("text", rule.cause).close();
+  json.open("help").add("text", concat("To fix the program, ", rule.advice, '.')).close();
+  json.open("defaultConfiguration").add("level", rule.default_action == Action::refuse ? "error" : "warning");
+  json.close();
 }
 
 class SarifWriter {
  public:
-  explicit SarifWriter(const std::string& source_root) {
-    const std::unique_ptr<char, void (*)(void*)> real(realpath(source_root.c_str(), nullptr), std::free);
-    root_ = real ? real.get() : source_root;
+  SarifWriter(const std::string& source_root, const TextSink& sink) : json_(sink) {
+    std::error_code error;
+    root_ = std::filesystem::canonical(source_root, error);
+    if (error) root_ = source_root;
     if (!root_.starts_with('/'))
       throw Error(concat("--source-root: ", source_root, " is neither a folder here nor a full path."));
     if (!root_.ends_with('/')) root_ += '/';
   }
 
-  Json run(const Report& report) const {
-    Json run;
-    run["tool"]["driver"] = {
-        {"name", "memguard"}, {"version", MEMGUARD_VERSION}, {"rules", list(all_rules(), rule)}};
-    run["originalUriBaseIds"]["SRCROOT"]["uri"] = "file://" + percent_encoded(root_);
-    Json invocation;
-    invocation["executionSuccessful"] =
-        std::ranges::all_of(report.inputs, &std::string::empty, &logs::Input::error);
-    invocation["toolExecutionNotifications"] = list(report.notes, [](const std::string& note) {
-      return Json{{"level", "note"}, {"message", sarif_message(note)}};
-    });
-    run["invocations"].push_back(std::move(invocation));
-    run["results"] =
-        list(report.summary.sites, [&](const logs::Site& site) { return result(report.summary, site); });
-    return run;
+  void write(const Report& report) {
+    json_.add("$schema", "https://json.schemastore.org/sarif-2.1.0.json").add("version", "2.1.0");
+    json_.open_list("runs").open();
+    json_.open("tool").open("driver").add("name", "memguard").add("version", MEMGUARD_VERSION);
+    json_.add_objects("rules", all_rules(), add_rule).close().close();
+    json_.open("originalUriBaseIds").open("SRCROOT").add("uri", "file://" + percent_encoded(root_));
+    json_.close().close();
+    json_.add_objects("results", report.summary.sites,
+                      [&](JsonWriter&, const logs::Site& site) { add_result(report.summary, site); });
+    json_.open_list("invocations").open();
+    json_.add("executionSuccessful",
+              std::ranges::all_of(report.inputs, &std::string::empty, &logs::Input::error));
+    json_.add_objects(
+        "toolExecutionNotifications", report.notes,
+        [](JsonWriter& item, const std::string& note) { add_message(item.add("level", "note"), note); });
+    json_.finish();
   }
 
  private:
-  static Json rule(const RuleInfo& rule) {
-    Json json;
-    json["id"] = rule.name;
-    json["shortDescription"]["text"] = rule.meaning;
-    json["fullDescription"]["text"] = rule.cause;
-    json["help"]["text"] = concat("To fix the program, ", rule.advice, '.');
-    json["defaultConfiguration"]["level"] = rule.default_action == Action::refuse ? "error" : "warning";
-    return json;
-  }
-
-  Json location(const logs::Frame& frame) const {
-    Json json;
-    Json& physical = json["physicalLocation"];
+  // Leaves the location open.
+  JsonWriter& open_location(std::string_view key, const Frame& frame) {
     const std::string& path = frame.file.empty() ? frame.module : frame.file;
+    json_.open(key).open("physicalLocation").open("artifactLocation");
     if (path.starts_with('/') && !path.starts_with(root_)) {
-      physical["artifactLocation"]["uri"] = "file://" + percent_encoded(path);
+      json_.add("uri", "file://" + percent_encoded(path));
     } else {
-      physical["artifactLocation"] = {
-          {"uri", percent_encoded(path.substr(path.starts_with('/') ? root_.size() : 0))},
-          {"uriBaseId", "SRCROOT"}};
+      json_.add("uri", percent_encoded(path.substr(path.starts_with('/') ? root_.size() : 0)));
+      json_.add("uriBaseId", "SRCROOT");
     }
-    if (!frame.file.empty() && frame.line != 0) physical["region"]["startLine"] = frame.line;
-    if (!frame.function.empty())
-      json["logicalLocations"].push_back({{"fullyQualifiedName", frame.function}, {"kind", "function"}});
-    return json;
+    json_.close();
+    if (!frame.file.empty() && frame.line != 0) json_.open("region").add("startLine", frame.line).close();
+    json_.close();
+    if (frame.function.empty()) return json_;
+    json_.open_list("logicalLocations").open();
+    return json_.add("fullyQualifiedName", frame.function).add("kind", "function").close().close();
   }
 
-  void add_stack(std::string_view title, const logs::Stack& stack, Json& result) const {
+  void add_stack(std::string_view title, const Stack& stack) {
     if (stack.empty()) return;
-    const auto frame_entry = [&](const logs::Frame& frame) {
-      Json json = {{"location", location(frame)}};
-      set_text(json, "module", frame.module);
-      return json;
-    };
-    result["stacks"].push_back({{"message", sarif_message(title)}, {"frames", list(stack, frame_entry)}});
+    add_message(json_.open(), title).add_objects("frames", stack, [&](JsonWriter&, const Frame& frame) {
+      open_location("location", frame).close().add_unless_empty("module", frame.module);
+    });
+    json_.close();
   }
 
-  void add_related(std::string_view verb, const RangeGroup& group, const logs::Stack& stack,
-                   Json& result) const {
-    if (stack.empty()) return;
-    Json related = location(*own_frame(stack));
-    related["id"] = result["relatedLocations"].size();
-    related["message"] = sarif_message(concat(verb, " here: ", group_text(group)));
-    result["relatedLocations"].push_back(std::move(related));
+  void add_related(const std::vector<logs::Range>& ranges) {
+    size_t count = 0;
+    for (const RangeGroup& group : history(ranges)) {
+      const logs::Range& range = *group.first;
+      for (const auto& [verb, frame] : {std::pair(made_verb(range.kind), own_frame(range.made)),
+                                        std::pair(ended_verb(range), own_frame(range.ended))}) {
+        if (frame == nullptr) continue;
+        if (count == 0) json_.open_list("relatedLocations");
+        add_message(open_location({}, *frame).add("id", count++), concat(verb, " here: ", group_text(group)))
+            .close();
+      }
+    }
+    if (count != 0) json_.close();
   }
 
-  Json result(const logs::Summary& summary, const logs::Site& site) const {
-    Json json = {{"ruleId", site.rule}};
+  void add_result(const logs::Summary& summary, const logs::Site& site) {
+    json_.add("ruleId", site.rule);
     const std::optional<Rule> known = rule_named(site.rule);
-    if (known) json["ruleIndex"] = static_cast<size_t>(*known);
+    if (known) json_.add("ruleIndex", static_cast<size_t>(*known));
     const bool does_damage = known && info(*known).severity == Severity::corrupts_or_crashes;
-    json["level"] = site.action == "refused" || (site.action != "fixed" && does_damage) ? "error" : "warning";
+    json_.add("level",
+              site.action == "refused" || (site.action != "fixed" && does_damage) ? "error" : "warning");
     std::string text =
         concat(site.action, ' ', site.rule, " in ", site.call, " (", spread_text(summary, site), ").");
     if (site.detail) append(text, '\n', joined(site.detail->message, "\n"));
-    json["message"] = sarif_message(text);
-    json["occurrenceCount"] = site.count;
-    json["properties"] = {
-        {"action", site.action}, {"call", site.call}, {"ranks", ranks_of(summary, site.processes)}};
-    if (!site.detail) return json;
-    if (const logs::Frame* frame = culprit(site)) json["locations"].push_back(location(*frame));
-    add_stack("Python stack", site.detail->python, json);
-    add_stack("Call stack", site.detail->stack, json);
-    for (const RangeGroup& group : history(site.detail->ranges)) {
-      add_related(made_verb(group.first->kind), group, group.first->made, json);
-      add_related(ended_verb(*group.first), group, group.first->ended, json);
+    add_message(json_, text).add("occurrenceCount", site.count);
+    json_.open("properties").add("action", site.action).add("call", site.call);
+    json_.add("ranks", summary.ranks(site.processes)).close();
+    if (!site.detail) return;
+    if (const Frame* frame = culprit(site)) {
+      json_.open_list("locations");
+      open_location({}, *frame).close().close();
+      json_.open_list("stacks");
+      add_stack("Python stack", site.detail->python);
+      add_stack("Call stack", site.detail->stack);
+      json_.close();
     }
-    return json;
+    add_related(site.detail->ranges);
   }
 
+  JsonWriter json_;
   std::string root_;
 };
 
 }  // namespace
 
-std::string sarif_report(const Report& report, const std::string& source_root) {
-  Json json = {{"$schema", "https://json.schemastore.org/sarif-2.1.0.json"}, {"version", "2.1.0"}};
-  json["runs"].push_back(SarifWriter(source_root).run(report));
-  return dumped(json);
+void sarif_report(const Report& report, const std::string& source_root, const TextSink& sink) {
+  SarifWriter(source_root, sink).write(report);
 }
 
 }  // namespace memguard::command

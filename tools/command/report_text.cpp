@@ -12,12 +12,12 @@ namespace {
 constexpr size_t kBriefFrames = 12;
 constexpr size_t kBriefItems = 8;
 
-Row frame_row(std::string_view label, const logs::Frame& frame, const Palette& palette, bool stressed) {
+Row frame_row(std::string_view label, const Frame& frame, const Palette& palette, bool stressed) {
   const std::string function = printable(function_text(frame));
   const std::string place = printable(place_text(frame));
   const std::string_view remark = frame_remark(frame);
   return {printable(label), stressed ? palette.bold(function) : function,
-          concat(is_own(frame) ? palette.place(place) : palette.faint(place),
+          concat(is_users(frame) ? palette.place(place) : palette.faint(place),
                  remark.empty() ? "" : palette.faint(concat(" (", remark, ')')))};
 }
 
@@ -89,7 +89,7 @@ class TextWriter {
       add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
     }
     append(text_, rows.empty() ? "" : "\n", columns(rows, "  "));
-    if (const logs::Frame* frame = own_frame(detail.stack)) {
+    if (const Frame* frame = own_frame(detail.stack)) {
       for (const SourceLine& line : source_lines(*frame, 0)) {
         append(text_, "  ", palette_.faint(concat("  ", line.number, " |")), ' ',
                printable(trimmed(line.text)), '\n');
@@ -103,7 +103,7 @@ class TextWriter {
     append(text_, "\n  ", palette_.faint(when), '\n');
   }
 
-  void add_call_stack(std::string_view label, const logs::Stack& stack, std::vector<Row>& rows) const {
+  void add_call_stack(std::string_view label, const Stack& stack, std::vector<Row>& rows) const {
     if (stack.empty()) return;
     const size_t own = own_frame(stack) - stack.data();
     const size_t end = full_ ? stack.size() : std::min(stack.size(), own + kBriefFrames);
@@ -139,7 +139,7 @@ class TextWriter {
       const auto& [held, processes] = summary_.holdings[i];
       Row row = {short_size(held.bytes), printable(kind_text(held.kind, held.count)),
                  processes_text(summary_, processes)};
-      if (const logs::Frame* frame = own_frame(held.made)) {
+      if (const Frame* frame = own_frame(held.made)) {
         row.push_back(printable(function_text(*frame)));
         row.push_back(palette_.place(printable(place_text(*frame, true))));
       }
@@ -185,11 +185,11 @@ class TextWriter {
 
 }  // namespace
 
-void add_stack_rows(std::string_view label, const logs::Stack& stack, const Palette& palette, bool full,
+void add_stack_rows(std::string_view label, const Stack& stack, const Palette& palette, bool full,
                     std::vector<Row>& rows) {
   if (stack.empty()) return;
   if (!full) return rows.push_back(frame_row(label, *own_frame(stack), palette, false));
-  for (const logs::Frame& frame : without_startup(stack)) {
+  for (const Frame& frame : without_startup(stack)) {
     rows.push_back(frame_row(std::exchange(label, ""), frame, palette, false));
   }
 }
@@ -209,7 +209,7 @@ std::string site_lines(const logs::Summary& summary, const Palette& palette, siz
       rows.push_back({"and " + counted(summary.sites.size() - most, "more site")});
       break;
     }
-    const logs::Frame* frame = culprit(site);
+    const Frame* frame = culprit(site);
     rows.push_back(
         {concat('#', rows.size() + 1), palette.action(site.action, printable(site.action)),
          printable(site.rule),

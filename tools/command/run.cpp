@@ -13,7 +13,6 @@
 #include "analysis/state/snapshot.h"
 #include "analysis/suppressions.h"
 #include "analysis/text.h"
-#include "tools/command/binary.h"
 #include "tools/command/commands.h"
 #include "tools/command/launch.h"
 #include "tools/command/report.h"

@@ -1,17 +1,33 @@
 #include "tools/command/symbols.h"
 
+#include <dlfcn.h>
+
+#include <filesystem>
+
 #include "analysis/text.h"
-#include "tools/command/binary.h"
-#include "tools/command/terminal.h"
-#include "tools/command/wording.h"
 
 namespace memguard::command {
 namespace {
 
 constexpr const char* kSystemDebugFolder = "/usr/lib/debug";
 
+void* find_in_libdw(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }
+
+// In microseconds since 1970.
+uint64_t modified(const Binary& binary) {
+  return binary.status().st_mtim.tv_sec * 1'000'000 + binary.status().st_mtim.tv_nsec / 1000;
+}
+
+std::string full_path(const std::string& folder, const std::string& file) {
+  std::string path = !file.starts_with('/') && folder.starts_with('/') ? concat(folder, '/', file) : file;
+  if (!path.starts_with('/') || path.find("./") == std::string::npos) return path;
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(path, error);
+  return error ? path : real.string();
+}
+
 // Where the binary, or its debug information, may lie apart from the logged path.
-std::vector<std::string> other_places(const logs::Frame& frame, const std::string& debug_link,
+std::vector<std::string> other_places(const Frame& frame, const std::string& debug_link,
                                       const std::vector<std::string>& folders) {
   const std::string_view name = file_name(frame.module);
   const std::string home = frame.module.substr(0, frame.module.size() - name.size());
@@ -36,21 +52,11 @@ std::vector<std::string> other_places(const logs::Frame& frame, const std::strin
 
 }  // namespace
 
-struct Symbolizer::Module {
-  std::unique_ptr<Binary> binary;  // null if no file is the right build
-  std::map<uint64_t, logs::Stack> known;
-  bool changed = false;
-  bool needed = false;  // some frame of the user's own went without a line
-};
-
-Symbolizer::Symbolizer(std::vector<std::string> folders) : folders_(std::move(folders)) {}
-Symbolizer::~Symbolizer() = default;
-
-Symbolizer::Module& Symbolizer::module_of(const logs::Frame& frame) {
-  std::unique_ptr<Module>& slot = modules_[{frame.module, frame.build_id}];
-  if (slot) return *slot;
-  Module& module = *(slot = std::make_unique<Module>());
-  module.binary = Binary::open(frame.module);
+Symbolizer::Module& Symbolizer::module_of(const Frame& frame) {
+  const auto [entry, is_new] = modules_.try_emplace({frame.module, frame.build_id});
+  Module& module = entry->second;
+  if (!is_new) return module;
+  module.binary = Binary::open(frame.module, find_in_libdw);
   if (module.binary && module.binary->build_id() != folded(frame.build_id)) {
     module.binary.reset();
     module.changed = true;
@@ -58,9 +64,10 @@ Symbolizer::Module& Symbolizer::module_of(const logs::Frame& frame) {
   if (frame.build_id.empty()) return module;
   for (const std::string& path :
        other_places(frame, module.binary ? module.binary->debug_link() : "", folders_)) {
-    if (module.binary && module.binary->has_lines()) break;
-    std::unique_ptr<Binary> other = Binary::open(path);
-    if (other && other->build_id() == folded(frame.build_id) && (!module.binary || other->has_lines())) {
+    if (module.binary && module.binary->dwarf() != nullptr) break;
+    std::unique_ptr<Binary> other = Binary::open(path, find_in_libdw);
+    if (other && other->build_id() == folded(frame.build_id) &&
+        (!module.binary || other->dwarf() != nullptr)) {
       module.binary = std::move(other);
       module.changed = false;
     }
@@ -68,36 +75,29 @@ Symbolizer::Module& Symbolizer::module_of(const logs::Frame& frame) {
   return module;
 }
 
-void Symbolizer::resolve(logs::Stack& stack, uint64_t time) {
-  logs::Stack resolved;
+void Symbolizer::resolve(Stack& stack, uint64_t time) {
+  Stack resolved;
   bool own_frame_seen = false;
-  for (logs::Frame& frame : stack) {
+  for (Frame& frame : stack) {
     if (frame.module.empty()) {
       resolved.push_back(std::move(frame));
       continue;
     }
     Module& module = module_of(frame);
-    const bool too_new = module.binary && frame.build_id.empty() && module.binary->modified() > time;
+    const bool too_new = module.binary && frame.build_id.empty() && modified(*module.binary) > time;
     module.changed |= too_new;
     if (module.binary && !too_new) {
-      const auto [entry, added] = module.known.try_emplace(frame.offset);
-      if (added) entry->second = module.binary->locate(frame.offset - 1);
-      for (logs::Frame found : entry->second) {
-        if (found.function.empty() && !found.inlined) found.function = frame.function;
-        found.file_from_binary = !found.file.empty();
-        if (found.file.empty()) found.file = frame.file, found.line = frame.line;
-        found.module = frame.module;
-        found.build_id = frame.build_id;
-        found.offset = frame.offset;
-        found.resolution = logs::Resolution::kBinary;
+      for (Frame& found : module.binary->resolved(frame)) {
+        if (found.file_from_binary)
+          found.file = full_path(module.binary->dwarf()->compilation_folder(frame.offset - 1), found.file);
         resolved.push_back(std::move(found));
       }
     } else {
       // What the process itself resolved was right for the build that ran.
-      frame.resolution = module.changed ? logs::Resolution::kChanged : logs::Resolution::kMissing;
+      frame.resolution = module.changed ? Resolution::kChanged : Resolution::kMissing;
       resolved.push_back(std::move(frame));
     }
-    if (!own_frame_seen && is_own(resolved.back())) {
+    if (!own_frame_seen && is_users(resolved.back())) {
       own_frame_seen = true;
       module.needed |= resolved.back().file.empty();
     }
@@ -109,13 +109,13 @@ std::vector<std::string> Symbolizer::notes() const {
   std::vector<std::string> notes;
   for (const auto& [key, module] : modules_) {
     const auto& [path, build_id] = key;
-    if (module->changed) {
+    if (module.changed) {
       notes.push_back(concat(path, " has changed since the run (",
                              build_id.empty() ? "it had no build id" : "its build id was " + build_id,
                              "), so it was not used. Give the folder of the old build with --binaries."));
-    } else if (module->needed && !module->binary) {
+    } else if (module.needed && !module.binary) {
       notes.push_back(path + " is not on this machine. Give the folder of a copy with --binaries.");
-    } else if (module->needed) {
+    } else if (module.needed) {
       notes.push_back(path + " has no line information for a call. Build it with -g.");
     }
   }

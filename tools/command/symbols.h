@@ -2,36 +2,32 @@
 // would ask debuginfod servers, is not used.
 #pragma once
 
-#include <map>
-#include <memory>
-#include <string>
-#include <vector>
-
-#include "analysis/logs/records.h"
+#include "analysis/binary.h"
 
 namespace memguard::command {
-
-class Binary;
 
 class Symbolizer {
  public:
   // `folders` hold copies of the binaries, by their file name or under .build-id/.
-  explicit Symbolizer(std::vector<std::string> folders = {});
-  ~Symbolizer();
+  explicit Symbolizer(std::vector<std::string> folders = {}) : folders_(std::move(folders)) {}
 
   // Names each frame, and puts the calls that were inlined into it before it. `time` is when the stack
   // was taken: a binary without a build id is believed only if it is older than that.
-  void resolve(logs::Stack& stack, uint64_t time);
+  void resolve(Stack& stack, uint64_t time);
 
   // A sentence for each binary that was missing or had changed.
   std::vector<std::string> notes() const;
 
  private:
-  struct Module;
-  Module& module_of(const logs::Frame& frame);
+  struct Module {
+    std::unique_ptr<Binary> binary;  // null if no file is the right build
+    bool changed = false;
+    bool needed = false;  // some frame of the user's own went without a line
+  };
+  Module& module_of(const Frame& frame);
 
   std::vector<std::string> folders_;
-  std::map<std::pair<std::string, std::string>, std::unique_ptr<Module>> modules_;
+  std::map<std::pair<std::string, std::string>, Module> modules_;
 };
 
 }  // namespace memguard::command

@@ -1,12 +1,10 @@
-// Building text, colouring it, and writing it out.
+// Colouring text, and writing it out.
 #pragma once
 
-#include <concepts>
-#include <cstdint>
+#include <cstdio>
 #include <stdexcept>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "analysis/text.h"
 
 namespace memguard::command {
 
@@ -18,30 +16,6 @@ class Error : public std::runtime_error {
 constexpr int kExitClean = 0;
 constexpr int kExitFindings = 1;
 constexpr int kExitTrouble = 2;
-
-inline void append_one(std::string& text, std::string_view part) { text += part; }
-inline void append_one(std::string& text, char part) { text += part; }
-template <std::integral Number>
-void append_one(std::string& text, Number part) {
-  text += std::to_string(part);
-}
-template <typename... Parts>
-void append(std::string& text, const Parts&... parts) {
-  (append_one(text, parts), ...);
-}
-template <typename... Parts>
-std::string concat(const Parts&... parts) {
-  std::string text;
-  append(text, parts...);
-  return text;
-}
-
-template <typename Parts>
-std::string joined(const Parts& parts, std::string_view separator) {
-  std::string text;
-  for (const auto& part : parts) append(text, text.empty() ? "" : separator, part);
-  return text;
-}
 
 enum class Colour : uint8_t { kAuto, kAlways, kNever };
 
@@ -64,14 +38,24 @@ class Palette {
   bool enabled_;
 };
 
-// Lines whose cells are lined up. Colour codes take no room.
-using Row = std::vector<std::string>;
-std::string columns(const std::vector<Row>& rows, std::string_view indent);
 // A paragraph broken at spaces.
 std::string wrapped(std::string_view text, std::string_view indent);
 
-// Writes to the file, or to stdout if `path` is empty or "-". Throws Error.
-void write_output(std::string_view text, const std::string& path = {});
+// Writes to the file, or to stdout if `path` is empty or "-". A file is made at the first write. Throws
+// Error.
+class Output {
+ public:
+  explicit Output(const std::string& path) : path_(path == "-" ? "" : path) {}
+  void write(std::string_view text);
+  void close();
+
+ private:
+  void check(bool written) const;
+  std::string path_;
+  std::FILE* file_ = nullptr;
+};
+// To stdout, at once.
+void write_output(std::string_view text);
 // "memguard: ..." on stderr, made printable.
 void complain(std::string_view text);
 

@@ -1,8 +1,9 @@
 #include "tools/command/wording.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <ctime>
 #include <map>
 #include <set>
@@ -61,9 +62,7 @@ std::string short_size(uint64_t bytes) {
   double value = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
   for (; value >= 1024; value /= 1024) ++unit;
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%.1f %s", value, kUnits[unit]);
-  return text.data();
+  return fmt::format("{:.1f} {}", value, kUnits[unit]);
 }
 
 std::string time_text(uint64_t time) {
@@ -138,44 +137,17 @@ std::string held_text(const logs::Summary& summary) {
                 others ? ", not counting reservations and handles" : "");
 }
 
-bool is_own(const logs::Frame& frame) {
-  return is_users({.module = frame.module, .function = frame.function, .file = frame.file});
-}
-
-const logs::Frame* own_frame(const logs::Stack& stack) {
-  const auto own = std::ranges::find_if(stack, is_own);
-  return own != stack.end() ? &*own : stack.empty() ? nullptr : stack.data();
-}
-
-const logs::Frame* culprit(const logs::Site& site) {
+const Frame* culprit(const logs::Site& site) {
   if (!site.detail) return nullptr;
   return own_frame(site.detail->python.empty() ? site.detail->stack : site.detail->python);
 }
 
-std::string function_text(const logs::Frame& frame) {
-  std::string name = frame.function.substr(0, frame.function.find(" [clone "));
-  constexpr std::string_view kUnnamed = "(anonymous namespace)::";
-  if (const size_t at = name.find(kUnnamed); at != std::string::npos) name.erase(0, at + kUnnamed.size());
-  if (name.ends_with(") const")) name.resize(name.rfind(' '));
-  size_t depth = 0;
-  for (size_t at = name.size(); name.ends_with(')') && at-- > 1;) {
-    depth += name[at] == ')';
-    if (name[at] == '(' && --depth == 0) return name.substr(0, at);
-  }
-  return name;
-}
-
-std::string place_text(const logs::Frame& frame, bool brief) {
-  if (frame.file.empty()) return concat(file_name(frame.module), '+', hex_text(frame.offset));
-  return concat(brief ? file_name(frame.file) : frame.file, ':', frame.line);
-}
-
-std::string_view frame_remark(const logs::Frame& frame) {
-  if (frame.resolution == logs::Resolution::kChanged) return "binary has changed";
+std::string_view frame_remark(const Frame& frame) {
+  if (frame.resolution == Resolution::kChanged) return "binary has changed";
   return frame.inlined ? "inlined" : "";
 }
 
-logs::Stack without_startup(logs::Stack stack) {
+Stack without_startup(Stack stack) {
   while (stack.size() > 1 &&
          (stack.back().function == "_start" || file_name(stack.back().module).starts_with("libc.so"))) {
     stack.pop_back();

@@ -33,20 +33,12 @@ std::string calls_text(const logs::Totals& totals);
 // "6 MiB in 3 ranges, not counting reservations".
 std::string held_text(const logs::Summary& summary);
 
-// Whether a frame is in the user's code, rather than a vendor's, the system's or an installed package's.
-bool is_own(const logs::Frame& frame);
-// The first such frame, or failing that the first frame. Null for an empty stack.
-const logs::Frame* own_frame(const logs::Stack& stack);
 // The line to look at: in Python if there is a Python stack.
-const logs::Frame* culprit(const logs::Site& site);
-// Without its parameters.
-std::string function_text(const logs::Frame& frame);
-// "/src/grid.cpp:92" or "libgrid.so+0x1a2b". `brief` leaves out the folder.
-std::string place_text(const logs::Frame& frame, bool brief = false);
+const Frame* culprit(const logs::Site& site);
 // "inlined", "binary has changed", or nothing.
-std::string_view frame_remark(const logs::Frame& frame);
+std::string_view frame_remark(const Frame& frame);
 // Without the C library's start-up frames at its end.
-logs::Stack without_startup(logs::Stack stack);
+Stack without_startup(Stack stack);
 
 // "reserved", "mapped", "allocated", and so on.
 std::string_view made_verb(std::string_view kind);

@@ -20,7 +20,42 @@ TEST(Text, NothingInAProgramsTextSteersATerminal) {
 }
 
 TEST(Text, JsonStringsAreValidWhateverTheBytes) {
-  EXPECT_EQ(json_string("\"\\\n\xed\xa0\x80\xc3"), R"("\"\\\u000a\ufffd\ufffd\ufffd\ufffd")");
+  std::string json;
+  append_json_string(json, "\"\\\n\xed\xa0\x80\xc3");
+  EXPECT_EQ(json, R"("\"\\\u000a\ufffd\ufffd\ufffd\ufffd")");
+}
+
+TEST(Names, AreShortAndRightOrAbsent) {
+  const std::vector<std::pair<std::string, std::string>> names = {
+      {"main", "main"},
+      {"solve(int) [clone .cold]", "solve"},
+      {"Grid::~Grid()", "Grid::~Grid"},
+      {"Grid::name[abi:cxx11]() const &", "Grid::name"},
+      {"at::native::(anonymous namespace)::copy_kernel(at::TensorIterator&, bool)",
+       "at::native::copy_kernel"},
+      {"std::vector<int, std::allocator<int> > const& ns::pick<std::function<void (int)> >(int)", "ns::pick"},
+      {"std::enable_if<((3)>(2)), void>::type ns::big<3>()", "ns::big"},
+      {"decltype (({parm#1}->size)()) ns::size_of<A>(A*)", "ns::size_of"},
+      {"main::{lambda(int)#1}::operator()(int) const", "main::{lambda#1}"},
+      {"auto f(int)::{lambda()#1}::operator()() const::{lambda(auto:1)#2}::operator()<int>(int) const",
+       "f::{lambda#1}::{lambda#2}"},
+      {"c10::impl::wrap<c10::Fn<&at::add>, at::Tensor (at::Tensor const&)>::operator()(at::Tensor const&)",
+       "c10::impl::wrap::operator()"},
+      {"std::ostream& ns::operator<< <int>(std::ostream&, A<int> const&)", "ns::operator<<"},
+      {"bool operator><int>(A<int>, A<int>)", "operator>"},
+      {"A::operator<=>(A const&) const", "A::operator<=>"},
+      {"Ptr<A>::operator->() const", "Ptr::operator->"},
+      {"A::operator[](long)", "A::operator[]"},
+      {"operator new[](unsigned long)", "operator new[]"},
+      {"A::operator unsigned long() const", "A::operator unsigned long"},
+      {"ns::operator_table(int)", "ns::operator_table"},
+      {"non-virtual thunk to A::run()", "A::run"},
+      {"void (*pick<int>(int))(char)", ""},
+      {"cut<short(", ""},
+      {"_ZN2at6nativeTooLongForTheDemangler", ""}};
+  for (const auto& [full, brief] : names)
+    EXPECT_EQ(function_text({.module = "/app", .function = full}), brief) << full;
+  EXPECT_EQ(function_text({.function = "<module>"}), "<module>");
 }
 
 TEST(Picture, ShowsBlocksHolesAndRows) {

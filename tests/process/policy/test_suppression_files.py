@@ -1,6 +1,7 @@
 """MEMGUARD_SUPPRESS, with files as people save them."""
 
 import re
+from pathlib import Path
 
 import harness
 import pytest
@@ -81,6 +82,16 @@ def test_an_inlined_function_is_shown_and_can_be_named(tmp_path):
     (tmp_path / "known").write_text("sparse-span:download_column")
     run = harness.guarded("grid", "column", suppress="known", folder=tmp_path)
     assert (run.findings, run.summary["suppressed"]) == ([], 1), str(run)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_a_file_written_for_the_first_release_silences_the_same_findings(encoding, tmp_path):
+    text = Path(__file__).with_name("release-0.1.0.supp").read_text() + "# \U0001f600\n"
+    (tmp_path / "known").write_bytes(("\ufeff" + text).encode(encoding))
+    scenes = ["column", "overrun", "stale", "padded", "hole"]
+    run = harness.guarded("grid", *scenes, suppress="known", folder=tmp_path)
+    assert (run.verdicts, run.summary["suppressed"]) == ([("unmapped", "refused")], 70), str(run)
+    assert not run.records("warning")
 
 
 def test_a_missing_file_is_named():

@@ -1,0 +1,32 @@
+"""A log that release 0.1.0 wrote still gives all that its reports held.
+
+Only the paths in it were changed. The SARIF report is kept without the table of rules, which grows.
+"""
+
+import json
+
+import pytest
+from command_support import HERE, memguard
+
+RELEASED = HERE / "release-0.1.0"
+
+
+def check_holds(now, then, path):
+    """Objects may have gained keys."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert key in now, f"{path}.{key} is gone"
+            check_holds(now[key], value, f"{path}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), path
+        for index, (new, old) in enumerate(zip(now, then, strict=True)):
+            check_holds(new, old, f"{path}[{index}]")
+    else:
+        assert now == then, path
+
+
+@pytest.mark.parametrize("form", ["json", "sarif"])
+def test_the_report_keeps_every_key_and_value(form):
+    done = memguard("report", "--format", form, "--source-root", "/src", "log.jsonl", cwd=RELEASED)
+    assert done.returncode == 1, done.stderr
+    check_holds(json.loads(done.stdout), json.loads((RELEASED / f"report.{form}").read_text()), form)
