@@ -48,6 +48,7 @@ class Buffer {
   explicit Buffer(std::size_t size, unsigned seed = 1)
       : at(allocate_device(size)), expected(patterned(size, seed)) {
     OK(cuMemcpyHtoD(at, expected.data(), size));
+    OK(cuStreamSynchronize(nullptr));  // the upload may return before it has landed
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;

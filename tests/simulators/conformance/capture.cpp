@@ -42,6 +42,26 @@ CUresult allocate() {
   return cuMemAlloc(&address, 64);
 }
 
+/// Captures a write to the second block of a layout, which is made usable only before the instantiation.
+/// Gives the results of the call and of the instantiation, and the byte after a launch.
+std::string completed_late(const std::string& layout,
+                           const std::function<CUresult(Address, CUstream)>& write) {
+  CUstream on = stream();
+  const Address to = blocks(layout) + kG;
+  begin_capture(on);
+  CUresult result = write(to, on);
+  CUgraph graph = end_capture(on);
+  if (result != CUDA_SUCCESS) return std::to_string(result);
+  if (layout[1] == '.') map_block(to, 0);
+  need(grant(to, kG, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  CUgraphExec exec = nullptr;
+  result = cuGraphInstantiateWithFlags(&exec, graph, 0);
+  if (result != CUDA_SUCCESS) return "0 then " + std::to_string(result);
+  need(cuGraphLaunch(exec, on));
+  need(cuStreamSynchronize(on));
+  return "0 then 0 then " + std::to_string(byte_at(to));
+}
+
 }  // namespace
 
 #define DURING(call, expected) EXPECT(during(on, [&] { return call; }), expected)
@@ -77,6 +97,9 @@ CHECK(unsafe_calls_during_capture) {
   Address address = 0;
   void* pointer = nullptr;
   CUmodule loaded = nullptr;
+  unsigned flags = 0;
+  unsigned long long id = 0;
+  int priority = 0;
   struct Call {
     const char* name;
     const char* strictly;
@@ -94,6 +117,9 @@ CHECK(unsafe_calls_during_capture) {
       {"cuEventSynchronize", "900 then 901", [&] { return cuEventSynchronize(earlier); }},
       {"cuStreamQuery elsewhere", "900 then 901", [&] { return cuStreamQuery(other); }},
       {"cuStreamSynchronize elsewhere", "900 then 901", [&] { return cuStreamSynchronize(other); }},
+      {"cuStreamGetFlags elsewhere", "900 then 901", [&] { return cuStreamGetFlags(other, &flags); }},
+      {"cuStreamGetId elsewhere", "900 then 901", [&] { return cuStreamGetId(other, &id); }},
+      {"cuStreamGetPriority elsewhere", "0 then 0", [&] { return cuStreamGetPriority(other, &priority); }},
       {"cuModuleLoadData", "0 then 0", [&] { return cuModuleLoadData(&loaded, kPtx); }},
       {"cuMemcpyHtoD", "0 then 0", [&, to = plain(64)] { return cuMemcpyHtoD(to, host(buffer), 64); }},
       {"cuMemSetAccess", "0 then 0",
@@ -103,6 +129,65 @@ CHECK(unsafe_calls_during_capture) {
     about(call.name);
     DURING(call.run(), call.strictly);
     DURING(relaxed(call.run), "0 then 0");
+  }
+}
+
+CHECK(queries_of_the_captured_stream) {
+  CUstream on = stream();
+  CUevent inside = event();
+  unsigned flags = 0;
+  unsigned long long id = 0;
+  DURING(cuStreamGetFlags(on, &flags), "900 then 901");
+  DURING(cuStreamGetId(on, &id), "900 then 901");
+  DURING(cuStreamQuery(on), "900 then 901");
+  about("relaxed");
+  EXPECT(during(
+             on, [&] { return cuStreamGetFlags(on, &flags); }, kRelaxed),
+         "900 then 901");
+  EXPECT(during(
+             on, [&] { return cuStreamGetId(on, &id); }, kRelaxed),
+         "900 then 901");
+  EXPECT(during(
+             on, [&] { return cuStreamQuery(on); }, kRelaxed),
+         "900 then 901");
+  const auto query_inside = [&] {
+    OK(cuEventRecord(inside, on));
+    return cuEventQuery(inside);
+  };
+  EXPECT(during(on, query_inside, kRelaxed), "907 then 901");
+}
+
+CHECK(queries_beside_a_capture) {
+  CUstream on = stream();
+  CUstream other = stream();
+  const auto query = [&] { return cuStreamQuery(other); };
+  const auto query_legacy = [] { return cuStreamQuery(CU_STREAM_LEGACY); };
+  DURING(in_another_thread(query), "900 then 901");
+  DURING(in_another_thread([&] { return relaxed(query); }), "0 then 0");
+  DURING(relaxed(query_legacy), "0 then 0");
+  about("of a blocking stream");
+  on = stream(CU_STREAM_DEFAULT);
+  DURING(relaxed(query), "0 then 0");
+  DURING(relaxed(query_legacy), "906 then 901");
+}
+
+CHECK(events_during_capture) {
+  CUstream on = stream();
+  CUevent done = event();
+  EXPECT(cuEventRecordWithFlags(done, on, CU_EVENT_RECORD_EXTERNAL), 401);
+  begin_capture(on);
+  OK(cuEventRecordWithFlags(done, on, CU_EVENT_RECORD_EXTERNAL));
+  CUgraphExec exec = instantiate(end_capture(on));
+  const Gate gate(on);
+  OK(cuGraphLaunch(exec, on));
+  EXPECT(cuEventQuery(done), 600);
+  gate.open();
+  OK(cuEventSynchronize(done));
+  using ContextCall = CUresult (*)(CUcontext, CUevent);
+  for (const char* name : {"cuCtxRecordEvent", "cuCtxWaitEvent"}) {
+    about(name);
+    const auto call = reinterpret_cast<ContextCall>(entry_point(name, 12050));
+    DURING(relaxed([&] { return call(context(), done); }), "900 then 901");
   }
 }
 
@@ -174,6 +259,31 @@ CHECK(fills_are_checked_at_instantiation) {
   EXPECT(captured(device + 1, 0, 2, 1), "1 then 0");
   EXPECT(captured(device, 4, 8, 2), "1 then 0");
   EXPECT(captured(device, 0, 0, 1), "0 then 0");
+}
+
+CHECK(memory_that_comes_after_its_capture) {
+  const Address from = pinned(64, 9);
+  const auto fill = [](Address to, CUstream on) { return cuMemsetD8Async(to, 9, 64, on); };
+  const auto upload = [&](Address to, CUstream on) { return cuMemcpyHtoDAsync(to, host(from), 64, on); };
+  const auto offset_row = [&](Address to, CUstream on) {
+    const CUDA_MEMCPY2D copy =
+        shape_2d({.type = kDevice, .address = to - kG, .pitch = kG, .y = 1}, {kHost, from, 64}, 64, 1);
+    return cuMemcpy2DAsync(&copy, on);
+  };
+  EXPECT(completed_late("#.", fill), "0 then 0 then 9");
+  EXPECT(completed_late("#n", fill), "0 then 0 then 9");
+  EXPECT(completed_late("#r", fill), "0 then 0 then 9");
+  EXPECT(completed_late("#.", upload), "1");
+  EXPECT(completed_late("#n", upload), "1");
+  EXPECT(completed_late("#r", upload), "1");
+  EXPECT(completed_late("#.", offset_row), "0 then 0 then 9");
+  EXPECT(completed_late("#n", offset_row), "0 then 0 then 9");
+}
+
+RISKY_CHECK(undirected_copy_captured_before_its_mapping, kContext) {
+  const Address from = plain(64, 9);
+  EXPECT(completed_late("#.", [&](Address to, CUstream on) { return cuMemcpyAsync(to, from, 64, on); }),
+         "0 then 0 then 9");
 }
 
 CHECK(forks_and_joins) {

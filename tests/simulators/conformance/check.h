@@ -39,10 +39,22 @@ void expect_segfault(bool expected);
 int run_importer();
 
 // Codes are written as numbers, since that is how the documentation's tables give them.
-#define EXPECT(observed, expected) (begin_step(__LINE__, #observed), compare(observed, expected))
-#define OK(call) (begin_step(__LINE__, #call), compare(call, 0))
-#define SEGFAULTS(call)                                                                          \
-  (begin_step(__LINE__, #call), expect_segfault(true), compare(std::to_string(call), "SIGSEGV"), \
-   expect_segfault(false))
+#define EXPECT(observed, expected)   \
+  do {                               \
+    begin_step(__LINE__, #observed); \
+    compare(observed, expected);     \
+  } while (false)
+#define OK(call)                 \
+  do {                           \
+    begin_step(__LINE__, #call); \
+    compare(call, 0);            \
+  } while (false)
+#define SEGFAULTS(call)                       \
+  do {                                        \
+    begin_step(__LINE__, #call);              \
+    expect_segfault(true);                    \
+    compare(std::to_string(call), "SIGSEGV"); \
+    expect_segfault(false);                   \
+  } while (false)
 
 }  // namespace memguard::conformance

@@ -8,12 +8,6 @@ namespace memguard::conformance {
 
 namespace {
 
-CUgraph new_graph() {
-  CUgraph graph = nullptr;
-  need(cuGraphCreate(&graph, 0));
-  return graph;
-}
-
 CUresult add_copy(const End& to, const End& from, size_t width, size_t height) {
   const CUDA_MEMCPY3D copy = shape_3d(to, from, width, height, 1);
   CUgraphNode node = nullptr;
@@ -202,6 +196,17 @@ RISKY_CHECK(launch_after_a_large_free, kContext) {
   const Address to = plain(4 * kG);
   CUgraphExec exec = instantiate(upload_graph(to, 5, on));
   OK(cuMemFree(to));
+  EXPECT(run(exec, on), "0 then 719");
+}
+
+RISKY_CHECK(fill_node_after_a_large_free, kContext) {
+  CUstream on = stream();
+  const CUDA_MEMSET_NODE_PARAMS fill{plain(4 * kG), 0, 2, 1, 3000, 1};
+  CUgraph graph = new_graph();
+  CUgraphNode node = nullptr;
+  OK(cuGraphAddMemsetNode(&node, graph, nullptr, 0, &fill, context()));
+  CUgraphExec exec = instantiate(graph);
+  OK(cuMemFree(fill.dst));
   EXPECT(run(exec, on), "0 then 719");
 }
 

@@ -83,6 +83,45 @@ CHECK(registered_pages_mapped_anew) {
   EXPECT(byte_at(device), 2);
 }
 
+RISKY_CHECK(registered_pages_unmapped, kProcess) {
+  const Address device = plain(kPage);
+  const Address buffer = registered(kPage, kPage, 1);
+  OK(munmap(host(buffer), kPage));
+  OK(cuMemcpyHtoD(device, host(buffer), kPage));
+  EXPECT(byte_at(device), 1);
+  EXPECT(cuMemHostRegister(host(buffer), kPage, 0), 712);
+  OK(cuMemHostUnregister(host(buffer)));
+}
+
+RISKY_CHECK(registered_pages_moved, kProcess) {
+  const Address device = plain(kPage);
+  const Address buffer = registered(kPage, kPage, 1);
+  const Address moved = pageable(2 * kPage);
+  EXPECT(mremap(host(buffer), kPage, 2 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, host(moved)) == host(moved),
+         true);
+  EXPECT(host(moved)[0] * 10 + host(moved)[kPage], 10);
+  about("the old address still names them");
+  host(moved)[0] = 2;
+  OK(cuMemcpyHtoD(device, host(buffer), kPage));
+  EXPECT(byte_at(device), 2);
+  EXPECT(cuMemHostUnregister(host(moved)), 713);
+  OK(cuMemHostUnregister(host(buffer)));
+  EXPECT(host(moved)[0], 2);
+}
+
+RISKY_CHECK(protected_pinned_pages, kProcess) {
+  const Address device = plain(kG, 4);
+  CUstream on = stream();
+  for (const Address buffer : {pinned(kG), registered(kG, kG)}) {
+    OK(mprotect(host(buffer), kG, PROT_NONE));
+    OK(cuMemcpyDtoHAsync(host(buffer), device, kG, on));
+    OK(cuMemcpyHtoDAsync(device, host(buffer), kG, on));
+    OK(cuStreamSynchronize(on));
+    OK(mprotect(host(buffer), kG, PROT_READ | PROT_WRITE));
+    EXPECT(host(buffer)[kG - 1], 4);
+  }
+}
+
 CHECK(download_past_a_host_buffer) {
   struct {
     uint8_t buffer[64];

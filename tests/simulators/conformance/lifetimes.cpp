@@ -5,6 +5,49 @@
 
 namespace memguard::conformance {
 
+namespace {
+
+// By name, since the headers deprecate them.
+CUresult attach(CUcontext* out) {
+  return reinterpret_cast<CUresult (*)(CUcontext*, unsigned)>(entry_point("cuCtxAttach", 2000))(out, 0);
+}
+
+CUresult detach(CUcontext handle) {
+  return reinterpret_cast<CUresult (*)(CUcontext)>(entry_point("cuCtxDetach", 2000))(handle);
+}
+
+/// A green context, current until it is destroyed.
+struct Green {
+  Green() {
+    CUdevResource whole{};
+    CUdevResource part{};
+    CUdevResourceDesc description = nullptr;
+    unsigned groups = 1;
+    need(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
+    need(cuDevSmResourceSplitByCount(&part, &groups, &whole, nullptr, 0, 8));
+    need(cuDevResourceGenerateDesc(&description, &part, 1));
+    need(cuGreenCtxCreate(&handle, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    need(cuCtxFromGreenCtx(&converted, handle));
+    need(cuCtxSetCurrent(converted));
+  }
+
+  void destroy() const {
+    need(cuCtxSetCurrent(primary));
+    need(cuGreenCtxDestroy(handle));
+  }
+
+  std::string name(CUcontext other) const {
+    if (other == converted) return "green";
+    return other == primary ? "primary" : "another";
+  }
+
+  CUcontext primary = context();
+  CUgreenCtx handle = nullptr;
+  CUcontext converted = nullptr;
+};
+
+}  // namespace
+
 CHECK(freeing) {
   CUstream on = stream();
   const Address out = pageable(64);
@@ -38,17 +81,14 @@ RISKY_CHECK(mismatched_frees, kProcess) {
   EXPECT(cuMemFreeHost(host(managed(64))), 1);
   EXPECT(cuMemFreeHost(host(pageable(64))), 1);
   EXPECT(cuMemFreeHost(host(pinned(64)) + 8), 1);
-  const Address block = plain(64);
-  EXPECT(cuMemFreeAsync(block, on), 0);
-  EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 0);
-  OK(cuStreamSynchronize(on));
-  EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 0);
+  EXPECT(cuMemFreeAsync(plain(64), on), 0);
   EXPECT(cuMemFreeAsync(managed(64), on), 801);
   EXPECT(cuMemFreeAsync(pinned(64), on), 1);
   EXPECT(cuMemUnmap(plain(kG), kG), 1);
   const Address mapping = blocks("#");
   EXPECT(cuMemFree(mapping), 1);
-  EXPECT(cuMemGetAddressRange(nullptr, nullptr, mapping), 0);
+  size_t size = 0;
+  EXPECT(cuMemGetAddressRange(nullptr, &size, mapping), 0);
   EXPECT(cuMemFreeAsync(blocks("#"), on), 1);
 }
 
@@ -183,11 +223,10 @@ RISKY_CHECK(after_a_context_ends, kProcess) {
   OK(cuDevicePrimaryCtxRetain(&primary, 0));
   OK(cuDevicePrimaryCtxRelease(0));
   EXPECT(byte_at(kept), 3);
-  CUcontext created = nullptr;
-  OK(reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(entry_point("cuCtxCreate", 3020))(
-      &created, 0, 0));
+  CUcontext created = new_context();
   EXPECT(byte_at(kept), 3);
-  EXPECT(cuMemGetAddressRange(nullptr, nullptr, kept), 0);
+  size_t size = 0;
+  EXPECT(cuMemGetAddressRange(nullptr, &size, kept), 0);
   const Address block = plain(64);
   const Address locked = pinned(64);
   const Address mapping = blocks("#");
@@ -196,6 +235,129 @@ RISKY_CHECK(after_a_context_ends, kProcess) {
   EXPECT(cuMemcpyDtoH(host(out), block, 64), 1);
   EXPECT(cuMemFreeHost(host(locked)), 1);
   EXPECT(byte_at(mapping), 1);
+}
+
+RISKY_CHECK(attaching_and_detaching, kProcess) {
+  CUcontext primary = context();
+  CUcontext attached = nullptr;
+  const Address out = pageable(64);
+  CUcontext created = new_context();
+  const Address block = plain(64, 3);
+  OK(attach(&attached));
+  EXPECT(attached == created, true);
+  OK(detach(created));
+  EXPECT(context() == created, true);
+  EXPECT(byte_at(block), 3);
+  OK(detach(created));
+  EXPECT(context() == primary, true);
+  EXPECT(cuMemcpyDtoH(host(out), block, 64), 1);
+  about("not current");
+  created = new_context();
+  OK(cuCtxSetCurrent(primary));
+  EXPECT(detach(created), 201);
+  about("primary");
+  const Address kept = plain(64, 4);
+  OK(attach(&attached));
+  OK(detach(primary));
+  EXPECT(byte_at(kept), 4);
+  EXPECT(detach(primary), 201);
+  EXPECT(byte_at(kept), 4);
+}
+
+RISKY_CHECK(green_contexts, kProcess) {
+  CUevent outer = event();
+  CUstream outside = stream();
+  CUmodule loaded = module();
+  unsigned long long primary_id = 0;
+  unsigned long long id = 0;
+  OK(cuCtxGetId(nullptr, &primary_id));
+  const Green green;
+  EXPECT(green.converted == green.primary, false);
+  EXPECT(green.name(context()), "green");
+  OK(cuCtxGetId(nullptr, &id));
+  EXPECT(id == primary_id, false);
+  CUcontext owner = nullptr;
+  OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, plain(64)));
+  EXPECT(green.name(owner), "primary");
+
+  CUstream on = nullptr;
+  CUgreenCtx handle = nullptr;
+  const auto create = reinterpret_cast<CUresult (*)(CUstream*, CUgreenCtx, unsigned, int)>(
+      entry_point("cuGreenCtxStreamCreate", 12050));
+  const auto both =
+      reinterpret_cast<CUresult (*)(CUstream, CUcontext*, CUgreenCtx*)>(entry_point("cuStreamGetCtx", 12050));
+  EXPECT(create(&on, green.handle, 0, 0), 1);
+  need(create(&on, green.handle, CU_STREAM_NON_BLOCKING, 0));
+  OK(reinterpret_cast<CUresult (*)(CUstream, CUcontext*)>(entry_point("cuStreamGetCtx", 9020))(on, &owner));
+  EXPECT(green.name(owner), "green");
+  OK(both(on, &owner, &handle));
+  EXPECT(green.name(owner), "primary");
+  EXPECT(handle == green.handle, true);
+  OK(cuStreamGetGreenCtx(outside, &handle));
+  EXPECT(handle == nullptr, true);
+  EXPECT(cuStreamQuery(CU_STREAM_PER_THREAD), 400);
+
+  about("code and events cross over");
+  OK(launch(loaded, "nothing", on));
+  OK(cuEventRecord(outer, on));
+  OK(cuEventRecord(event(), outside));
+  OK(cuCtxSynchronize());
+
+  about("its work, as an event");
+  const Gate gate(on);
+  OK(cuGreenCtxRecordEvent(green.handle, outer));
+  EXPECT(cuEventQuery(outer), 600);
+  OK(cuGreenCtxWaitEvent(green.handle, outer));
+  gate.open();
+  OK(cuCtxSetCurrent(green.primary));
+  OK(cuCtxSynchronize());
+  OK(cuEventQuery(outer));
+}
+
+RISKY_CHECK(memory_after_a_green_context, kProcess) {
+  const Green green;
+  const Address block = plain(64, 3);
+  const Address locked = pinned(64);
+  const Address buffer = registered(kPage, kPage);
+  CUmodule loaded = module();
+  green.destroy();
+  EXPECT(byte_at(block), 3);
+  OK(cuMemFree(block));
+  OK(cuMemFreeHost(host(locked)));
+  OK(cuMemHostUnregister(host(buffer)));
+  OK(launch(loaded, "nothing", nullptr));
+}
+
+RISKY_CHECK(streams_after_a_green_context, kProcess) {
+  const Green green;
+  CUstream on = stream();
+  green.destroy();
+  EXPECT(cuStreamQuery(on), 709);
+  EXPECT(cuStreamDestroy(on), 709);
+}
+
+RISKY_CHECK(events_after_a_green_context, kProcess) {
+  const Green green;
+  CUevent done = event();
+  OK(cuEventRecord(done, nullptr));
+  OK(cuEventSynchronize(done));
+  green.destroy();
+  EXPECT(cuEventQuery(done), 709);
+  EXPECT(cuStreamWaitEvent(nullptr, done, 0), 709);
+  EXPECT(cuEventRecord(done, nullptr), 709);
+  EXPECT(cuEventDestroy(done), 709);
+}
+
+RISKY_CHECK(green_context_retains_the_primary, kProcess) {
+  const Address kept = plain(64, 3);
+  const Green green;
+  OK(cuDevicePrimaryCtxRelease(0));
+  EXPECT(byte_at(kept), 3);
+  green.destroy();
+  unsigned flags = 0;
+  int active = 1;
+  OK(cuDevicePrimaryCtxGetState(0, &flags, &active));
+  EXPECT(active, 0);
 }
 
 }  // namespace memguard::conformance

@@ -49,6 +49,19 @@ std::string access(Address address) {
   return result == CUDA_SUCCESS ? std::to_string(flags) : "error " + std::to_string(result);
 }
 
+std::string host_pointer(Address address) {
+  Address answer = 0;
+  const CUresult result = cuPointerGetAttribute(&answer, CU_POINTER_ATTRIBUTE_HOST_POINTER, address);
+  if (result != CUDA_SUCCESS) return "error " + std::to_string(result);
+  return answer == address ? "same" : "another";
+}
+
+bool cpu_can_read(Address address) {
+  int ends[2] = {};
+  OK(pipe(ends));
+  return write(ends[1], host(address), 1) == 1;
+}
+
 constexpr const char* kUnknown = "type 0 device -2 none single 1";
 
 std::string symbol_for(const char* name, int version, cuuint64_t flags = 0) {
@@ -131,6 +144,103 @@ CHECK(pointers_to_a_pool) {
   OK(cuStreamSynchronize(on));
   EXPECT(range(block), "error 500");
   EXPECT(attributes(block), kUnknown);
+}
+
+CHECK(plain_memory_freed_by_a_stream) {
+  CUstream on = stream();
+  const Address out = pinned(1000);
+  for (const size_t size : {size_t{1000}, 4 * kG}) {
+    const Address block = plain(size, 3);
+    const Gate gate(on);
+    OK(cuMemcpyDtoHAsync(host(out), block, 1000, on));
+    OK(cuMemFreeAsync(block, on));
+    about(std::to_string(size) + " bytes, before the stream gets there");
+    EXPECT(range(block), "error 500");
+    EXPECT(attributes(block), kUnknown);
+    gate.open();
+    OK(cuStreamSynchronize(on));
+    about(std::to_string(size) + " bytes, afterwards");
+    EXPECT(host(out)[0], 3);
+    EXPECT(range(block), "error 500");
+    EXPECT(attributes(block), kUnknown);
+    EXPECT(cuMemcpyDtoH(host(out), block, 1000), 1);
+    EXPECT(cuMemGetAddressRange(nullptr, nullptr, block), 0);
+  }
+  about("with nothing asked for, no address is looked up");
+  EXPECT(cuMemGetAddressRange(nullptr, nullptr, pageable(64)), 0);
+}
+
+RISKY_CHECK(pools_on_the_host, kProcess) {
+  CUmemoryPool pool = host_pool();
+  const Address device = plain(1000);
+  const CUmemAccessDesc right{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemLocation location = right.location;
+  CUmemAccess_flags flags{};
+  OK(cuMemPoolGetAccess(&flags, pool, &location));
+  EXPECT(flags, 0);
+  Address block = 0;
+  need(cuMemAllocFromPoolAsync(&block, 1000, pool, nullptr));
+  OK(cuStreamSynchronize(nullptr));
+  for (const int round : {1, 2}) {
+    about(round == 1 ? "the device has no rights" : "the device has rights");
+    EXPECT(range(block, 10), "0+1000");
+    EXPECT(attributes(block), "type 1 device 0 0+1000 mapped pool");
+    EXPECT(host_pointer(block), "same");
+    host(block)[0] = round;
+    OK(cuMemcpyHtoD(device, host(block), 1000));
+    EXPECT(byte_at(device), round);
+    OK(cuMemPoolSetAccess(pool, &right, 1));
+  }
+  OK(cuMemFreeAsync(block, nullptr));
+  EXPECT(attributes(block), kUnknown);
+  about("under capture");
+  CUstream on = stream();
+  begin_capture(on);
+  EXPECT(cuMemAllocFromPoolAsync(&block, 1000, pool, on), 801);
+}
+
+RISKY_CHECK(mappings_on_the_host, kProcess) {
+  const Address device = plain(64, 5);
+  int version = 0;
+  OK(cuDriverGetVersion(&version));
+  for (const CUmemLocationType type : {CU_MEM_LOCATION_TYPE_HOST_NUMA, CU_MEM_LOCATION_TYPE_HOST}) {
+    if (type == CU_MEM_LOCATION_TYPE_HOST && version < 13000) break;
+    const std::string subject = "location " + std::to_string(type);
+    CUmemAllocationProp properties = device_memory();
+    properties.location = {type, 0};
+    const CUmemAccessDesc right{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle = 0;
+    const Address base = reserve(kG);
+    about(subject + ", no rights");
+    need(cuMemCreate(&handle, kG, &properties, 0));
+    need(cuMemMap(base, kG, 0, handle, 0));
+    EXPECT(cpu_can_read(base), false);
+    EXPECT(attributes(base), "type 1 device 0 0+2097152 mapped");
+
+    about(subject + ", the host has rights");
+    need(cuMemSetAccess(base, kG, &right, 1));
+    unsigned long long flags = 0;
+    OK(cuMemGetAccess(&flags, &right.location, base));
+    EXPECT(flags, 3);
+    EXPECT(access(base), "0");
+    EXPECT(range(base), "error 500");
+    EXPECT(host_pointer(base), "same");
+    EXPECT(cpu_can_read(base), true);
+    EXPECT(cuMemcpyDtoH(host(base), device, 64), 1);
+
+    about(subject + ", the device has rights too");
+    OK(grant(base, kG, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+    EXPECT(range(base), "0+2097152");
+    EXPECT(attributes(base), "type 1 device 0 0+2097152 mapped");
+    OK(cuMemcpyDtoH(host(base), device, 64));
+    OK(cuMemsetD8(base + 1, 6, 1));
+    OK(cuCtxSynchronize());
+    EXPECT(host(base)[0] * 10 + host(base)[1], 56);
+    OK(cuMemUnmap(base, kG));
+    EXPECT(cpu_can_read(base), false);
+    about(subject + ", as a right to device memory");
+    EXPECT(cuMemSetAccess(blocks("#"), kG, &right, 1), 801);
+  }
 }
 
 CHECK(pointers_owned_by_a_graph) {

@@ -58,6 +58,13 @@ CUcontext context() {
   return current;
 }
 
+CUcontext new_context(unsigned flags) {
+  CUcontext created = nullptr;
+  need(reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(entry_point("cuCtxCreate", 3020))(
+      &created, flags, 0));
+  return created;
+}
+
 CUstream stream(unsigned flags) {
   CUstream made = nullptr;
   need(cuStreamCreate(&made, flags));
@@ -104,6 +111,15 @@ Address registered(size_t size, size_t registered_size, uint8_t fill) {
   const Address address = pageable(size, fill);
   need(cuMemHostRegister(host(address), registered_size, 0));
   return address;
+}
+
+CUmemoryPool host_pool() {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+  CUmemoryPool pool = nullptr;
+  need(cuMemPoolCreate(&pool, &properties));
+  return pool;
 }
 
 CUmemAllocationProp device_memory(CUdevice device) {
@@ -186,6 +202,12 @@ CUresult copy_2d(const End& to, const End& from, size_t width, size_t height) {
 CUresult copy_3d(const End& to, const End& from, size_t width, size_t height, size_t depth) {
   const CUDA_MEMCPY3D copy = shape_3d(to, from, width, height, depth);
   return cuMemcpy3D(&copy);
+}
+
+CUgraph new_graph() {
+  CUgraph graph = nullptr;
+  need(cuGraphCreate(&graph, 0));
+  return graph;
 }
 
 void begin_capture(CUstream on, CUstreamCaptureMode mode) { need(cuStreamBeginCapture(on, mode)); }

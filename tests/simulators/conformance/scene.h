@@ -26,6 +26,8 @@ inline uint8_t* host(Address address) { return reinterpret_cast<uint8_t*>(addres
 void need(CUresult result, const char* what = __builtin_FUNCTION());
 
 CUcontext context();
+/// Creates a context, and makes it current.
+CUcontext new_context(unsigned flags = 0);
 CUstream stream(unsigned flags = CU_STREAM_NON_BLOCKING);
 CUevent event();
 
@@ -35,6 +37,8 @@ Address managed(size_t size);
 Address pinned(size_t size, uint8_t fill = 0);
 Address pageable(size_t size, uint8_t fill = 0);
 Address registered(size_t size, size_t registered_size, uint8_t fill = 0);
+
+CUmemoryPool host_pool();
 
 CUmemAllocationProp device_memory(CUdevice device = 0);
 CUmemGenericAllocationHandle physical(size_t size, CUdevice device = 0);
@@ -65,6 +69,17 @@ CUDA_MEMCPY3D shape_3d(const End& to, const End& from, size_t width, size_t heig
 CUresult copy_2d(const End& to, const End& from, size_t width, size_t height);
 CUresult copy_3d(const End& to, const End& from, size_t width, size_t height, size_t depth);
 
+/// Holds a stream until it is opened.
+class Gate {
+ public:
+  explicit Gate(CUstream on) { need(cuStreamWaitValue32(on, word_, 1, CU_STREAM_WAIT_VALUE_EQ)); }
+  void open() const { *static_cast<volatile uint8_t*>(host(word_)) = 1; }
+
+ private:
+  Address word_ = pinned(4);
+};
+
+CUgraph new_graph();
 void begin_capture(CUstream on, CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL);
 CUgraph end_capture(CUstream on);
 CUgraphExec instantiate(CUgraph graph);

@@ -211,7 +211,7 @@ void forbid_capture(Stream& stream) {
 
 void forbid_captures_in(const Context& context) {
   invalidate_where(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-                   [&](const Capture& capture) { return capture.origin->context == &context; });
+                   [&](const Capture& capture) { return context.includes(*capture.origin->context); });
 }
 
 void unsafe_during_capture() {

@@ -7,6 +7,7 @@
 #include "tests/simulators/cuda/capture.h"
 #include "tests/simulators/cuda/device.h"
 #include "tests/simulators/cuda/memory.h"
+#include "tests/simulators/cuda/module.h"
 #include "tests/simulators/cuda/queue.h"
 
 namespace memguard::sim {
@@ -32,10 +33,17 @@ void end(Context& context) {
   context.alive = false;
   context.sticky = CUDA_SUCCESS;
   context.peers.clear();
+  context.awaited.clear();
   for (const auto& [handle, other] : Contexts::all()) other->peers.erase(&context);
-  std::erase_if(Streams::all(), [&](const auto& entry) { return entry.second->context == &context; });
-  std::erase_if(Events::all(), [&](const auto& entry) { return entry.second->context == &context; });
   abandon_captures(context);
+  if (context.parent != nullptr) return;  // a green context leaks its streams and events
+  const auto ends = [&](const auto& entry) { return context.includes(*entry.second->context); };
+  std::erase_if(Streams::all(), ends);
+  std::erase_if(Events::all(), ends);
+  for (const auto& [handle, other] : Contexts::all()) {
+    if (other->parent == &context) end(*other);
+  }
+  unload_modules(context);
   release_memory(context);
 }
 
@@ -87,7 +95,7 @@ Context* top() { return this_thread().stack.empty() ? nullptr : this_thread().st
 void destroy(CUcontext handle) {
   require(handle != nullptr);
   Context& context = *Contexts::get(handle);
-  require(context.alive && !context.primary, CUDA_ERROR_INVALID_CONTEXT);
+  require(context.alive && !context.owner().primary, CUDA_ERROR_INVALID_CONTEXT);
   end(context);
   if (top() == &context) this_thread().stack.pop_back();
 }
@@ -119,6 +127,20 @@ Context& living(CUcontext handle) {
   return *context;
 }
 
+void attach(CUcontext* out, unsigned flags) {
+  Context& context = living(nullptr);
+  require(out != nullptr && flags == 0);
+  ++context.attachments;
+  *out = Contexts::of(context);
+}
+
+void detach(CUcontext handle) {
+  Context& context = living(nullptr);
+  require(handle == Contexts::of(context), CUDA_ERROR_INVALID_CONTEXT);
+  if (context.attachments == 0) return destroy(handle);
+  --context.attachments;
+}
+
 void get_device_v2(CUdevice* out, CUcontext handle) { at(out) = living(handle).device; }
 void get_device(CUdevice* out) { get_device_v2(out, nullptr); }
 void get_flags(unsigned* out) { at(out) = living(nullptr).flags; }
@@ -148,15 +170,15 @@ void synchronize_v2(CUcontext handle) {
 void synchronize() { synchronize_v2(nullptr); }
 
 void enable_peer(CUcontext handle, unsigned flags) {
-  Context& context = current_context();
-  Context& peer = usable(*Contexts::get(handle));
+  Context& context = current_context().owner();
+  Context& peer = usable(*Contexts::get(handle)).owner();
   require(flags == 0);
   require(are_peers(context.device, peer.device), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
   require(context.peers.insert(&peer).second, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
 }
 
 void disable_peer(CUcontext handle) {
-  require(current_context().peers.erase(Contexts::get(handle).get()) == 1,
+  require(current_context().owner().peers.erase(&Contexts::get(handle)->owner()) == 1,
           CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
 }
 
@@ -171,12 +193,26 @@ Thread& this_thread() {
 
 Context& usable(Context& context) {
   require(context.alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  require(context.sticky == CUDA_SUCCESS, context.sticky);
+  require(context.owner().sticky == CUDA_SUCCESS, context.owner().sticky);
   return context;
 }
 
 Context& context_or_current(CUcontext handle) { return usable(living(handle)); }
 Context& current_context() { return context_or_current(nullptr); }
+
+Context& start_green_context(CUdevice device) {
+  CUcontext parent = nullptr;
+  primary_retain(&parent, device);
+  Context& context = new_context(device);
+  context.parent = &primary(device);
+  start(context);
+  return context;
+}
+
+void end_green_context(Context& context) {
+  end(context);
+  primary_release(context.device);
+}
 
 ENTRY(cuDevicePrimaryCtxRetain, , 7000, primary_retain);
 ENTRY(cuDevicePrimaryCtxRelease, , 7000, primary_release);
@@ -192,6 +228,8 @@ ENTRY(cuCtxCreate, _v3, 11040, create_v3);
 ENTRY(cuCtxCreate, _v4, 12050, create_v4);
 ENTRY(cuCtxDestroy, , 2000, destroy);
 ENTRY(cuCtxDestroy, _v2, 4000, destroy);
+ENTRY(cuCtxAttach, , 2000, attach);
+ENTRY(cuCtxDetach, , 2000, detach);
 ENTRY(cuCtxPushCurrent, , 2000, push);
 ENTRY(cuCtxPushCurrent, _v2, 4000, push);
 ENTRY(cuCtxPopCurrent, , 2000, pop);

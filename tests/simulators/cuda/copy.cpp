@@ -5,8 +5,19 @@
 namespace memguard::sim {
 namespace {
 
-// A pageable source above this size is not staged: the call waits for its stream instead.
-constexpr size_t kStagingLimit = size_t{64} << 20;
+// A pageable source of this size or more is not staged: the call waits for its stream instead.
+constexpr size_t kStagingLimit = size_t{16} << 20;
+// A blocking upload from a larger pageable source returns once that is staged, and before it has landed.
+constexpr size_t kLargestPromptUpload = size_t{64} << 10;
+
+bool returns_when_done(const Transfer& transfer, bool blocking, Context& context) {
+  if (transfer.writes_pageable() || (transfer.reads_host() && transfer.writes_host())) return true;
+  if (transfer.reads_pageable() && transfer.bytes() >= kStagingLimit) return true;
+  if (!blocking) return false;
+  if (transfer.has_sync_memops() || (context.owner().flags & CU_CTX_SYNC_MEMOPS) != 0) return true;
+  if (transfer.reads_pageable()) return transfer.bytes() <= kLargestPromptUpload;
+  return transfer.reads_host() || transfer.writes_host();
+}
 
 void start(const Work& work, CUstream handle, bool blocking) {
   const auto stream = stream_of(handle);
@@ -18,14 +29,18 @@ void start(const Work& work, CUstream handle, bool blocking) {
   if (transfer.empty()) return;
   if (captured) return capture_node(*stream, work);
 
-  const bool touches_host = transfer.reads_host() || transfer.writes_host();
-  const bool waits = (blocking && touches_host) || transfer.writes_pageable() ||
-                     (transfer.reads_host() && transfer.writes_host()) ||
-                     (transfer.reads_pageable() && transfer.bytes() > kStagingLimit);
-  if (!waits && transfer.reads_pageable()) transfer.stage_source();
+  if (returns_when_done(transfer, blocking, *stream->context)) {
+    enqueue(*stream, std::move(transfer).task());
+    return wait_for(stream->tail());
+  }
+  const bool staged = transfer.reads_pageable();
+  if (staged && blocking) {
+    enqueue(*stream, {});
+    wait_for(stream->tail());
+  }
+  if (staged) transfer.stage_source();
   enqueue(*stream, std::move(transfer).task());
-  if (waits) return wait_for(stream->tail());
-  if (blocking) {
+  if (blocking && !staged) {
     // Within a device even these do not block, but programs count on their being over very soon.
     advance(stream->tail());
     usable(*stream->context);

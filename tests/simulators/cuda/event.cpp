@@ -12,12 +12,27 @@ void create(CUevent* out, unsigned flags) {
   *out = Events::add(std::make_shared<Event>(Event{.context = &context, .flags = flags}));
 }
 
-void destroy(CUevent handle) { Events::remove(handle); }
+Event& event_of(CUevent handle) {
+  Event& event = *Events::get(handle);
+  require(event.context->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  return event;
+}
+
+/// An event can be recorded only in its own context, for which green contexts count as their primary one.
+Event& event_to_record(CUevent handle, Context& context) {
+  Event& event = event_of(handle);
+  require(&event.context->owner() == &context.owner(), CUDA_ERROR_INVALID_HANDLE);
+  return event;
+}
+
+void destroy(CUevent handle) {
+  event_of(handle);
+  Events::remove(handle);
+}
 
 void record_with_flags(CUevent handle, CUstream stream_handle, unsigned flags) {
   const auto stream = stream_of(stream_handle);
-  Event& event = *Events::get(handle);
-  require(event.context == stream->context, CUDA_ERROR_INVALID_HANDLE);
+  Event& event = event_to_record(handle, *stream->context);
   if (!captures(*stream)) {
     require(flags == 0, CUDA_ERROR_ILLEGAL_STATE);
     return enqueue_record(*stream, event);
@@ -35,7 +50,7 @@ void record(CUevent handle, CUstream stream) { record_with_flags(handle, stream,
 
 void stream_wait(CUstream stream_handle, CUevent handle, unsigned flags) {
   const auto stream = stream_of(stream_handle);
-  const Event& event = *Events::get(handle);
+  const Event& event = event_of(handle);
   const bool captured = captures(*stream);
   if (flags == CU_EVENT_WAIT_EXTERNAL) {
     require(captured, CUDA_ERROR_ILLEGAL_STATE);
@@ -61,7 +76,7 @@ Point point_of(CUevent handle) {
 }
 
 void synchronize(CUevent handle) { wait_for(point_of(handle)); }
-void query(CUevent handle) { poll(point_of(handle)); }
+void query(CUevent handle) { poll({point_of(handle)}); }
 
 double time_of(CUevent handle) {
   const Event& event = *Events::get(handle);
@@ -75,7 +90,23 @@ void elapsed_time(float* out, CUevent start, CUevent end) {
   at(out) = static_cast<float>(time_of(end) - started);
 }
 
+void context_record(CUcontext context, CUevent event) { record_context(context_or_current(context), event); }
+void context_wait(CUcontext context, CUevent event) { hold_context(context_or_current(context), event); }
+
 }  // namespace
+
+void record_context(Context& context, CUevent event) {
+  forbid_captures_in(context);
+  enqueue_record(*new_stream(context, StreamKind::kNonBlocking), event_to_record(event, context),
+                 busy_tails(&context));
+}
+
+void hold_context(Context& context, CUevent handle) {
+  const Event& event = event_of(handle);
+  if (event.capture && event.capture->origin != nullptr) invalidate(*event.capture);
+  forbid_captures_in(context);
+  context.awaited.push_back(event.point);
+}
 
 ENTRY(cuEventCreate, , 2000, create);
 ENTRY(cuEventDestroy, , 2000, destroy);
@@ -83,6 +114,8 @@ ENTRY(cuEventDestroy, _v2, 4000, destroy);
 TWINS(cuEventRecord, , _ptsz, 2000, record);
 TWINS(cuEventRecordWithFlags, , _ptsz, 11010, record_with_flags);
 TWINS(cuStreamWaitEvent, , _ptsz, 3020, stream_wait);
+ENTRY(cuCtxRecordEvent, , 12050, context_record);
+ENTRY(cuCtxWaitEvent, , 12050, context_wait);
 ENTRY(cuEventSynchronize, , 2000, synchronize);
 ENTRY(cuEventQuery, , 2000, query);
 ENTRY(cuEventElapsedTime, , 2000, elapsed_time);

@@ -4,6 +4,7 @@
 
 #include "tests/simulators/cuda/graph.h"
 #include "tests/simulators/cuda/memory.h"
+#include "tests/simulators/cuda/module.h"
 #include "tests/simulators/cuda/transfer.h"
 
 namespace memguard::sim {
@@ -31,9 +32,9 @@ Work host_node(const CUDA_HOST_NODE_PARAMS* host) {
 // Each version of the kernel parameters begins with the one before.
 template <class Params>
 Work kernel_node(const Params* kernel) {
-  Work work(CU_GRAPH_NODE_TYPE_KERNEL);
-  std::memcpy(&work.params.kernel, &at(kernel), sizeof(Params));
-  return checked(work);
+  CUDA_KERNEL_NODE_PARAMS_v3 params{};
+  std::memcpy(&params, &at(kernel), sizeof(Params));
+  return kernel_work(params, context_or_current(params.func == nullptr ? params.ctx : nullptr));
 }
 
 Work child_node(CUgraph child) {
@@ -72,9 +73,10 @@ Work any_node(CUgraphNodeParams* params) {
       return empty_node();
     case CU_GRAPH_NODE_TYPE_MEMCPY:
       return copy_node(&params->memcpy.copyParams, params->memcpy.copyCtx);
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+      return kernel_node(&params->kernel);
     case CU_GRAPH_NODE_TYPE_MEMSET:
     case CU_GRAPH_NODE_TYPE_HOST:
-    case CU_GRAPH_NODE_TYPE_KERNEL:
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT: {
       Work work(params->type);

@@ -11,14 +11,10 @@ using Slabs = std::map<Address, const Slab*>;
 
 }  // namespace
 
-Slab::Slab(size_t size, CUdevice device) {
-  auto addresses = std::make_unique<AddressRange>(size);
-  if (device == kNoDevice) {
-    backing_ = std::make_shared<Backing>(std::move(addresses));
-  } else {
-    backing_ = std::make_shared<Backing>(addresses->size(), device);
-    addresses_ = std::move(addresses);
-  }
+Slab::Slab(size_t size, CUdevice device)
+    : addresses_(size),
+      backing_(device == kNoDevice ? std::make_shared<Backing>(addresses_)
+                                   : std::make_shared<Backing>(addresses_.size(), device)) {
   global<Slabs>()[base()] = this;
 }
 

@@ -17,13 +17,13 @@ class Slab {
   Slab(const Slab&) = delete;
   ~Slab();
 
-  Address base() const { return addresses_ ? addresses_->base() : address_of(backing_->bytes()); }
+  Address base() const { return addresses_.base(); }
   const std::shared_ptr<Backing>& backing() const { return backing_; }
 
   static const Slab* find(Address address);
 
  private:
-  std::unique_ptr<AddressRange> addresses_;
+  AddressRange addresses_;
   std::shared_ptr<Backing> backing_;
 };
 

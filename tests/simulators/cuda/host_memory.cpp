@@ -60,8 +60,8 @@ class PagePin {
     inode_ = status.st_ino;
     backing_ = std::make_shared<Backing>(size, Backing::File{file});
     copy_written_pages(backing_->bytes(), pointer_to(base), size);
-    require(mmap(pointer_to(base), size, kReadWrite, MAP_SHARED | MAP_FIXED, file, 0) != MAP_FAILED,
-            CUDA_ERROR_OUT_OF_MEMORY);
+    require(ftruncate(file, static_cast<off_t>(size + kRoomToGrow)) == 0, CUDA_ERROR_OPERATING_SYSTEM);
+    map_over(base, size, kReadWrite, file);
   }
 
   const std::shared_ptr<Backing>& backing() const { return backing_; }
@@ -72,14 +72,14 @@ class PagePin {
       if (mapping.inode != inode_ || std::strcmp(mapping.rights, "rw-s") != 0) continue;
       std::byte* pages = pointer_to(mapping.start);
       const size_t size = mapping.end - mapping.start;
-      require(mmap(pages, size, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED,
-              CUDA_ERROR_OUT_OF_MEMORY);
+      map_over(mapping.start, size, kReadWrite);
       copy_written_pages(pages, backing_->bytes() + (mapping.start - base_), size);
     }
   }
 
  private:
   static constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+  static constexpr size_t kRoomToGrow = size_t{1} << 30;  // by mremap
 
   Address base_;
   ino_t inode_ = 0;
@@ -87,7 +87,7 @@ class PagePin {
 };
 
 void allocate_with_flags(void** out, size_t size, unsigned flags) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   unsafe_during_capture();
   trace("size=%zu", size);
   require(flags <= (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED));
@@ -95,7 +95,7 @@ void allocate_with_flags(void** out, size_t size, unsigned flags) {
   if (size == 0) return;
   Region& region = allocate(context, Kind::kPinned, size);
   region.flags = flags | CU_MEMHOSTALLOC_DEVICEMAP;
-  *out = region.bytes;
+  *out = pointer_to(region.base);
   trace("address=%p", *out);
 }
 
@@ -112,7 +112,7 @@ void free_pinned(void* pointer) {
 }
 
 void register_range(void* pointer, size_t size, unsigned flags) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   unsafe_during_capture();
   trace("address=%p size=%zu", pointer, size);
   const Address base = address_of(pointer);
@@ -143,7 +143,7 @@ void register_range(void* pointer, size_t size, unsigned flags) {
 }
 
 void unregister_range(void* pointer) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   unsafe_during_capture();
   trace("address=%p", pointer);
   require(pointer != nullptr);

@@ -62,7 +62,7 @@ std::shared_ptr<Backing> open_slab(const Export& source) {
 }
 
 void open_handle(CUdeviceptr* out, CUipcMemHandle handle, unsigned flags) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   unsafe_during_capture();
   Export source{};
   std::memcpy(&source, handle.reserved, sizeof source);
@@ -84,7 +84,7 @@ void open_handle(CUdeviceptr* out, CUipcMemHandle handle, unsigned flags) {
 }
 
 void close_handle(CUdeviceptr address) {
-  drain(current_context());
+  drain(current_context().owner());
   const Region& region = region_at(address);
   require(region.kind == Kind::kImported);
   if (--import_of(region).opens == 0) remove_region(address);

@@ -7,13 +7,12 @@ namespace memguard::sim {
 
 struct ContextHeaps {
   std::map<Kind, std::shared_ptr<Heap>> by_kind;
-  std::vector<std::pair<Address, unsigned long long>> freed_by_streams;  // base and id
 };
 
 namespace {
 
 void allocate_for_program(CUdeviceptr* out, Kind kind, size_t size) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   unsafe_during_capture();
   trace("size=%zu", size);
   require(out != nullptr && size > 0);
@@ -119,10 +118,6 @@ Region& region_at(Address base) {
 
 Region& allocate(Context& context, Kind kind, size_t size) {
   if (!context.heaps) context.heaps = std::make_shared<ContextHeaps>();
-  for (const auto& [base, id] : std::exchange(context.heaps->freed_by_streams, {})) {
-    const Region* region = find_region(base);
-    if (region != nullptr && region->id == id) remove_region(base);
-  }
   std::shared_ptr<Heap>& heap = context.heaps->by_kind[kind];
   if (!heap)
     heap =
@@ -145,11 +140,18 @@ void free_region(Region& region) {
   }
 }
 
-void free_plain_later(Stream& stream, const Region& region) {
-  enqueue(stream, [heaps = region.context->heaps, base = region.base, id = region.id] {
-    heaps->freed_by_streams.emplace_back(base, id);
-    return Progress::kDone;
-  });
+bool kernel_may_use(const Region& region, CUmemAccess_flags need, Context& context) {
+  switch (region.kind) {
+    case Kind::kPool:
+      return (pool_access(region, context.device) & need) == need;
+    case Kind::kPlain:
+    case Kind::kGlobal:
+      return region.context == &context.owner() || context.owner().peers.contains(region.context);
+    case Kind::kGraph:
+      return region.device == context.device;
+    default:
+      return region.allows(context.device, need);
+  }
 }
 
 void release_memory(Context& context) {

@@ -15,7 +15,7 @@ enum class Kind { kPlain, kGlobal, kManaged, kPool, kGraph, kImported, kMapping,
 
 struct Region {
   Address end() const { return base + size; }
-  bool on_host() const { return kind == Kind::kPinned || kind == Kind::kRegistered; }
+  bool on_host() const { return kind == Kind::kPinned || kind == Kind::kRegistered || located_on_host; }
   bool allows(CUdevice user, CUmemAccess_flags need) const { return (access[user] & need) == need; }
 
   Kind kind = Kind::kPlain;
@@ -32,6 +32,8 @@ struct Region {
   unsigned flags = 0;
   unsigned long long id = 0;
   bool sync_memops = false;
+  bool located_on_host = false;                                   // for a pool's block or a mapping
+  CUmemAccess_flags host_access = CU_MEM_ACCESS_FLAGS_PROT_NONE;  // of a mapping
   bool allocated = true;  // false for a graph's block outside its lifetime
 };
 
@@ -50,9 +52,10 @@ Region& region_at(Address base);
 Region& allocate(Context& context, Kind kind, size_t size);
 void free_region(Region& region);
 
-/// cuMemFreeAsync of plain memory. The block stays known even after its stream has got that far.
-void free_plain_later(Stream& stream, const Region& region);
 void release_memory(Context& context);
+
+/// Copies need fewer rights than this: the driver stages them.
+bool kernel_may_use(const Region& region, CUmemAccess_flags need, Context& context);
 
 /// The reservation that holds an address, or null.
 const AddressRange* find_reservation(Address address);
@@ -76,5 +79,6 @@ class GraphBlock : public std::enable_shared_from_this<GraphBlock> {
 Work allocation_work(CUdevice device, size_t size);
 Work free_work(CUdeviceptr address);
 void free_pool_block(Region& region);
+CUmemAccess_flags pool_access(const Region& block, CUdevice device);
 
 }  // namespace memguard::sim

@@ -1,46 +1,62 @@
-// Modules, libraries and kernel launches.
+// Modules with their functions, which belong to a context, and libraries with their kernels, which do not.
+#include "tests/simulators/cuda/module.h"
+
 #include <algorithm>
 #include <cstdio>
 
 #include "tests/simulators/cuda/memory.h"
-#include "tests/simulators/cuda/ptx.h"
 
 namespace memguard::sim {
 namespace {
 
-constexpr size_t kThreadsPerBlock = 1024;
-
-/// A library is a module too, and a kernel a function: neither has code that depends on a context.
 struct Module {
   Ptx ptx;
+  Context* context = nullptr;
   std::map<std::string, CUfunction> functions;
-  std::map<std::pair<unsigned long long, std::string>, std::pair<Address, unsigned long long>> globals;
+  std::map<std::string, std::pair<Address, unsigned long long>> globals;  // base and id
+};
+
+struct Library {
+  Ptx ptx;
+  std::map<std::string, CUkernel> kernels;
+  std::map<const Context*, std::weak_ptr<Module>> modules;
+};
+
+struct Kernel {
+  std::shared_ptr<const Ptx::Kernel> code;
+  CUlibrary library = nullptr;
 };
 
 using Modules = Handles<Module, CUmodule, CUDA_ERROR_INVALID_HANDLE>;
-using Functions = Handles<KernelBody, CUfunction, CUDA_ERROR_INVALID_HANDLE>;
+using Functions = Handles<Function, CUfunction, CUDA_ERROR_INVALID_HANDLE>;
+using Libraries = Handles<Library, CUlibrary, CUDA_ERROR_INVALID_HANDLE>;
+using Kernels = Handles<Kernel, CUkernel, CUDA_ERROR_INVALID_HANDLE>;
 
-void load_library(CUmodule* out, const void* image) {
-  require(out != nullptr && image != nullptr);
-  const auto module = std::make_shared<Module>(Module{parse_ptx(static_cast<const char*>(image))});
-  for (const auto& [name, body] : module->ptx.kernels) {
-    module->functions[name] = Functions::add(std::make_shared<KernelBody>(body));
+template <class Value>
+const Value& named(const std::map<std::string, Value>& values, const char* name) {
+  const auto found = values.find(&at(name));
+  require(found != values.end(), CUDA_ERROR_NOT_FOUND);
+  return found->second;
+}
+
+std::shared_ptr<Module> load(const Ptx& ptx, Context& context) {
+  auto module = std::make_shared<Module>(Module{ptx, &context.owner()});
+  const CUmodule handle = Modules::add(module);
+  for (const auto& [name, code] : ptx.kernels) {
+    module->functions[name] =
+        Functions::add(std::make_shared<Function>(Function{code, handle, module->context}));
   }
-  *out = Modules::add(module);
+  return module;
 }
 
 void load_data(CUmodule* out, const void* image) {
-  current_context();
-  load_library(out, image);
+  Context& context = current_context();
+  require(out != nullptr && image != nullptr);
+  *out = Modules::of(*load(parse_ptx(static_cast<const char*>(image)), context));
 }
 
 void load_data_ex(CUmodule* out, const void* image, unsigned, CUjit_option*, void**) {
   load_data(out, image);
-}
-
-void library_load_data(CUmodule* out, const void* image, CUjit_option*, void**, unsigned, CUlibraryOption*,
-                       void**, unsigned) {
-  load_library(out, image);
 }
 
 void load_file(CUmodule* out, const char* path) {
@@ -54,7 +70,7 @@ void load_file(CUmodule* out, const char* path) {
 void unload(CUmodule handle) {
   const Module& module = *Modules::get(handle);
   for (const auto& [name, function] : module.functions) Functions::remove(function);
-  for (const auto& [key, block] : module.globals) {
+  for (const auto& [name, block] : module.globals) {
     const Region* region = find_region(block.first);
     if (region != nullptr && region->id == block.second) remove_region(block.first);
   }
@@ -62,21 +78,16 @@ void unload(CUmodule handle) {
 }
 
 void get_function(CUfunction* out, CUmodule handle, const char* name) {
-  const Module& module = *Modules::get(handle);
-  const auto found = module.functions.find(&at(name));
-  require(found != module.functions.end(), CUDA_ERROR_NOT_FOUND);
-  at(out) = found->second;
+  at(out) = named(Modules::get(handle)->functions, name);
 }
 
 void get_global(CUdeviceptr* out, size_t* size, CUmodule handle, const char* name) {
-  Context& context = current_context();
+  current_context();
   Module& module = *Modules::get(handle);
-  const auto found = module.ptx.globals.find(&at(name));
-  require(found != module.ptx.globals.end(), CUDA_ERROR_NOT_FOUND);
-  const Ptx::Global& declared = found->second;
-  auto& block = module.globals[{context.id, name}];
+  const Ptx::Global& declared = named(module.ptx.globals, name);
+  auto& block = module.globals[name];
   if (block.first == 0) {
-    const Region& region = allocate(context, Kind::kGlobal, declared.size);
+    const Region& region = allocate(*module.context, Kind::kGlobal, declared.size);
     std::fill_n(region.bytes, declared.size, std::byte{});
     std::copy(declared.initial.begin(), declared.initial.end(), region.bytes);
     block = {region.base, region.id};
@@ -85,42 +96,89 @@ void get_global(CUdeviceptr* out, size_t* size, CUmodule handle, const char* nam
   set_optional(size, declared.size);
 }
 
-void library_module(CUmodule* out, CUmodule library) { at(out) = Modules::of(*Modules::get(library)); }
-void kernel_function(CUfunction* out, CUfunction kernel) { at(out) = Functions::of(*Functions::get(kernel)); }
 void get_loading_mode(CUmoduleLoadingMode* out) { at(out) = CU_MODULE_LAZY_LOADING; }
+void function_module(CUmodule* out, CUfunction handle) { at(out) = Functions::get(handle)->module; }
 
-void launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-            unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void**, void**) {
-  Work work(CU_GRAPH_NODE_TYPE_KERNEL);
-  work.params.kernel = {function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes};
-  submit(*stream_of(stream), work);
+void load_library(CUlibrary* out, const void* image, CUjit_option*, void**, unsigned, CUlibraryOption*,
+                  void**, unsigned) {
+  require(out != nullptr && image != nullptr);
+  const auto library = std::make_shared<Library>(Library{parse_ptx(static_cast<const char*>(image))});
+  *out = Libraries::add(library);
+  for (const auto& [name, code] : library->ptx.kernels) {
+    library->kernels[name] = Kernels::add(std::make_shared<Kernel>(Kernel{code, *out}));
+  }
 }
 
-void launch_cooperative(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void** parameters) {
-  launch(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, parameters,
-         nullptr);
+void unload_library(CUlibrary handle) {
+  const Library& library = *Libraries::get(handle);
+  for (const auto& [name, kernel] : library.kernels) Kernels::remove(kernel);
+  for (const auto& [context, loaded] : library.modules) {
+    if (const auto module = loaded.lock()) unload(Modules::of(*module));
+  }
+  Libraries::remove(handle);
 }
 
-void launch_ex(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
-  const CUlaunchConfig& c = at(config);
-  launch(function, c.gridDimX, c.gridDimY, c.gridDimZ, c.blockDimX, c.blockDimY, c.blockDimZ,
-         c.sharedMemBytes, c.hStream, parameters, extra);
+/// A library is loaded into each context when that first needs it.
+Module& module_of(CUlibrary handle, Context& context) {
+  Library& library = *Libraries::get(handle);
+  std::weak_ptr<Module>& loaded = library.modules[&context.owner()];
+  if (const auto module = loaded.lock()) return *module;
+  const auto module = load(library.ptx, context);
+  for (const auto& [name, function] : module->functions)
+    Functions::get(function)->kernel = library.kernels[name];
+  loaded = module;
+  return *module;
 }
+
+CUfunction function_of(CUkernel handle, Context& context) {
+  const Kernel& kernel = *Kernels::get(handle);
+  return module_of(kernel.library, context).functions[kernel.code->name];
+}
+
+void get_kernel(CUkernel* out, CUlibrary handle, const char* name) {
+  at(out) = named(Libraries::get(handle)->kernels, name);
+}
+
+void library_module(CUmodule* out, CUlibrary handle) {
+  at(out) = Modules::of(module_of(handle, current_context()));
+}
+
+void library_global(CUdeviceptr* out, size_t* size, CUlibrary handle, const char* name) {
+  get_global(out, size, Modules::of(module_of(handle, current_context())), name);
+}
+
+void kernel_function(CUfunction* out, CUkernel handle) { at(out) = function_of(handle, current_context()); }
+void kernel_library(CUlibrary* out, CUkernel handle) { at(out) = Kernels::get(handle)->library; }
+
+/// Each kind of handle has its own queries, which do not take the other kind.
+template <class Known, class Handle>
+struct Queries {
+  static void name(const char** out, Handle handle) { at(out) = Known::get(handle)->code->name.c_str(); }
+
+  static void parameter(Handle handle, size_t index, size_t* offset, size_t* size) {
+    const std::vector<Ptx::Parameter>& parameters = Known::get(handle)->code->parameters;
+    require(index < parameters.size());
+    at(offset) = parameters[index].offset;
+    set_optional(size, parameters[index].size);
+  }
+};
+
+using FunctionQueries = Queries<Functions, CUfunction>;
+using KernelQueries = Queries<Kernels, CUkernel>;
 
 }  // namespace
 
-Task kernel_task(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
-  const KernelBody body =
-      *Functions::get(launch.func != nullptr ? launch.func : reinterpret_cast<CUfunction>(launch.kern));
-  const size_t threads = size_t{launch.blockDimX} * launch.blockDimY * launch.blockDimZ;
-  require(threads > 0 && threads <= kThreadsPerBlock &&
-          std::min({launch.gridDimX, launch.gridDimY, launch.gridDimZ}) > 0);
-  return [body] {
-    require(body == KernelBody::kReturns, CUDA_ERROR_LAUNCH_FAILED);
-    return Progress::kDone;
-  };
+Function& function_to_launch(CUfunction handle, Context& context) {
+  const auto kernel = reinterpret_cast<CUkernel>(handle);
+  Function& function =
+      *Functions::get(Kernels::all().contains(kernel) ? function_of(kernel, context) : handle);
+  require(function.context == &context.owner(), CUDA_ERROR_INVALID_HANDLE);
+  return function;
+}
+
+void unload_modules(const Context& context) {
+  std::erase_if(Functions::all(), [&](const auto& entry) { return entry.second->context == &context; });
+  std::erase_if(Modules::all(), [&](const auto& entry) { return entry.second->context == &context; });
 }
 
 ENTRY(cuModuleLoad, , 2000, load_file);
@@ -130,14 +188,17 @@ ENTRY(cuModuleUnload, , 2000, unload);
 ENTRY(cuModuleGetFunction, , 2000, get_function);
 ENTRY(cuModuleGetGlobal, _v2, 3020, get_global);
 ENTRY(cuModuleGetLoadingMode, , 11070, get_loading_mode);
-ENTRY(cuLibraryLoadData, , 12000, library_load_data);
-ENTRY(cuLibraryUnload, , 12000, unload);
-ENTRY(cuLibraryGetKernel, , 12000, get_function);
-ENTRY(cuLibraryGetGlobal, , 12000, get_global);
+ENTRY(cuFuncGetModule, , 11000, function_module);
+ENTRY(cuFuncGetName, , 12030, FunctionQueries::name);
+ENTRY(cuFuncGetParamInfo, , 12040, FunctionQueries::parameter);
+ENTRY(cuLibraryLoadData, , 12000, load_library);
+ENTRY(cuLibraryUnload, , 12000, unload_library);
+ENTRY(cuLibraryGetKernel, , 12000, get_kernel);
+ENTRY(cuLibraryGetGlobal, , 12000, library_global);
 ENTRY(cuLibraryGetModule, , 12000, library_module);
 ENTRY(cuKernelGetFunction, , 12000, kernel_function);
-TWINS(cuLaunchKernel, , _ptsz, 4000, launch);
-TWINS(cuLaunchKernelEx, , _ptsz, 11060, launch_ex);
-TWINS(cuLaunchCooperativeKernel, , _ptsz, 9000, launch_cooperative);
+ENTRY(cuKernelGetLibrary, , 12050, kernel_library);
+ENTRY(cuKernelGetName, , 12030, KernelQueries::name);
+ENTRY(cuKernelGetParamInfo, , 12040, KernelQueries::parameter);
 
 }  // namespace memguard::sim

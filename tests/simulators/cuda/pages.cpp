@@ -117,16 +117,21 @@ Backing::Backing(size_t size, CUdevice device) : size_(size), device_(device) {
   if (device != kNoDevice) used_bytes[device] += size;
 }
 
-Backing::Backing(std::unique_ptr<AddressRange> addresses)
-    : addresses_(std::move(addresses)), bytes_(pointer_to(addresses_->base())), size_(addresses_->size()) {
-  require(size_ <= kDeviceMemory && mprotect(bytes_, size_, kReadWrite) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+Backing::Backing(const AddressRange& addresses) : size_(addresses.size()) {
+  require(size_ <= kDeviceMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  bytes_ = map(nullptr, size_, kReadWrite, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE);
+  // With an old size of 0, this maps shared pages a second time.
+  if (syscall(SYS_mremap, bytes_, size_t{0}, size_, MREMAP_MAYMOVE | MREMAP_FIXED, addresses.base()) == -1) {
+    munmap(bytes_, size_);
+    fail(CUDA_ERROR_OUT_OF_MEMORY);
+  }
 }
 
 Backing::Backing(size_t size, File file)
     : bytes_(map(nullptr, size, kReadWrite, MAP_SHARED, file.descriptor)), size_(size) {}
 
 Backing::~Backing() {
-  if (!addresses_) munmap(bytes_, size_);
+  munmap(bytes_, size_);
   if (device_ != kNoDevice) used_bytes[device_] -= size_;
   if (file_ >= 0) close(file_);
 }
@@ -146,6 +151,12 @@ int Backing::share() {
 }
 
 size_t Backing::used(CUdevice device) { return used_bytes[device]; }
+
+void map_over(Address address, size_t size, int protection, int file) {
+  const int flags = MAP_FIXED | (file >= 0 ? MAP_SHARED : kAnonymous);
+  require(syscall(SYS_mmap, address, size, protection, flags, file, off_t{0}) != -1,
+          CUDA_ERROR_OUT_OF_MEMORY);
+}
 
 void copy_written_pages(std::byte* to, const std::byte* from, size_t size) {
   static constexpr std::array<std::byte, kHostPage> kZeros{};

@@ -67,8 +67,9 @@ class Backing {
   /// Counts against the device's memory, unless that is kNoDevice.
   Backing(size_t size, CUdevice device);
 
-  /// Memory that the CPU can use, at device-style addresses.
-  explicit Backing(std::unique_ptr<AddressRange> addresses);
+  /// Memory that the CPU can use at these addresses too. What the program does to them, such as mprotect,
+  /// does not reach bytes().
+  explicit Backing(const AddressRange& addresses);
 
   /// Memory that was shared through this file, which the Backing does not close.
   Backing(size_t size, File file);
@@ -85,12 +86,15 @@ class Backing {
   static size_t used(CUdevice device);
 
  private:
-  std::unique_ptr<AddressRange> addresses_;
   std::byte* bytes_ = nullptr;
   size_t size_;
   CUdevice device_ = kNoDevice;
   int file_ = -1;
 };
+
+/// Maps a file, or with -1 fresh pages, over a range. It is a bare system call: a real driver does its work
+/// in the kernel, where a preloaded mmap hears nothing of it.
+void map_over(Address address, size_t size, int protection, int file = -1);
 
 /// Copies into memory that is all zero, without touching the pages that would stay so.
 void copy_written_pages(std::byte* to, const std::byte* from, size_t size);

@@ -13,6 +13,7 @@ const Region* find_allocated(Address address) {
 
 void get_address_range(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
   const CUdevice device = current_context().device;
+  if (base == nullptr && size == nullptr) return;
   const Region* region = find_allocated(address);
   if (region == nullptr || !region->allows(device, CU_MEM_ACCESS_FLAGS_PROT_READ)) fail(CUDA_ERROR_NOT_FOUND);
   set_optional(base, region->base);
@@ -103,7 +104,9 @@ void get_attributes(unsigned count, CUpointer_attribute* attributes, void** out,
 
 void set_attribute(const void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   require(value != nullptr && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
-  at(find_region(address)).sync_memops = *static_cast<const bool*>(value);
+  Region& region = at(find_region(address));
+  require(region.kind != Kind::kMapping, CUDA_ERROR_NOT_SUPPORTED);
+  region.sync_memops = *static_cast<const bool*>(value);
 }
 
 }  // namespace

@@ -8,11 +8,15 @@ namespace memguard::sim {
 namespace {
 
 struct Pool {
-  explicit Pool(CUdevice owner) : device(valid_device(owner)), heap(std::make_shared<Heap>(owner)) {
-    access[device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  explicit Pool(const CUmemLocation& location)
+      : device(device_at(location)),
+        on_host(is_host(location)),
+        heap(std::make_shared<Heap>(on_host ? kNoDevice : device)) {
+    if (!on_host) access[device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   }
 
   CUdevice device;
+  bool on_host;
   std::shared_ptr<Heap> heap;
   std::array<CUmemAccess_flags, kDevices> access{};
   std::array<int, 3> reuse_policies{1, 1, 1};
@@ -26,7 +30,8 @@ using Pools = Handles<Pool, CUmemoryPool>;
 struct DevicePools {
   DevicePools() {
     for (CUdevice device = 0; device < kDevices; ++device) {
-      current[device] = defaults[device] = Pools::add(std::make_shared<Pool>(device));
+      current[device] = defaults[device] =
+          Pools::add(std::make_shared<Pool>(CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, device}));
     }
   }
 
@@ -44,14 +49,13 @@ void get_current(CUmemoryPool* out, CUdevice device) {
 }
 
 void set_current(CUdevice device, CUmemoryPool pool) {
-  require(Pools::get(pool)->device == device);
+  require(Pools::get(pool)->device == device && !Pools::get(pool)->on_host);
   global<DevicePools>().current[device] = pool;
 }
 
 void create(CUmemoryPool* out, const CUmemPoolProps* properties) {
   require(out != nullptr && at(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-  require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
-  *out = Pools::add(std::make_shared<Pool>(properties->location.id));
+  *out = Pools::add(std::make_shared<Pool>(properties->location));
 }
 
 void destroy(CUmemoryPool handle) {
@@ -93,14 +97,18 @@ void set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* val
 void set_access(CUmemoryPool handle, const CUmemAccessDesc* list, size_t count) {
   Pool& pool = *Pools::get(handle);
   for (size_t i = 0; i < count; ++i) {
-    const CUdevice device = valid_device((&at(list))[i].location.id);
-    require(device == pool.device || are_peers(device, pool.device), CUDA_ERROR_INVALID_DEVICE);
+    if (pool.on_host && is_host(at(list + i).location)) continue;
+    const CUdevice device = valid_device(at(list + i).location.id);
+    require(pool.on_host || device == pool.device || are_peers(device, pool.device),
+            CUDA_ERROR_INVALID_DEVICE);
     pool.access[device] = list[i].flags;
   }
 }
 
 void get_access(CUmemAccess_flags* out, CUmemoryPool handle, CUmemLocation* location) {
-  at(out) = Pools::get(handle)->access[valid_device(at(location).id)];
+  const Pool& pool = *Pools::get(handle);
+  const auto of_host = pool.on_host ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  at(out) = is_host(at(location)) ? of_host : pool.access[device_at(*location)];
 }
 
 void allocate_on(Stream& stream, CUdeviceptr* out, size_t size, CUmemoryPool handle) {
@@ -109,6 +117,7 @@ void allocate_on(Stream& stream, CUdeviceptr* out, size_t size, CUmemoryPool han
   at(out) = 0;
   if (size == 0) return;
   if (captures(stream)) {
+    require(!pool->on_host, CUDA_ERROR_NOT_SUPPORTED);
     const Work work = allocation_work(pool->device, size);
     capture_node(stream, work);
     *out = work.block->base();
@@ -118,6 +127,7 @@ void allocate_on(Stream& stream, CUdeviceptr* out, size_t size, CUmemoryPool han
     auto lease = spare ? std::move(spare.mapped()) : std::make_shared<Lease>(pool->heap, size);
     Region& region = add_block(Kind::kPool, std::move(lease), size, pool->device, nullptr);
     region.owner = pool;
+    region.located_on_host = pool->on_host;
     pool->used += size;
     pool->most_used = std::max(pool->most_used, pool->used);
     *out = region.base;
@@ -142,17 +152,21 @@ void free_async(CUdeviceptr address, CUstream handle) {
   unsafe_during_capture();
   Region& region = region_at(address);
   require(region.kind != Kind::kManaged, CUDA_ERROR_NOT_SUPPORTED);
-  if (region.kind == Kind::kPlain) return free_plain_later(*stream, region);
   const std::shared_ptr<Lease> lease = region.lease;
   const void* heap =
       region.kind == Kind::kPool ? static_cast<Pool*>(region.owner.get())->heap.get() : nullptr;
   const size_t size = round_up(region.size, kAlignment);
   free_region(region);
-  enqueue(*stream, {});
+  // The block is unknown from now on, but its bytes stay until the stream gets here.
+  enqueue(*stream, [lease] { return Progress::kDone; });
   if (heap != nullptr) stream->spare_blocks.emplace(std::pair(heap, size), lease);
 }
 
 }  // namespace
+
+CUmemAccess_flags pool_access(const Region& block, CUdevice device) {
+  return static_cast<const Pool*>(block.owner.get())->access[device];
+}
 
 void free_pool_block(Region& region) {
   static_cast<Pool*>(region.owner.get())->used -= region.size;

@@ -1,11 +1,12 @@
 #include "tests/simulators/cuda/ptx.h"
 
+#include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
 
-#include "tests/simulators/cuda/entry.h"
+#include "tests/simulators/cuda/pages.h"
 
 namespace memguard::sim {
 namespace {
@@ -88,14 +89,78 @@ void parse_global(Tokens& tokens, Ptx& ptx) {
   global.size = std::max(global.size, global.initial.size());
 }
 
+/// Parameters by their names, and by the names of the registers that hold them.
+using Arguments = std::map<std::string, Ptx::Parameter>;
+
+/// Reads up to the body's opening brace.
+Arguments parse_parameters(Tokens& tokens, Ptx::Kernel& kernel) {
+  Arguments arguments;
+  for (std::string word = tokens.next(); word != "{"; word = tokens.next()) {
+    if (word != ".param") continue;
+    size_t alignment = 0;
+    size_t size = 0;
+    for (word = tokens.next(); word[0] == '.'; word = tokens.next()) {
+      if (word == ".align") {
+        // After the type, it is about what a pointer points to.
+        const size_t stated = constant(tokens.next());
+        if (size == 0) alignment = stated;
+      } else if (size == 0) {
+        size = type_bytes(word);
+      }
+    }
+    require(size != 0, CUDA_ERROR_INVALID_PTX);
+    const size_t offset = round_up(kernel.argument_bytes(), std::max(alignment, size));
+    if (tokens.next() == "[") size *= constant(tokens.next());
+    arguments[word] = kernel.parameters.emplace_back(Ptx::Parameter{offset, size});
+  }
+  return arguments;
+}
+
+/// Takes in one instruction, given as its name and operands. False if it cannot be honoured.
+bool add_instruction(const std::vector<std::string>& words, Arguments& arguments, Ptx::Kernel& kernel) {
+  const std::string& name = words[0];
+  if (name == ".reg") return true;
+  if (kernel.body != KernelBody::kReturns) return false;
+  if (name == "trap") {
+    kernel.body = KernelBody::kTraps;
+    return true;
+  }
+  if (words.size() != 3 || name.find('.') == std::string::npos || !arguments.contains(words[2])) return false;
+  const std::string operation = name.substr(0, name.rfind('.'));
+  const size_t size = type_bytes(name.substr(operation.size()));
+  const Ptx::Parameter source = arguments[words[2]];
+  if (size == 0 || size > sizeof(uint64_t)) return false;
+  if (operation == "ld.param" || operation == "cvta.to.global") {
+    arguments[words[1]] = {source.offset, size};
+    return size <= source.size;
+  }
+  kernel.access_size = size;
+  // A compiler drops any other load whose value is not used.
+  if (operation == "ld.volatile.global") {
+    kernel.body = KernelBody::kLoads;
+    kernel.pointer = source;
+  } else if (operation == "st.global" && arguments.contains(words[1]) && source.size <= sizeof(uint64_t)) {
+    kernel.body = KernelBody::kStores;
+    kernel.pointer = arguments[words[1]];
+    kernel.value = source;
+  }
+  return kernel.pointer.size == sizeof(uint64_t);
+}
+
 void parse_kernel(Tokens& tokens, Ptx& ptx) {
-  const std::string name = tokens.next();
-  while (tokens.next() != "{") continue;
-  std::string body;
-  for (std::string word = tokens.next(); word != "}"; word = tokens.next()) body += word;
-  const bool traps = body == "trap;" || body == "trap;ret;";
-  require(traps || body.empty() || body == "ret;", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
-  ptx.kernels[name] = traps ? KernelBody::kTraps : KernelBody::kReturns;
+  const auto kernel = std::make_shared<Ptx::Kernel>(Ptx::Kernel{tokens.next()});
+  Arguments arguments = parse_parameters(tokens, *kernel);
+  bool returned = false;
+  for (std::string word = tokens.next(); word != "}"; word = tokens.next()) {
+    std::vector<std::string> words{word};
+    while ((word = tokens.next()) != ";") {
+      if (word.find_first_of("[],") != 0) words.push_back(word);
+    }
+    require(!returned, CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    returned = words[0] == "ret";
+    require(returned || add_instruction(words, arguments, *kernel), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+  }
+  ptx.kernels[kernel->name] = kernel;
 }
 
 }  // namespace

@@ -3,12 +3,13 @@
 
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace memguard::sim {
 
-enum class KernelBody { kReturns, kTraps };
+enum class KernelBody { kReturns, kTraps, kLoads, kStores };
 
 struct Ptx {
   struct Global {
@@ -16,11 +17,29 @@ struct Ptx {
     std::vector<std::byte> initial;
   };
 
+  struct Parameter {
+    size_t offset = 0;
+    size_t size = 0;
+  };
+
+  struct Kernel {
+    size_t argument_bytes() const {
+      return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
+    }
+
+    std::string name;
+    std::vector<Parameter> parameters;
+    KernelBody body = KernelBody::kReturns;
+    size_t access_size = 0;  // of a load or store
+    Parameter pointer;       // the argument that it goes through
+    Parameter value;         // the argument that is stored
+  };
+
   std::map<std::string, Global> globals;
-  std::map<std::string, KernelBody> kernels;
+  std::map<std::string, std::shared_ptr<const Kernel>> kernels;
 };
 
-/// Fails with "JIT compiler not found" for a kernel that does anything but return or trap.
+/// Fails with "JIT compiler not found" for a kernel that does more than trap, or load or store once.
 Ptx parse_ptx(const char* text);
 
 }  // namespace memguard::sim

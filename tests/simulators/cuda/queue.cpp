@@ -14,27 +14,18 @@ constexpr size_t kQueueLimit = 1 << 16;
 /// The streams that have queued work, by id. It also keeps a destroyed stream until that has run.
 using BusyStreams = std::map<unsigned long long, std::shared_ptr<Stream>>;
 
-std::vector<Point> busy_tails(const Context* only = nullptr) {
-  std::vector<Point> tails;
-  for (const auto& [id, stream] : global<BusyStreams>()) {
-    if (only == nullptr || stream->context == only) tails.push_back(stream->tail());
-  }
-  return tails;
-}
-
-bool reached(const Point& point) { return !point.stream || point.stream->finished >= point.count; }
-
 Progress run_front(Stream& stream) {
   const Stream::Operation& operation = stream.queue.front();
-  if (stream.context->sticky != CUDA_SUCCESS) return Progress::kDone;
+  CUresult& sticky = stream.context->owner().sticky;
+  if (sticky != CUDA_SUCCESS) return Progress::kDone;
   for (const Point& earlier : operation.after) {
     if (const Progress progress = advance(earlier); progress != Progress::kDone) return progress;
   }
-  if (!operation.task || stream.context->sticky != CUDA_SUCCESS) return Progress::kDone;
+  if (!operation.task || sticky != CUDA_SUCCESS) return Progress::kDone;
   try {
     return operation.task();
   } catch (const Failure& fault) {
-    stream.context->sticky = fault.code;
+    sticky = fault.code;
     return Progress::kDone;
   }
 }
@@ -52,13 +43,37 @@ void finish(const Point& point) {
 
 std::shared_ptr<Stream> per_thread_stream() {
   Context& context = current_context();
+  require(context.parent == nullptr, CUDA_ERROR_INVALID_HANDLE);
   std::shared_ptr<Stream>& stream = this_thread().streams[&context];
   // One older than the legacy stream is from before a reset.
   if (!stream || stream->id < context.legacy->id) stream = new_stream(context, StreamKind::kPerThread);
   return stream;
 }
 
+void add_blocking_tails(const Context& context, std::vector<Point>& points) {
+  for (const auto& [id, other] : global<BusyStreams>()) {
+    const bool blocks = other->kind == StreamKind::kBlocking || other->kind == StreamKind::kPerThread;
+    if (blocks && other->context == &context) points.push_back(other->tail());
+  }
+}
+
 }  // namespace
+
+bool reached(const Point& point) { return !point.stream || point.stream->finished >= point.count; }
+
+std::vector<Point> busy_tails(const Context* only) {
+  std::vector<Point> tails;
+  for (const auto& [id, stream] : global<BusyStreams>()) {
+    if (only == nullptr || only->includes(*stream->context)) tails.push_back(stream->tail());
+  }
+  return tails;
+}
+
+std::vector<Point> backlog(Stream& stream) {
+  std::vector<Point> points{stream.tail()};
+  if (stream.kind == StreamKind::kLegacy) add_blocking_tails(*stream.context, points);
+  return points;
+}
 
 std::shared_ptr<Stream> new_stream(Context& context, StreamKind kind) {
   static unsigned long long last_id = 0;
@@ -67,6 +82,12 @@ std::shared_ptr<Stream> new_stream(Context& context, StreamKind kind) {
   stream->kind = kind;
   stream->id = ++last_id;
   return stream;
+}
+
+CUstream add_stream(Context& context, unsigned flags, int priority) {
+  const auto stream = new_stream(context, flags != 0 ? StreamKind::kNonBlocking : StreamKind::kBlocking);
+  stream->priority = std::clamp(priority, kGreatestPriority, 0);
+  return Streams::add(stream);
 }
 
 std::shared_ptr<Stream> stream_of(CUstream handle) {
@@ -87,24 +108,27 @@ std::shared_ptr<Stream> stream_of(CUstream handle) {
 void enqueue(Stream& stream, Task task, std::vector<Point> after) {
   if (stream.queue.size() >= kQueueLimit) advance_with_help(stream.tail());
   if (stream.kind == StreamKind::kLegacy) {
-    for (const auto& [id, other] : global<BusyStreams>()) {
-      const bool blocks = other->kind == StreamKind::kBlocking || other->kind == StreamKind::kPerThread;
-      if (blocks && other->context == stream.context) after.push_back(other->tail());
-    }
+    add_blocking_tails(*stream.context, after);
   } else if (stream.kind != StreamKind::kNonBlocking && !stream.context->legacy->queue.empty()) {
     after.push_back(stream.context->legacy->tail());
+  }
+  for (Context* context : {stream.context, stream.context->parent}) {
+    if (context == nullptr) continue;
+    std::erase_if(context->awaited, reached);
+    after.insert(after.end(), context->awaited.begin(), context->awaited.end());
   }
   if (stream.queue.empty()) global<BusyStreams>().emplace(stream.id, stream.shared_from_this());
   stream.queue.push_back({std::move(after), std::move(task)});
 }
 
-void enqueue_record(Stream& stream, Event& event) {
+void enqueue_record(Stream& stream, Event& event, std::vector<Point> after) {
   const auto time = std::make_shared<double>();
-  enqueue(stream, [time] {
+  const auto note_time = [time] {
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
     *time = std::chrono::duration<double, std::milli>(now).count();
     return Progress::kDone;
-  });
+  };
+  enqueue(stream, note_time, std::move(after));
   event.milliseconds = time;
   event.point = stream.tail();
   event.capture.reset();
@@ -129,16 +153,18 @@ void wait_for(const Point& point) {
   if (point.stream) usable(*point.stream->context);
 }
 
-void poll(const Point& point) {
-  if (!point.stream) return;
-  Stream& stream = *point.stream;
-  if (stream.polled > stream.finished) {
-    advance_with_help(point);
-  } else {
-    stream.polled = point.count;
+void poll(const std::vector<Point>& points) {
+  for (const Point& point : points) {
+    if (!point.stream) continue;
+    Stream& stream = *point.stream;
+    if (stream.polled > stream.finished) {
+      advance_with_help(point);
+    } else {
+      stream.polled = point.count;
+    }
+    usable(*stream.context);
   }
-  usable(*stream.context);
-  require(reached(point), CUDA_ERROR_NOT_READY);
+  require(std::all_of(points.begin(), points.end(), reached), CUDA_ERROR_NOT_READY);
 }
 
 // The newest stream goes first: work that needs an older stream's, and does not say so, then goes wrong.

@@ -19,18 +19,12 @@ constexpr int kGreatestPriority = -5;
 
 enum class Progress {
   kDone,
-  kBusy,     // a host function is running
-  kBlocked,  // a word in memory must change, perhaps through another stream
+  kBusy,     // a host function has just started
+  kBlocked,  // a host function lasts, or a word in memory must change: other streams go on meanwhile
 };
 
 /// Called until it is done. A Failure that it throws is a GPU fault, and sticks to the context.
 using Task = std::function<Progress()>;
-
-/// The moment at which a stream has finished its first `count` operations.
-struct Point {
-  std::shared_ptr<Stream> stream;
-  uint64_t count = 0;
-};
 
 enum class StreamKind { kLegacy, kPerThread, kBlocking, kNonBlocking };
 
@@ -72,12 +66,26 @@ using Events = Handles<Event, CUevent, CUDA_ERROR_INVALID_HANDLE>;
 
 std::shared_ptr<Stream> new_stream(Context& context, StreamKind kind);
 
+CUstream add_stream(Context& context, unsigned flags, int priority);
+
 /// The stream that a handle means in the call under way. Fails if its context is not usable.
 std::shared_ptr<Stream> stream_of(CUstream handle);
 
 /// Queues a task, which may be empty, behind `after` and whatever the legacy stream's rules add.
 void enqueue(Stream& stream, Task task, std::vector<Point> after = {});
-void enqueue_record(Stream& stream, Event& event);
+void enqueue_record(Stream& stream, Event& event, std::vector<Point> after = {});
+
+/// What must be over before a stream is idle. For the legacy stream, that takes in the blocking streams.
+std::vector<Point> backlog(Stream& stream);
+
+/// The end of each stream that has work, in one context and its green contexts or in all.
+std::vector<Point> busy_tails(const Context* only = nullptr);
+
+/// Records all of a context's work in an event, and makes all its later work wait for one.
+void record_context(Context& context, CUevent event);
+void hold_context(Context& context, CUevent event);
+
+bool reached(const Point& point);
 
 /// Runs as much of the work before `point` as can run without blocking.
 Progress advance(const Point& point);
@@ -86,7 +94,7 @@ Progress advance(const Point& point);
 void wait_for(const Point& point);
 
 /// Fails with "not ready" the first time; asking again counts as waiting, so that polling loops end.
-void poll(const Point& point);
+void poll(const std::vector<Point>& points);
 
 void drain(const Context& context);
 void drain_all();

@@ -1,6 +1,4 @@
 // The stream calls, and the small operations that a stream can hold.
-#include <algorithm>
-
 #include "tests/simulators/cuda/capture.h"
 #include "tests/simulators/cuda/memory.h"
 #include "tests/simulators/cuda/work.h"
@@ -11,47 +9,47 @@ namespace {
 void create_with_priority(CUstream* out, unsigned flags, int priority) {
   Context& context = current_context();
   require(out != nullptr && flags <= CU_STREAM_NON_BLOCKING);
-  const auto stream = new_stream(context, flags != 0 ? StreamKind::kNonBlocking : StreamKind::kBlocking);
-  stream->priority = std::clamp(priority, kGreatestPriority, 0);
-  *out = Streams::add(stream);
+  *out = add_stream(context, flags, priority);
 }
 
 void create(CUstream* out, unsigned flags) { create_with_priority(out, flags, 0); }
 
 void destroy(CUstream handle) {
   const auto stream = Streams::get(handle);
+  require(stream->context->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
   leave_capture(*stream);
   Streams::remove(handle);
 }
 
+/// For the calls that a capture forbids, of its own streams and of others.
+std::shared_ptr<Stream> uncaptured_stream(CUstream handle) {
+  auto stream = stream_of(handle);
+  forbid_capture(*stream);
+  unsafe_during_capture();
+  return stream;
+}
+
 void get_priority(CUstream handle, int* out) { at(out) = stream_of(handle)->priority; }
-void get_id(CUstream handle, unsigned long long* out) { at(out) = stream_of(handle)->id; }
+void get_id(CUstream handle, unsigned long long* out) { at(out) = uncaptured_stream(handle)->id; }
 void get_device(CUstream handle, CUdevice* out) { at(out) = stream_of(handle)->context->device; }
 void get_context(CUstream handle, CUcontext* out) { at(out) = Contexts::of(*stream_of(handle)->context); }
 
-void get_context_v2(CUstream handle, CUcontext* out, void** green_context) {
-  get_context(handle, out);
-  set_optional(green_context, nullptr);
+void get_context_v2(CUstream handle, CUcontext* out, CUgreenCtx* green_context) {
+  Context& context = *stream_of(handle)->context;
+  at(out) = Contexts::of(context.owner());
+  set_optional(green_context, context.green_handle);
 }
 
 void get_flags(CUstream handle, unsigned* out) {
-  at(out) = stream_of(handle)->kind == StreamKind::kNonBlocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
+  at(out) = uncaptured_stream(handle)->kind == StreamKind::kNonBlocking ? CU_STREAM_NON_BLOCKING
+                                                                        : CU_STREAM_DEFAULT;
 }
 
-Point point_to_wait_for(CUstream handle) {
-  const auto stream = stream_of(handle);
-  forbid_capture(*stream);
-  unsafe_during_capture();
-  if (stream->kind == StreamKind::kLegacy) {
-    // The legacy stream is idle only when the blocking streams are.
-    enqueue(*stream, {});
-    if (stream->queue.size() == 1 && stream->queue.front().after.empty()) advance(stream->tail());
-  }
-  return stream->tail();
+void synchronize(CUstream handle) {
+  for (const Point& point : backlog(*uncaptured_stream(handle))) wait_for(point);
 }
 
-void synchronize(CUstream handle) { wait_for(point_to_wait_for(handle)); }
-void query(CUstream handle) { poll(point_to_wait_for(handle)); }
+void query(CUstream handle) { poll(backlog(*uncaptured_stream(handle))); }
 
 void launch_host_function(CUstream handle, CUhostFn function, void* data) {
   Work work(CU_GRAPH_NODE_TYPE_HOST);

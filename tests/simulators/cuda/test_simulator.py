@@ -91,6 +91,19 @@ def test_an_older_driver_hides_newer_entry_points(version, expected):
 
 
 @pytest.mark.parametrize(
+    ("version", "expected"), [("12.2", "0 0 0 0"), ("12.3", "1 1 0 0"), ("12.4", "1 1 1 1")]
+)
+def test_an_older_driver_gives_no_parameter_layout(version, expected):
+    script = """
+        for name in b"cuFuncGetName", b"cuKernelGetName", b"cuFuncGetParamInfo", b"cuKernelGetParamInfo":
+            found = c_uint64()
+            call("cuGetProcAddress_v2", name, byref(found), make("cuDriverGetVersion"), 0, None)
+            print(int(found.value != 0))
+    """
+    assert printed(script, driver_version=version) == expected.split()
+
+
+@pytest.mark.parametrize(
     ("peer", "expected"), [("ok", "1 0 True"), ("none", "0 217 True"), ("corrupt", "1 0 False")]
 )
 def test_peer_paths(peer, expected):
@@ -143,9 +156,29 @@ def test_a_bad_switch_stops_the_program(name, value):
     assert f"CUDASIM_{name.upper()} is '{value}'" in result.stderr
 
 
-def test_a_kernel_that_computes_does_not_load():
+def test_a_large_pageable_upload_returns_before_it_lands():
     script = """
-        ptx = b".version 7.0 .entry k() { .reg .b32 a; mov.b32 a, 1; ret; }"
+        apart, out = make("cuStreamCreate", 1), make("cuMemAllocHost_v2", 1)
+        block = upload(b"7" * (1 << 20))
+        call("cuMemcpyDtoHAsync_v2", out, block, 1, apart)
+        call("cuStreamSynchronize", apart)
+        print(string_at(out, 1)[0], download(block, 1)[0])
+    """
+    assert printed(script) == ["0", str(ord("7"))]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "mov.b32 a, 1;",
+        "ld.param.u64 a, [p]; ld.global.u32 b, [a];",
+        "ld.param.u64 a, [p]; st.global.u64 [a+8], a;",
+        "ld.param.u64 a, [p]; st.global.u64 [a], a; st.global.u64 [a], a;",
+    ],
+)
+def test_a_kernel_that_computes_does_not_load(body):
+    script = f"""
+        ptx = b".version 7.0 .entry k(.param .u64 p) {{ .reg .b64 a, b; {body} ret; }}"
         print(call("cuModuleLoadData", byref(c_uint64()), ptx))
     """
     assert printed(script) == ["221"]

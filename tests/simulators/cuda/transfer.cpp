@@ -141,6 +141,7 @@ Transfer::Side Transfer::bind(const Endpoint& end, CUmemAccess_flags need, Check
   const Slab* slab = checks == Checks::kNone ? Slab::find(end.address) : nullptr;
   if (region != nullptr) {
     side.on_host = region->on_host();
+    side.sync_memops = region->sync_memops;
     side.device = side.on_host ? kNoDevice : region->device;
   }
   if (slab != nullptr) {
@@ -160,16 +161,23 @@ Transfer::Side Transfer::bind(const Endpoint& end, CUmemAccess_flags need, Check
       side.mappings.push_back(&mapping);
       next = mapping.end();
     }
-    const Regions& regions = global<Regions>();
-    for (auto next = std::prev(regions.upper_bound(side.first)); next != regions.end() && next->first < last;
-         ++next) {
-      const Region& under = next->second;
-      if (under.allows(0, need) || under.allows(1, need)) {
-        side.pieces.push_back({under.base, under.size, under.bytes, under.backing});
-      }
-    }
+    side.mapped = true;
   }
   return side;
+}
+
+void Transfer::Side::find_mapped_pieces(CUmemAccess_flags need) {
+  if (!mapped) return;
+  pieces.clear();
+  const Regions& regions = global<Regions>();
+  const Region* start = find_region(first);
+  for (auto next = regions.lower_bound(start != nullptr ? start->base : first);
+       next != regions.end() && next->first < first + span; ++next) {
+    const Region& under = next->second;
+    if (under.allows(0, need) || under.allows(1, need)) {
+      pieces.push_back({under.base, under.size, under.bytes, under.backing});
+    }
+  }
 }
 
 // One device carries out a copy, and needs rights to the mappings at both ends. A call that names both
@@ -201,6 +209,7 @@ std::pair<std::byte*, size_t> Transfer::Side::run(Address address, size_t size) 
 }
 
 void Transfer::stage_source() {
+  from_.find_mapped_pieces(CU_MEM_ACCESS_FLAGS_PROT_READ);
   const std::shared_ptr<std::byte[]> staged(new std::byte[bytes()]);
   for (size_t row = 0; row < extent_.height * extent_.depth; ++row) {
     std::memcpy(&staged[static_cast<ptrdiff_t>(row * extent_.width)],
@@ -210,6 +219,7 @@ void Transfer::stage_source() {
   from_.pitch = extent_.width;
   from_.slice = extent_.width * extent_.height;
   from_.span = bytes();
+  from_.mapped = false;
   from_.pieces = {{from_.first, bytes(), staged.get(), staged}};
 }
 
@@ -238,7 +248,9 @@ void Transfer::copy_bytes(Address to, Address from, size_t size) const {
 }
 
 // Where the ends overlap, blocks and rows go in the order that does harm.
-void Transfer::run() const {
+void Transfer::run() {
+  to_.find_mapped_pieces(CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  from_.find_mapped_pieces(CU_MEM_ACCESS_FLAGS_PROT_READ);
   const bool backwards = element_bytes_ == 0 && to_.first < from_.first && from_.first < to_.first + to_.span;
   const auto nth = [&](size_t index, size_t count) { return backwards ? count - 1 - index : index; };
   const size_t rows = extent_.height * extent_.depth;
@@ -258,7 +270,7 @@ void Transfer::run() const {
 }
 
 Task Transfer::task() && {
-  return [transfer = std::move(*this)] {
+  return [transfer = std::move(*this)]() mutable {
     transfer.run();
     return Progress::kDone;
   };

@@ -43,6 +43,7 @@ class Transfer {
   bool writes_pageable() const { return to_.pageable; }
   bool reads_host() const { return from_.on_host; }
   bool writes_host() const { return to_.on_host; }
+  bool has_sync_memops() const { return to_.sync_memops || from_.sync_memops; }
 
   /// Reads a host source now, so that the program may change it once the call returns.
   void stage_source();
@@ -65,12 +66,17 @@ class Transfer {
     /// The bytes from `address` on, at most `size`, that lie together. Faults if there are none.
     std::pair<std::byte*, size_t> run(Address address, size_t size) const;
 
+    /// Mappings are looked up when the work runs, as a GPU's page tables are.
+    void find_mapped_pieces(CUmemAccess_flags need);
+
     Address first = 0;
     size_t pitch = 0;
     size_t slice = 0;
     size_t span = 0;
     bool pageable = false;
     bool on_host = false;
+    bool mapped = false;
+    bool sync_memops = false;
     CUdevice device = kNoDevice;
     std::vector<const Region*> mappings;  // under the span that the driver checks; only while binding
     std::vector<Piece> pieces;
@@ -82,7 +88,7 @@ class Transfer {
   void check_rights(CUdevice current, bool names_contexts) const;
   void fill_row(Address to) const;
   void copy_bytes(Address to, Address from, size_t size) const;
-  void run() const;
+  void run();
 
   Extent extent_;
   Side to_;

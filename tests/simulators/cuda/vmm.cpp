@@ -1,5 +1,6 @@
 // Virtual memory management: reservations, physical handles and mappings.
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,9 +50,7 @@ Region& mapping_holding(Address address) {
 
 void check(const CUmemAllocationProp& properties) {
   require(properties.type == CU_MEM_ALLOCATION_TYPE_PINNED);
-  require(properties.location.type != CU_MEM_LOCATION_TYPE_INVALID);
-  require(properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
-  valid_device(properties.location.id);
+  require(properties.location.type != CU_MEM_LOCATION_TYPE_HOST || properties.requestedHandleTypes == 0);
 }
 
 void get_granularity(size_t* out, const CUmemAllocationProp* properties, CUmemAllocationGranularity_flags) {
@@ -77,8 +76,9 @@ void address_free(CUdeviceptr base, size_t size) {
 void create(Handle* out, size_t size, const CUmemAllocationProp* properties, unsigned long long flags) {
   check(at(properties));
   require(out != nullptr && size > 0 && whole_granules(size) && flags == 0);
-  *out = retain(std::make_shared<Physical>(
-      Physical{std::make_shared<Backing>(size, properties->location.id), *properties}));
+  const CUdevice device = device_at(properties->location);
+  const auto backing = std::make_shared<Backing>(size, is_host(properties->location) ? kNoDevice : device);
+  *out = retain(std::make_shared<Physical>(Physical{backing, *properties}));
 }
 
 void release(Handle handle) {
@@ -96,13 +96,24 @@ void map(CUdeviceptr base, size_t size, size_t offset, Handle handle, unsigned l
   const std::shared_ptr<Physical>& physical = Physicals::get(handle);
   require(flags == 0 && whole_mappings(base, size).empty());
   require(offset == 0 && size == physical->backing->size(), CUDA_ERROR_NOT_SUPPORTED);
-  Region& region = add_region({Kind::kMapping, base, size, physical->properties.location.id, nullptr,
+  Region& region = add_region({Kind::kMapping, base, size, device_at(physical->properties.location), nullptr,
                                physical->backing->bytes(), physical->backing, nullptr, physical});
   region.access.fill(CU_MEM_ACCESS_FLAGS_PROT_NONE);
+  region.located_on_host = is_host(physical->properties.location);
+}
+
+void set_host_access(Region& mapping, CUmemAccess_flags access) {
+  mapping.host_access = access;
+  if (access == CU_MEM_ACCESS_FLAGS_PROT_NONE) return map_over(mapping.base, mapping.size, PROT_NONE);
+  const int protection = access == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE;
+  map_over(mapping.base, mapping.size, protection, mapping.backing->share());
 }
 
 void unmap(CUdeviceptr base, size_t size) {
-  for (const Region* mapping : whole_mappings(base, size)) remove_region(mapping->base);
+  for (Region* mapping : whole_mappings(base, size)) {
+    if (mapping->located_on_host) set_host_access(*mapping, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    remove_region(mapping->base);
+  }
 }
 
 void set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc* list, size_t count) {
@@ -112,8 +123,9 @@ void set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc* list, size
   require(!mappings.empty() && mappings.front()->base == base && mappings.back()->end() == base + size);
   for (const Region* mapping : mappings) {
     for (size_t i = 0; i < count; ++i) {
-      require(list[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE);
-      const CUdevice device = valid_device(list[i].location.id);
+      const CUdevice device = device_at(list[i].location);
+      if (mapping->located_on_host) continue;
+      require(!is_host(list[i].location), CUDA_ERROR_NOT_SUPPORTED);
       require(device == mapping->device || are_peers(device, mapping->device), CUDA_ERROR_INVALID_DEVICE);
     }
   }
@@ -121,18 +133,25 @@ void set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc* list, size
   Address next = base;
   for (Region* mapping : mappings) {
     if (std::exchange(next, mapping->end()) != mapping->base) break;
-    for (size_t i = 0; i < count; ++i) mapping->access[list[i].location.id] = list[i].flags;
+    for (size_t i = 0; i < count; ++i) {
+      if (is_host(list[i].location)) {
+        set_host_access(*mapping, list[i].flags);
+      } else {
+        mapping->access[list[i].location.id] = list[i].flags;
+      }
+    }
   }
 }
 
 void get_access(unsigned long long* out, const CUmemLocation* location, CUdeviceptr address) {
   const Region& region = at(find_region(address));
-  const CUdevice device = valid_device(at(location).id);
-  at(out) = region.kind == Kind::kMapping ? region.access[device] : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  const auto access = is_host(at(location)) ? region.host_access : region.access[device_at(*location)];
+  at(out) = region.kind == Kind::kMapping ? access : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
-// An exported file carries its device in its permission bits, which every holder of a descriptor can see.
+// An exported file carries its location in its permission bits, which every holder of a descriptor can see.
 constexpr mode_t kSecondDevice = S_IXUSR;
+constexpr mode_t kOnHost = S_IXGRP;
 static_assert(kDevices == 2);
 
 void export_handle(void* out, Handle handle, CUmemAllocationHandleType type, unsigned long long flags) {
@@ -141,7 +160,9 @@ void export_handle(void* out, Handle handle, CUmemAllocationHandleType type, uns
   require((physical.properties.requestedHandleTypes & type) != 0);
   const int file = fcntl(physical.backing->share(), F_DUPFD_CLOEXEC, 0);
   require(file >= 0, CUDA_ERROR_OPERATING_SYSTEM);
-  fchmod(file, S_IRUSR | S_IWUSR | (physical.properties.location.id == 1 ? kSecondDevice : 0));
+  const CUmemLocation& location = physical.properties.location;
+  fchmod(file,
+         S_IRUSR | S_IWUSR | (location.id == 1 ? kSecondDevice : 0) | (is_host(location) ? kOnHost : 0));
   *static_cast<int*>(out) = file;
 }
 
@@ -154,8 +175,9 @@ void import_handle(Handle* out, void* shared, CUmemAllocationHandleType type) {
   const auto physical = std::make_shared<Physical>();
   physical->backing = std::make_shared<Backing>(status.st_size, Backing::File{file});
   physical->properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  physical->properties.location = {CU_MEM_LOCATION_TYPE_DEVICE,
-                                   (status.st_mode & kSecondDevice) != 0 ? 1 : 0};
+  physical->properties.location = {
+      (status.st_mode & kOnHost) != 0 ? CU_MEM_LOCATION_TYPE_HOST_NUMA : CU_MEM_LOCATION_TYPE_DEVICE,
+      (status.st_mode & kSecondDevice) != 0 ? 1 : 0};
   *out = retain(physical);
 }
 

@@ -1,14 +1,19 @@
 #include "tests/simulators/cuda/work.h"
 
 #include <atomic>
+#include <chrono>
 
 #include "tests/simulators/cuda/capture.h"
 #include "tests/simulators/cuda/graph.h"
 #include "tests/simulators/cuda/memory.h"
+#include "tests/simulators/cuda/module.h"
 #include "tests/simulators/cuda/transfer.h"
 
 namespace memguard::sim {
 namespace {
+
+// A host function that lasts longer holds up only its own stream, and the others overtake it.
+constexpr std::chrono::milliseconds kBriefHostFunction{10};
 
 template <class Word>
 bool satisfies(Word word, Word value, unsigned flags) {
@@ -63,7 +68,7 @@ void enqueue_unguarded(Stream& stream, const Work& work) {
     case CU_GRAPH_NODE_TYPE_MEMSET:
       return enqueue(stream, Transfer(work, *stream.context, Checks::kNone).task());
     case CU_GRAPH_NODE_TYPE_KERNEL:
-      return enqueue(stream, kernel_task(params.kernel));
+      return enqueue(stream, kernel_task(work.launch, *stream.context));
     case CU_GRAPH_NODE_TYPE_HOST:
       return enqueue(stream, host_task([host = params.host] { host.fn(host.userData); }));
     case CU_GRAPH_NODE_TYPE_GRAPH:
@@ -89,9 +94,6 @@ void check_node(const Work& work, const Context& context) {
     case CU_GRAPH_NODE_TYPE_MEMCPY:
     case CU_GRAPH_NODE_TYPE_MEMSET:
       require(!Transfer(work, context, Checks::kNode).empty());
-      return;
-    case CU_GRAPH_NODE_TYPE_KERNEL:
-      kernel_task(params.kernel);
       return;
     case CU_GRAPH_NODE_TYPE_HOST:
       return require(params.host.fn != nullptr);
@@ -123,15 +125,19 @@ void submit(Stream& stream, const Work& work) {
 }
 
 Task host_task(std::function<void()> callback) {
-  return [function = std::move(callback), done = std::shared_ptr<std::atomic<bool>>()]() mutable {
+  return [function = std::move(callback), done = std::shared_ptr<std::atomic<bool>>(),
+          started = std::chrono::steady_clock::time_point()]() mutable {
+    const auto now = std::chrono::steady_clock::now();
     if (!done) {
+      started = now;
       done = std::make_shared<std::atomic<bool>>(false);
       start_callback([function, done] {
         function();
         *done = true;
       });
     }
-    return *done ? Progress::kDone : Progress::kBusy;
+    if (*done) return Progress::kDone;
+    return now - started < kBriefHostFunction ? Progress::kBusy : Progress::kBlocked;
   };
 }
 

@@ -9,6 +9,7 @@
 namespace memguard::sim {
 
 struct Graph;
+struct Launch;
 class GraphBlock;
 
 struct Work {
@@ -17,6 +18,7 @@ struct Work {
   CUgraphNodeParams params{};
   bool names_contexts = false;  // a cuMemcpyPeer-family copy
   std::vector<CUstreamBatchMemOpParams> memory_operations;
+  std::shared_ptr<const Launch> launch;
   std::shared_ptr<Graph> child;
   std::shared_ptr<GraphBlock> block;
 };
@@ -31,8 +33,5 @@ void enqueue_node(Stream& stream, const Work& work);
 void submit(Stream& stream, const Work& work);
 
 Task host_task(std::function<void()> callback);
-
-/// Fails for a function that is not loaded, or a launch of an impossible shape.
-Task kernel_task(const CUDA_KERNEL_NODE_PARAMS_v3& launch);
 
 }  // namespace memguard::sim

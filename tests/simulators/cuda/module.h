@@ -1,0 +1,33 @@
+// Loaded code, and the launches that name it.
+#pragma once
+
+#include "tests/simulators/cuda/ptx.h"
+#include "tests/simulators/cuda/work.h"
+
+namespace memguard::sim {
+
+/// A kernel as one context has it.
+struct Function {
+  std::shared_ptr<const Ptx::Kernel> code;
+  CUmodule module = nullptr;
+  Context* context = nullptr;
+  CUkernel kernel = nullptr;  // if it came from a library
+};
+
+/// What a launch's handle means in a context. It may be a CUfunction or a CUkernel.
+Function& function_to_launch(CUfunction handle, Context& context);
+void unload_modules(const Context& context);
+
+/// A launch's own copy of its arguments, and the lists through which a node gives them back.
+struct Launch {
+  std::shared_ptr<const Ptx::Kernel> code;
+  std::vector<std::byte> arguments;
+  size_t packed_size = 0;
+  std::vector<void*> list;  // `kernelParams` or `extra`
+};
+
+/// Fails for a function that is not loaded, a launch of an impossible shape, or missing arguments.
+Work kernel_work(CUDA_KERNEL_NODE_PARAMS_v3 params, Context& context);
+Task kernel_task(std::shared_ptr<const Launch> launch, Context& context);
+
+}  // namespace memguard::sim
