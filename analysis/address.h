@@ -8,12 +8,20 @@ namespace memguard {
 
 using Address = uint64_t;
 using Size = uint64_t;
+// A vendor's stream, event, context, graph or kernel.
+using Handle = uint64_t;
+// A vendor's error code; 0 is success. All vendors' status enums are passed as an int.
+using Status = int;
 
 inline constexpr Size kKiB = 1024;
 inline constexpr Size kMiB = 1024 * kKiB;
 inline constexpr Address kLastAddress = UINT64_MAX;
 // No system maps the first page, so an address in it is a null pointer, perhaps with an offset.
 inline constexpr Address kNullPageEnd = 4096;
+
+// The same in CUDA and in HIP.
+inline constexpr Status kInvalidArgument = 1;
+inline constexpr Status kNotInCapture = 900;
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 inline void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "analysis/address.h"
@@ -96,5 +97,15 @@ struct Record {
   }
 };
 static_assert(sizeof(Record) == 96);
+
+inline std::optional<Record> copy_of(const Record* record) {
+  return record != nullptr ? std::optional(*record) : std::nullopt;
+}
+
+// Whether the CPU is kept out of it.
+inline bool is_device_memory(const Record& record) {
+  if (is_host(record.kind) || record.kind == Kind::managed || record.kind == Kind::handle) return false;
+  return record.kind != Kind::external || record.device != kNoDevice;
+}
 
 }  // namespace memguard

@@ -1,4 +1,4 @@
-// What judging finds. A verdict is a plain value: wording it and acting on it are others' jobs.
+// What a check finds. A verdict is a plain value: wording it and acting on it are others' jobs.
 #pragma once
 
 #include <optional>
@@ -43,17 +43,34 @@ enum class Cause : uint8_t {
   out_of_reach,  // the device that is to do the work has no path to one side
   batch_on_legacy_stream,
   batch_under_capture,
+  // Calls that would crash a runtime.
+  freed_twice,
+  unmapped_twice,
+  // The CPU's accesses.
+  cpu_on_device,
+  cpu_after_fork,
+  cpu_outside,
+  cpu_overrun,
+  store_dropped,
   unexplained,
 };
 
 struct Verdict {
+  // As a reason for a rejection.
+  enum class Weight : uint8_t {
+    last_resort,  // it counts only if nothing else does
+    sure,
+    sole,  // the call has no single meaning, so nothing else can be said of it
+  };
+
   Rule rule;
   Cause cause;
   Side side = Side::destination;
   Address address = 0;          // the first faulty byte
   std::optional<Record> owner;  // the range that the fault is about
   bool repairable = true;       // false where the rule has a repair, but not for this call
-  bool last_resort = false;     // explains a rejection only if nothing else does
+  bool fails = false;  // left as it is, the call fails or crashes; so no other repair can go around it
+  Weight weight = Weight::sure;
 };
 
 // What the first byte of a side really is.
@@ -65,11 +82,28 @@ struct Place {
 };
 using Places = BothSides<Place>;
 
+inline bool between_devices(const Places& places) {
+  return places.source.what == Place::What::device && places.destination.what == Place::What::device &&
+         places.source.device != places.destination.device && places.source.device != kNoDevice &&
+         places.destination.device != kNoDevice;
+}
+
 // The span that a runtime wants of a 2D or 3D transfer over mappings.
 enum class SpanRule : uint8_t {
   mapped_from_base,  // CUDA: as many bytes as the rows span, counted from the base pointer, in adjacent
                      // mappings
   one_mapping,       // HIP: from the base pointer to the last row, in a single mapping
+};
+
+// How the vendors' runtimes differ.
+struct VendorTraits {
+  Vendor vendor;
+  SpanRule span_rule;
+  // A call that should fail may crash or go wrong instead, so reasons for a rejection are looked for before
+  // every doubtful call.
+  bool predicts = false;
+  bool blocking_calls_always_wait = false;  // a blocking copy between device addresses too
+  bool batches_need_own_stream = false;     // neither the legacy stream, nor one under capture
 };
 
 }  // namespace memguard

@@ -1,50 +1,52 @@
-// The rules for copies and fills, in the order of judgement. They only read the table, and call no driver.
+// The checks that the rows of the rule table name. Each answers for one side of one use, and changes nothing.
+// A fault of a whole transfer is given for the side that it blames, and one of a whole operation for the
+// destination.
 #pragma once
 
-#include <vector>
-
-#include "analysis/state/runs.h"
-#include "analysis/verdict.h"
+#include "analysis/checks/subject.h"
 
 namespace memguard {
 
-// First: bytes that are not there, as far as the table knows. Confirm the verdict before refusing the call.
-// `found` receives what lies under a side that starts in a mapping.
-std::optional<Verdict> missing_bytes(const Table::View& table, const Transfer& transfer, Side side,
-                                     Survey* found = nullptr);
+using Found = std::optional<Verdict>;
 
-// Second: what would succeed with wrong data, or crash though every byte is there.
-std::optional<Verdict> ignored_pitch(const Table::View& table, const Transfer& transfer);
-std::optional<Verdict> overlapping(const Table::View& table, const Transfer& transfer);
-std::optional<Verdict> base_taken_for_host(const Table::View& table, const Transfer& transfer);
+// Bytes that are not there, as far as the table knows. `found` receives what lies under a side that starts in
+// a mapping.
+Found missing_bytes(const Table::View& table, const Transfer& transfer, Side side, Survey* found = nullptr);
+Found overlapping(const Table::View& table, const Transfer& transfer);
 // The 2D copy that a linear one with an ignored pitch meant.
 Transfer with_pitch(const Table::View& table, const Transfer& transfer);
 
-// Looks at the process's own memory without faulting.
-class HostMemory {
- public:
-  virtual ~HostMemory() = default;
-  // The first named byte within `part` that lacks the right.
-  virtual std::optional<Address> first_without(Access access, const Rows& rows, Range part) const = 0;
-  virtual bool all_bytes_equal(const Rows& rows) const = 0;
-  virtual std::optional<Address> pointer_at(Address address) const = 0;
-};
+namespace check {
 
-struct Circumstances {
-  Places places;
-  SpanRule span_rule = SpanRule::mapped_from_base;
-  int current_device = kNoDevice;
-  DeviceMask out_of_reach = 0;  // devices that it must use for this call, and has no path to
-};
+// missing_bytes.cpp
+Found missing_bytes(const Subject& subject, Side side);
 
-// Third: every reason for which a runtime might reject the call, the strongest first.
-std::vector<Verdict> obstacles(const Table::View& table, const Transfer& transfer,
-                               const Circumstances& circumstances, const HostMemory& host);
+// wrong_data.cpp
+Found ignored_pitch(const Subject& subject, Side side);
+Found overlap(const Subject& subject, Side side);
+Found base_taken_for_host(const Subject& subject, Side side);
+Found orphaned_import(const Subject& subject, Side side);
+Found staging_asked_for(const Subject& subject, Side side);
 
-inline bool between_devices(const Places& places) {
-  return places.source.what == Place::What::device && places.destination.what == Place::What::device &&
-         places.source.device != places.destination.device && places.source.device != kNoDevice &&
-         places.destination.device != kNoDevice;
-}
+// rejections.cpp
+Found bad_pitch(const Subject& subject, Side side);
+Found leaves_range(const Subject& subject, Side side);
+Found leaves_variable(const Subject& subject, Side side);
+Found wrong_label(const Subject& subject, Side side);
+Found split_registration(const Subject& subject, Side side);
+Found peer_unreachable(const Subject& subject, Side side);
+Found no_right_here(const Subject& subject, Side side);
+Found sparse_span(const Subject& subject, Side side);
+Found unsupported_batch(const Subject& subject, Side side);
 
+// other_calls.cpp
+Found second_free(const Subject& subject, Side side);
+Found second_unmap(const Subject& subject, Side side);
+Found rejected_free(const Subject& subject, Side side);
+Found rejected_mapping(const Subject& subject, Side side);
+Found cpu_on_device(const Subject& subject, Side side);
+Found cpu_out_of_bounds(const Subject& subject, Side side);
+Found driver_error(const Subject& subject, Side side);
+
+}  // namespace check
 }  // namespace memguard

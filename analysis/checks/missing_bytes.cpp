@@ -4,10 +4,6 @@
 namespace memguard {
 namespace {
 
-std::optional<Record> copy_of(const Record* record) {
-  return record != nullptr ? std::optional(*record) : std::nullopt;
-}
-
 // The allocation whose alignment padding holds `address`. No other memory can begin there, and whatever was
 // freed there is older than this allocation and less likely to be meant.
 const Record* padded_up_to(const Table::View& table, Address address) {
@@ -34,8 +30,7 @@ Verdict missing_from_reservation(const Table::View& table, const Rows& rows, Sid
 
 }  // namespace
 
-std::optional<Verdict> missing_bytes(const Table::View& table, const Transfer& transfer, Side side,
-                                     Survey* found) {
+Found missing_bytes(const Table::View& table, const Transfer& transfer, Side side, Survey* found) {
   const Endpoint& endpoint = transfer[side];
   // Rows that run into each other name no definite bytes, and every runtime rejects them.
   if (transfer.extent.empty() || !transfer.addresses(side) || !is_ordered(endpoint, transfer.extent))
@@ -80,6 +75,14 @@ std::optional<Verdict> missing_bytes(const Table::View& table, const Transfer& t
   if (cursor && (*cursor).range.contains(first) && endpoint.claim != Claim::device)
     return std::nullopt;  // pageable
   return Verdict{Rule::out_of_bounds, Cause::nowhere, side, first};
+}
+
+Found check::missing_bytes(const Subject& subject, Side side) {
+  if (!subject.use.has(side)) return std::nullopt;
+  Found verdict = memguard::missing_bytes(subject.table.view(), subject.transfer, side, &subject.under[side]);
+  // Memory that a graph allocates for itself is in no range until it runs.
+  if (verdict && verdict->cause == Cause::nowhere && subject.operation.when != When::now) return std::nullopt;
+  return verdict;
 }
 
 }  // namespace memguard

@@ -1,4 +1,4 @@
-// overlap and pitch-ignored, and the one sparse-span that cannot wait for the driver's answer.
+// The checks for transfers that would succeed with wrong data, or crash though every byte is there.
 #include "analysis/checks/checks.h"
 
 namespace memguard {
@@ -17,7 +17,10 @@ const Record* padded_under(const Table::View& table, const Transfer& transfer, S
 
 }  // namespace
 
-std::optional<Verdict> ignored_pitch(const Table::View& table, const Transfer& transfer) {
+Found check::ignored_pitch(const Subject& subject, Side side) {
+  if (side != Side::destination || !subject.use.has(side)) return std::nullopt;
+  const Transfer& transfer = subject.transfer;
+  const Table::View table = subject.table.view();
   const Record* source = padded_under(table, transfer, Side::source);
   const Record* destination = padded_under(table, transfer, Side::destination);
   if (source == nullptr && destination == nullptr) return std::nullopt;
@@ -45,31 +48,47 @@ Transfer with_pitch(const Table::View& table, const Transfer& transfer) {
   return pitched;
 }
 
-std::optional<Verdict> overlapping(const Table::View& table, const Transfer& transfer) {
+Found overlapping(const Table::View& table, const Transfer& transfer) {
   const std::optional<Rows> source = rows_of(transfer, Side::source);
   const std::optional<Rows> destination = rows_of(transfer, Side::destination);
   if (!source || !destination || *source == *destination || !source->intersects(*destination))
     return std::nullopt;
   const Address later = std::max(source->span().begin, destination->span().begin);
-  const Record* owner = table.live_at(later);
-  return Verdict{Rule::overlap, Cause::intersects, Side::destination, later,
-                 owner != nullptr ? std::optional(*owner) : std::nullopt};
+  return Verdict{Rule::overlap, Cause::intersects, Side::destination, later, copy_of(table.live_at(later))};
+}
+
+Found check::overlap(const Subject& subject, Side side) {
+  return side == Side::destination ? overlapping(subject.table.view(), subject.transfer) : std::nullopt;
 }
 
 // A runtime tells host from device by the base pointer. One in a hole passes for host memory, and the CPU
 // faults on it.
-std::optional<Verdict> base_taken_for_host(const Table::View& table, const Transfer& transfer) {
-  for (const Side side : kSides) {
-    const Endpoint& endpoint = transfer[side];
-    if (endpoint.claim == Claim::device || endpoint.offset == Offset{} ||
-        table.live_at(endpoint.base) != nullptr)
-      continue;
-    const std::optional<Rows> rows = rows_of(transfer, side);
-    const Record* first = rows ? table.live_at(rows->span().begin) : nullptr;
-    if (first != nullptr && first->kind == Kind::mapping)
-      return Verdict{Rule::sparse_span, Cause::base_in_hole, side, endpoint.base, *first};
-  }
-  return std::nullopt;
+Found check::base_taken_for_host(const Subject& subject, Side side) {
+  const Endpoint& endpoint = subject.transfer[side];
+  const std::optional<Rows> rows = rows_of(subject.transfer, side);
+  if (!rows || endpoint.claim == Claim::device || endpoint.offset == Offset{}) return std::nullopt;
+  const Table::View table = subject.table.view();
+  const Record* first = table.live_at(rows->span().begin);
+  if (table.live_at(endpoint.base) != nullptr || first == nullptr || first->kind != Kind::mapping)
+    return std::nullopt;
+  return Verdict{Rule::sparse_span, Cause::base_in_hole, side, endpoint.base, *first, true, true};
+}
+
+Found check::orphaned_import(const Subject& subject, Side side) {
+  const Address base = subject.transfer[side].base;
+  if (!subject.use.has(side) || !subject.transfer.addresses(side) || !subject.table.may_hold(base) ||
+      (subject.table.sight(base).entry.flags & flag::kImported) == 0)
+    return std::nullopt;
+  const std::optional<Record>& import = subject.places()[side].record;
+  const std::optional<Cause> cause = import ? subject.outside.orphaned(*import) : std::nullopt;
+  return cause ? Found({Rule::ipc_orphan, *cause, side, base, import}) : std::nullopt;
+}
+
+Found check::staging_asked_for(const Subject& subject, Side side) {
+  if (side != Side::source || !subject.stages_peers || !subject.use.has(side) ||
+      !between_devices(subject.places()))
+    return std::nullopt;
+  return Verdict{Rule::peer_unreachable, Cause::staging_asked_for, side};
 }
 
 }  // namespace memguard

@@ -120,10 +120,9 @@ class Wording {
         return "The driver takes no batch on stream 0 or the legacy default stream.";
       case Cause::batch_under_capture:
         return "The driver takes no batch while its stream is being captured.";
-      case Cause::unexplained:
+      default:
         return known_of(Side::source) + known_of(Side::destination);
     }
-    return {};
   }
 
  private:

@@ -73,6 +73,14 @@ std::string range_text(const Record& record) {
   return text;
 }
 
+std::string position_text(Address address, const Record& record) {
+  const Range range = record.range();
+  const std::string what = "the " + range_text(record);
+  if (range.contains(address)) return "at offset " + std::to_string(address - range.begin) + " of " + what;
+  return address < range.begin ? size_text(range.begin - address) + " before " + what
+                               : size_text(address - range.end) + " past the end of " + what;
+}
+
 std::string_view ending_text(const Record& record) {
   switch (record.state) {
     case State::unmapped:

@@ -65,6 +65,8 @@ using StackSource = std::function<Stack(StackId)>;
 
 // "plain allocation of 256 B at 0x7f40a0000000 on device 0".
 std::string range_text(const Record& record);
+// "at offset 12 of the plain allocation of ...", "4 KiB past the end of the ...".
+std::string position_text(Address address, const Record& record);
 // "was freed", "ended with its context".
 std::string_view ending_text(const Record& record);
 

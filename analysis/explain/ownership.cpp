@@ -26,10 +26,11 @@ std::string ending_call(Vendor vendor, Kind kind) {
   }
 }
 
-// Each check says its sentence and returns true if it has found the broken condition.
-class Inquest {
+// The conditions that a free or a mapping must meet. Each says its sentence, and returns true, if it is
+// broken.
+class Conditions {
  public:
-  Inquest(Finding& finding, const Table::View& table, Vendor vendor)
+  Conditions(Finding& finding, const Table::View& table, Vendor vendor)
       : finding_(finding), table_(table), vendor_(vendor) {}
 
   bool say(std::string sentence, const Record* about = nullptr) {
@@ -54,7 +55,9 @@ class Inquest {
     }
     say("The " + range_text(*handle) + ' ' + std::string(ending_text(*handle)) + " before.", handle);
     for (const Record& ended : table_.ended_in({0, kLastAddress}, RecordStore::kHistory)) {
-      if (ended.kind == Kind::mapping && ended.handle == value) return finding_.cite(ended), true;
+      if (ended.kind != Kind::mapping || ended.handle != value) continue;
+      finding_.cite(ended);
+      break;
     }
     return true;
   }
@@ -199,35 +202,37 @@ class Inquest {
 }  // namespace
 
 void explain_bad_free(Finding& finding, const Table::View& table, Vendor vendor, const FreeCall& call) {
-  Inquest inquest(finding, table, vendor);
+  Conditions conditions(finding, table, vendor);
   finding.address = call.address;
   if (call.kinds.contains(Kind::handle)) {
-    if (!inquest.dead_handle(call.address))
-      inquest.say("The " + range_text(*table.handle(call.address)) + " is live.", table.handle(call.address));
-  } else if (!call.kinds.contains(Kind::reservation) || !inquest.reservation_in_use(call)) {
-    inquest.wrong_pointer(call);
+    if (!conditions.dead_handle(call.address))
+      conditions.say("The " + range_text(*table.handle(call.address)) + " is live.",
+                     table.handle(call.address));
+  } else if (!call.kinds.contains(Kind::reservation) || !conditions.reservation_in_use(call)) {
+    conditions.wrong_pointer(call);
   }
 }
 
 void explain_bad_mapping(Finding& finding, const Table::View& table, Vendor vendor, const MappingCall& call) {
   using What = MappingCall::What;
-  Inquest inquest(finding, table, vendor);
+  Conditions conditions(finding, table, vendor);
   const Range range = call.range;
   finding.address = range.begin;
-  if (call.what == What::ipc_export) return void(inquest.not_exportable(range.begin));
+  if (call.what == What::ipc_export) return void(conditions.not_exportable(range.begin));
 
   const char* verb = call.what == What::map     ? " to map at "
                      : call.what == What::unmap ? " to unmap at "
                                                 : " to set access on at ";
   finding.say(size_text(range.size()) + verb + hex_text(range.begin));
-  const bool found = (range.empty() ? inquest.misaligned(call) : inquest.unreserved(range)) ||
-                     (call.what == What::map ? inquest.occupied(range) || inquest.dead_handle(call.handle) ||
-                                                   inquest.part_of_handle(call) || inquest.misaligned(call)
-                                             : inquest.cuts_mapping(range) || inquest.misaligned(call) ||
-                                                   inquest.has_hole(range));
+  const bool found =
+      (range.empty() ? conditions.misaligned(call) : conditions.unreserved(range)) ||
+      (call.what == What::map
+           ? conditions.occupied(range) || conditions.dead_handle(call.handle) ||
+                 conditions.part_of_handle(call) || conditions.misaligned(call)
+           : conditions.cuts_mapping(range) || conditions.misaligned(call) || conditions.has_hole(range));
   if (!found)
-    inquest.say("The range is in order, so look at the call's other arguments and at the error code.",
-                table.live_at(range.begin));
+    conditions.say("The range is in order, so look at the call's other arguments and at the error code.",
+                   table.live_at(range.begin));
 }
 
 void explain_gpu_fault(Finding& finding, const Table::View& table) {

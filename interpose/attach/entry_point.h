@@ -10,14 +10,13 @@
 #include <type_traits>
 #include <vector>
 
+#include "analysis/address.h"
+
 namespace memguard {
 
-class Backend;
+struct Backend;
 class Runtime;
 struct EntryPoint;
-
-// A vendor's error code; 0 is success. All vendors' status enums are passed as an int.
-using Status = int;
 
 // A vendor's library, which memguard never links and never loads.
 struct Library {

@@ -1,8 +1,6 @@
 #include "interpose/engine/graphs.h"
 
-#include "analysis/explain/transfers.h"
-#include "analysis/text.h"
-#include "interpose/engine/witness.h"
+#include "interpose/engine/faults.h"
 
 namespace memguard {
 
@@ -11,7 +9,7 @@ Graphs& Graphs::of(Runtime& runtime) {
   return graphs.get(runtime);
 }
 
-void Graphs::instantiated(Handle executable, std::vector<GraphNode> nodes, StackId stack) {
+void Graphs::instantiated(Handle executable, std::vector<Use> nodes, StackId stack) {
   auto made = std::make_shared<Executable>();
   made->nodes = std::move(nodes);
   made->made = stack;
@@ -20,12 +18,12 @@ void Graphs::instantiated(Handle executable, std::vector<GraphNode> nodes, Stack
 }
 
 // The vendors forbid using one executable graph from two threads at once, so its nodes need no lock.
-void Graphs::updated(Handle executable, std::vector<GraphNode> nodes) {
+void Graphs::updated(Handle executable, std::vector<Use> nodes) {
   const std::lock_guard lock(mutex_);
   const auto found = executables_.find(executable);
   if (found == executables_.end()) return;
   // Later updates name the original nodes, and which of the new ones stands for which is not known.
-  for (GraphNode& node : nodes) node.node = 0;
+  for (Use& node : nodes) node.node = 0;
   found->second->nodes = std::move(nodes);
   found->second->sound_at = 0;
 }
@@ -35,8 +33,10 @@ void Graphs::node_updated(Handle executable, Handle node, const Transfer& transf
   const auto found = executables_.find(executable);
   if (found == executables_.end()) return;
   found->second->sound_at = 0;
-  for (GraphNode& known : found->second->nodes) {
-    if (known.node == node) return void(known.transfer = transfer);
+  for (Use& known : found->second->nodes) {
+    if (known.node != node) continue;
+    known.transfer = transfer;
+    return;
   }
   executables_.erase(found);
 }
@@ -46,7 +46,7 @@ void Graphs::forget(Handle executable) {
   executables_.erase(executable);
 }
 
-std::optional<Status> Graphs::judge(ThreadState& thread, const Route& route, Handle handle) {
+std::optional<Status> Graphs::check(ThreadState& thread, const Route& route, Handle handle) {
   std::unique_lock lock(mutex_);
   const auto found = executables_.find(handle);
   if (found == executables_.end()) return std::nullopt;
@@ -56,44 +56,33 @@ std::optional<Status> Graphs::judge(ThreadState& thread, const Route& route, Han
   Executable& executable = *held;
   const uint64_t generation = runtime_.table.generation();
   if (executable.sound_at == generation) return std::nullopt;
-  Backend& backend = route.library->backend(runtime_);
-  Witness witness(runtime_.table, backend);
-  for (const GraphNode& node : executable.nodes) {
-    if (clear_quickly(runtime_.table, thread.ranges, node.transfer, false).clear) continue;
-    for (const Side side : {Side::destination, Side::source}) {
-      const std::optional<Verdict> verdict = witness.missing(node.transfer, side);
-      // Memory that the graph allocates for itself is in no range until it runs.
-      if (!verdict || verdict->cause == Cause::nowhere) continue;
-      CallSite site(thread, route.name);
-      const bool refuse = runtime_.reporter.action_for(verdict->rule, site) == Action::refuse;
-      const Status refusal = backend.refusal(*verdict);
-      runtime_.reporter.report(
-          verdict->rule, refuse ? Outcome::refused : Outcome::reported, site, [&](Finding& finding) {
-            finding.say("node " + std::to_string(node.number) + " of the graph (" + hex_text(node.node) +
-                        "):");
-            const Places places = witness.places(node.transfer);
-            explain_transfer(finding, runtime_.table.view(), node.transfer, places, *verdict);
-            if (executable.made != kNoStack)
-              finding.citations.push_back({"instantiated at", executable.made});
-            if (refuse) finding.result = refusal;
-            finding.conclude(refuse ? "Refused with error " + std::to_string(refusal) + "; no node has run."
-                                    : "Launched unchanged.");
-          });
-      if (refuse) return refusal;
-    }
+  std::vector<Use> doubtful;
+  for (const Use& node : executable.nodes) {
+    if (!clear_quickly(runtime_.table, thread.ranges, node.transfer, false).clear) doubtful.push_back(node);
   }
-  executable.sound_at = generation;
+  Pipeline pipeline(
+      {{thread, route.name},
+       *route.library,
+       {.work = Work::graph, .uses = doubtful, .when = When::graph_launch, .instantiated = executable.made}});
+  if (const std::optional<Result> refused = pipeline.before_call()) return refused->status;
+  if (!pipeline.found_fault()) executable.sound_at = generation;
   return std::nullopt;
+}
+
+void explain_instantiation(ThreadState& thread, const Route& route, Status status,
+                           std::span<const Use> nodes) {
+  Pipeline({{thread, route.name}, *route.library, {Work::graph, nodes, {}, When::graph_launch}})
+      .after_call(status);
 }
 
 Status guard_graph_launch(ThreadState& thread, const Route& route, Handle executable,
                           FunctionRef<Status()> forward) {
   std::optional<Status> refusal;
-  shielded(*thread.runtime, [&] { refusal = Graphs::of(*thread.runtime).judge(thread, route, executable); });
+  shielded(*thread.runtime, [&] { refusal = Graphs::of(*thread.runtime).check(thread, route, executable); });
   if (refusal) return *refusal;
   thread.table->note_launch();
   const Status status = forward();
-  if (status != 0) notice_failure(thread, route, status);
+  if (status != 0) notice_fault({thread, route.name}, *route.library, status);
   return status;
 }
 

@@ -6,34 +6,28 @@
 #include <mutex>
 #include <vector>
 
-#include "interpose/engine/guard.h"
+#include "interpose/engine/pipeline.h"
 
 namespace memguard {
-
-struct GraphNode {
-  Handle node = 0;
-  size_t number = 0;  // among all nodes of its graph
-  Transfer transfer;
-};
 
 class Graphs {
  public:
   static Graphs& of(Runtime& runtime);
   explicit Graphs(Runtime& runtime) : runtime_(runtime) {}
 
-  void instantiated(Handle executable, std::vector<GraphNode> nodes, StackId stack);
+  void instantiated(Handle executable, std::vector<Use> nodes, StackId stack);
   // New contents for all nodes, which keep their old handles.
-  void updated(Handle executable, std::vector<GraphNode> nodes);
+  void updated(Handle executable, std::vector<Use> nodes);
   void node_updated(Handle executable, Handle node, const Transfer& transfer);
   // Also for a change that memguard does not follow: such a graph is no longer judged.
   void forget(Handle executable);
 
   // The status with which its launch must be refused, if any.
-  std::optional<Status> judge(ThreadState& thread, const Route& route, Handle handle);
+  std::optional<Status> check(ThreadState& thread, const Route& route, Handle handle);
 
  private:
   struct Executable {
-    std::vector<GraphNode> nodes;
+    std::vector<Use> nodes;
     StackId made = kNoStack;
     std::atomic<uint64_t> sound_at{0};  // the table's generation when it was last found sound
   };
@@ -43,7 +37,9 @@ class Graphs {
   std::map<Handle, std::shared_ptr<Executable>> executables_;
 };
 
-// Call within a Scope.
+// Call these within a Scope. The first is for a graph that the driver would not instantiate.
+void explain_instantiation(ThreadState& thread, const Route& route, Status status,
+                           std::span<const Use> nodes);
 Status guard_graph_launch(ThreadState& thread, const Route& route, Handle executable,
                           FunctionRef<Status()> forward);
 

@@ -1,7 +1,8 @@
 // Handlers for entry points that every vendor has.
 #pragma once
 
-#include "interpose/engine/guard.h"
+#include "interpose/engine/faults.h"
+#include "interpose/engine/transfers.h"
 
 namespace memguard {
 
@@ -39,10 +40,7 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
  private:
   [[gnu::noinline]] static Status judged(ThreadState& thread, const Route& call,
                                          std::optional<Status> answered, Args... args) {
-    Transfer transfer = kTranslate(args...);
-    transfer.stream.per_thread = call.per_thread;
-    const auto forward = [&] { return call(args...); };
-    return guard_copy(thread, call, {{&transfer, 1}, forward, answered}).status;
+    return guard_transfer(thread, call, kTranslate(args...), answered, [&] { return call(args...); });
   }
 };
 
@@ -61,7 +59,7 @@ struct OnStream<kTranslate, StreamType> {
 
 [[gnu::noinline]] inline void notice_failure(const Route& call, Status status) {
   if (Runtime::current() == nullptr) return;
-  if (const Scope scope; scope) notice_failure(scope.thread(), call, status);
+  if (const Scope scope; scope) notice_fault({scope.thread(), call.name}, *call.library, status);
 }
 
 // Handlers for calls whose arguments memguard does not read, typed by the vendor's declaration.

@@ -1,8 +1,9 @@
 #include "interpose/engine/tracker.h"
 
 #include "analysis/text.h"
+#include "interpose/engine/faults.h"
 #include "interpose/engine/imports.h"
-#include "interpose/frontends/cpu_access/watch.h"
+#include "interpose/repair/scratch.h"
 
 namespace memguard {
 
@@ -13,13 +14,14 @@ Status Tracker::settle(Status status, Range range, Succeeded succeeded, Failed f
     if (status == 0) {
       succeeded(*thread().table);
     } else if (backend().is_gpu_fault(status)) {
-      notice_failure(thread(), call_, status);
+      notice_fault({thread(), call_.name}, *call_.library, status);
     } else if (!backend().is_shutdown(status)) {
       failed(*thread().table);
     }
-    if (!thread().tracing) return;
+  });
+  trace_call(thread(), call_, status, [&] {
     const std::string size = range.empty() ? "" : size_text(range.size()) + (range.begin != 0 ? " at " : "");
-    trace_call(thread(), call_, size + (range.begin != 0 ? hex_text(range.begin) : ""), status);
+    return size + (range.begin != 0 ? hex_text(range.begin) : "");
   });
   return status;
 }
@@ -28,55 +30,54 @@ StackId Tracker::stack() { return runtime().stacks.capture(thread().stacks, runt
 
 void Tracker::add(Record record) {
   record.vendor = backend().traits.vendor;
-  cpu_access::watch(runtime(), *call_.library, record);
+  if (is_device_memory(record) && !Policy::of(runtime()).ignores(Rule::host_access))
+    backend().watch_cpu(*call_.library, record.vendor);
   if (record.kind == Kind::external) return thread().table->add(record);
   record.made = stack();
   thread().table->add(record);
   if (is_memory(record.kind)) thread().allocations.add();
 }
 
-void Tracker::explain(Rule rule, Status status, FunctionRef<void(Finding&, const Table::View&)> describe) {
-  CallSite site(thread(), call_.name);
-  runtime().reporter.report(rule, Outcome::refused, site, [&](Finding& finding) {
-    finding.result = status;
-    describe(finding, thread().table->view());
-    finding.conclude(failure_text(backend(), status));
-  });
+// Only a runtime that may crash needs to be asked first.
+std::optional<Result> Tracker::check_ending(const Operation& operation) {
+  bool needed = false;
+  if (scope_) shielded(runtime(), [&] { needed = backend().traits.predicts; });
+  return needed ? Pipeline(call_of(operation)).before_call() : std::nullopt;
 }
 
 void Tracker::explain_mapping(Status status, MappingCall call) {
   if (!backend().is_rejection(status)) return;  // running out of memory is not the program's fault
-  call.granule = backend().granule(std::max(backend().device_of({}), 0));
-  const Vendor vendor = backend().traits.vendor;
-  explain(Rule::bad_mapping, status, [&](Finding& finding, const Table::View& table) {
-    explain_bad_mapping(finding, table, vendor, call);
-  });
+  call.granule = backend().questions.granule(std::max(backend().questions.device_of({}), 0));
+  Pipeline(call_of({.work = Work::mapping, .details = call})).after_call(status);
 }
 
 Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> complete) {
   return settle(
-      status, asked.range(), [&](Table&) { complete(asked), add(asked); },
+      status, asked.range(),
+      [&](Table&) {
+        complete(asked);
+        add(asked);
+      },
       [&](Table& table) {
         table.note_failure({call_.name, asked.kind, false, status, asked.range(), stack()});
       });
 }
 
-Status Tracker::freed(Status status, const FreeCall& free, FunctionRef<bool()> takes_effect) {
+Status Tracker::free(const FreeCall& free, FunctionRef<Status()> forward, const Stream& stream) {
+  const Operation operation{.work = Work::free, .details = free};
+  const bool has_addresses = !free.kinds.contains(Kind::handle) && !free.kinds.contains(Kind::reservation);
+  if (const std::optional<Result> refused = has_addresses ? std::nullopt : check_ending(operation))
+    return refused->status;
+  const Status status = forward();
   const auto succeeded = [&](Table& table) {
-    if (free.address == 0 || !takes_effect()) return;
+    if (free.address == 0 || (!stream.blocking && backend().questions.is_capturing(stream))) return;
     if (free.kinds.contains(Kind::handle)) return table.release_handle(free.address, ending());
     if (free.kinds.contains(Kind::reservation)) return table.free_reservation(free.address, ending());
     thread().frees.add();
     // Runtimes let some calls free memory of another call's kind, so a success ends whatever is there.
-    if (table.free(free.address, ending()) == Kind::import) Imports::of(runtime()).closed(free.address);
+    if (table.free(free.base, ending()) == Kind::import) Imports::of(runtime()).closed(free.base);
   };
-  const auto failed = [&](Table&) {
-    if (free.address == 0) return;  // a habit that harms nothing
-    const Vendor vendor = backend().traits.vendor;
-    explain(Rule::bad_free, status, [&](Finding& finding, const Table::View& table) {
-      explain_bad_free(finding, table, vendor, free);
-    });
-  };
+  const auto failed = [&](Table&) { Pipeline(call_of(operation)).after_call(status); };
   return settle(status, Range::of(free.address, free.size), succeeded, failed);
 }
 
@@ -92,12 +93,16 @@ Status Tracker::mapped(Status status, Range range, uint64_t handle, Size offset)
       });
 }
 
-Status Tracker::unmapped(Status status, Range range) {
-  return settle(
-      status, range, [&](Table& table) { table.unmap(range, ending()), thread().frees.add(); },
-      [&](Table&) {
-        explain_mapping(status, {MappingCall::What::unmap, range});
-      });
+Status Tracker::unmap(Range range, FunctionRef<Status()> forward) {
+  const MappingCall call{MappingCall::What::unmap, range};
+  if (const std::optional<Result> refused = check_ending({.work = Work::mapping, .details = call}))
+    return refused->status;
+  const Status status = forward();
+  const auto succeeded = [&](Table& table) {
+    table.unmap(range, ending());
+    thread().frees.add();
+  };
+  return settle(status, range, succeeded, [&](Table&) { explain_mapping(status, call); });
 }
 
 Status Tracker::access_set(Status status, Range range, FunctionRef<void(Grant)> each_right) {
@@ -140,7 +145,9 @@ Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
     const uint64_t ended = context();
     if (ended == 0) return;
     table.end_context(backend().traits.vendor, ended, ending());
-    backend().forget_context(ended);
+    ScratchPool::of(runtime(), backend()).forget(ended);
+    backend().actions.forget_context(ended);
+    forget_fault(runtime(), ended);
   });
 }
 

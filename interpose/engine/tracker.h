@@ -2,8 +2,7 @@
 // rejected.
 #pragma once
 
-#include "analysis/explain/ownership.h"
-#include "interpose/engine/guard.h"
+#include "interpose/engine/pipeline.h"
 
 namespace memguard {
 
@@ -22,10 +21,11 @@ class Tracker {
   // `asked` has the kind and the size, and the address if the caller chose it. `complete` adds what the
   // driver gave.
   Status made(Status status, Record asked, FunctionRef<void(Record&)> complete);
-  // `takes_effect` may say that nothing has ended yet, as under capture.
-  Status freed(Status status, const FreeCall& free, FunctionRef<bool()> takes_effect = kAlways);
+  // These two make the call themselves, unless it is refused. A free in a stream that is being captured ends
+  // nothing yet.
+  Status free(const FreeCall& free, FunctionRef<Status()> forward, const Stream& stream = {});
+  Status unmap(Range range, FunctionRef<Status()> forward);
   Status mapped(Status status, Range range, uint64_t handle, Size offset);
-  Status unmapped(Status status, Range range);
   // `each_right` reports what the call granted to which devices.
   using Grant = FunctionRef<void(DeviceMask, Access)>;
   Status access_set(Status status, Range range, FunctionRef<void(Grant)> each_right);
@@ -40,13 +40,12 @@ class Tracker {
   Status on_success(Status status, FunctionRef<void(Table&)> work);
 
  private:
-  static constexpr auto kAlways = [] { return true; };
-
   template <class Succeeded, class Failed>
   Status settle(Status status, Range range, Succeeded succeeded, Failed failed);
   Ending ending() { return {ticket_, stack()}; }
   void add(Record record);
-  void explain(Rule rule, Status status, FunctionRef<void(Finding&, const Table::View&)> describe);
+  Call call_of(const Operation& operation) { return {{thread(), call_.name}, *call_.library, operation}; }
+  std::optional<Result> check_ending(const Operation& operation);
   void explain_mapping(Status status, MappingCall call);
 
   Scope scope_;

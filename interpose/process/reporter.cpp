@@ -1,7 +1,6 @@
 #include "interpose/process/reporter.h"
 
 #include <bit>
-#include <cstdlib>
 
 #include "analysis/explain/message.h"
 #include "interpose/process/runtime.h"
@@ -42,12 +41,6 @@ bool Reporter::is_suppressed(Rule rule, CallSite& site) {
   return known->second;
 }
 
-Action Reporter::action_for(Rule rule, CallSite& site) {
-  const Action action = options_.action(rule);
-  if (action != Action::abort) return action;
-  return is_suppressed(rule, site) ? options_.mode_action(rule) : Action::refuse;
-}
-
 Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, CallSite& site,
                                     std::unique_lock<std::mutex>& lock) {
   const StackId stack = site.stack();
@@ -73,7 +66,6 @@ Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, CallSite& site,
 }
 
 uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRef<void(Finding&)> describe) {
-  if (options_.action(rule) == Action::ignore) return 0;
   std::unique_lock lock(mutex_, std::defer_lock);
   if (is_suppressed(rule, site)) {
     lock.lock();
@@ -112,18 +104,7 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
     log_.record(repeats_record(log_.origin(), entry.label, count));
   }
   if (count <= kRecordsForSite || std::has_single_bit(count)) entry.logged = count;
-  lock.unlock();
-  if (options_.action(rule) == Action::abort) std::abort();
   return count;
-}
-
-Rule Reporter::first_verdict(CallSite& site, Side mislabelled, Rule now) {
-  const std::tuple key(site.stack(), mislabelled, std::hash<std::string>()(site.python()));
-  const std::lock_guard lock(mutex_);
-  const auto known = first_verdicts_.find(key);
-  if (known != first_verdicts_.end()) return known->second;
-  if (site.stack() != kNoStack && first_verdicts_.size() < kMostSites) first_verdicts_.emplace(key, now);
-  return now;
 }
 
 FindingCounts Reporter::counts() {

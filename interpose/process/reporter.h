@@ -1,4 +1,4 @@
-// Applies the policy to findings: actions, suppressions, the folding of repeats, and abort.
+// Logs findings: applies the suppressions, and folds repeats.
 #pragma once
 
 #include <map>
@@ -37,20 +37,14 @@ class CallSite {
 
 class Reporter {
  public:
-  Reporter(const Options& options, Suppressions suppressions, Log& log, StackStore& stacks)
-      : options_(options), suppressions_(std::move(suppressions)), log_(log), stacks_(stacks) {}
+  Reporter(Suppressions suppressions, Log& log, StackStore& stacks)
+      : suppressions_(std::move(suppressions)), log_(log), stacks_(stacks) {}
 
-  // Never `abort`: the caller is told to refuse, and report() ends the process once the finding is in the
-  // log.
-  Action action_for(Rule rule, CallSite& site);
+  bool is_suppressed(Rule rule, CallSite& site);
 
   // `describe` is called only for a site's first finding, with no lock held. Returns the site's count so far,
-  // or 0 if the finding is ignored or suppressed.
+  // or 0 if the finding is suppressed.
   uint64_t report(Rule rule, Outcome outcome, CallSite& site, FunctionRef<void(Finding&)> describe);
-
-  // A call site keeps its first reading of a backwards label, since later calls see the data that earlier
-  // ones moved.
-  Rule first_verdict(CallSite& site, Side mislabelled, Rule now);
 
   FindingCounts counts();
   // Writes the totals of sites whose last findings were only counted.
@@ -74,17 +68,14 @@ class Reporter {
   };
   using SiteKey = std::tuple<StackId, Rule, Outcome, std::string>;
 
-  bool is_suppressed(Rule rule, CallSite& site);
   Site& find_site(Rule rule, Outcome outcome, CallSite& site, std::unique_lock<std::mutex>& lock);
 
-  const Options& options_;
   Suppressions suppressions_;
   Log& log_;
   StackStore& stacks_;
   std::mutex mutex_;
   std::map<SiteKey, NativeSite> sites_;
   std::map<std::pair<StackId, Rule>, bool> suppressed_;
-  std::map<std::tuple<StackId, Side, size_t>, Rule> first_verdicts_;
   FindingCounts counts_;
   uint64_t sites_numbered_ = 0;
 };

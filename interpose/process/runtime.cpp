@@ -40,8 +40,7 @@ Runtime::Runtime(Options chosen, Complaints complaints)
       log(options, process),
       table(process, options.table, [this](const std::string& message) { log.warn(message); }),
       stacks(table),
-      reporter(options,
-               options.suppress.empty() ? Suppressions() : Suppressions::load(options.suppress, complaints),
+      reporter(options.suppress.empty() ? Suppressions() : Suppressions::load(options.suppress, complaints),
                log, stacks) {
   for (const std::string& complaint : complaints) log.warn(complaint + " It is ignored.");
 }

@@ -68,23 +68,25 @@ void shielded(Runtime& runtime, const Work& work) {
   even_after_trouble(runtime, work);
 }
 
-// A front end's own state, made on first use as `T(runtime)`. A forked child gets a new one.
+// State of a higher layer's, made on first use as `T(runtime, more...)`. A forked child gets a new one.
 template <class T>
 class PerProcess {
  public:
-  T& get(Runtime& runtime) {
+  template <class... More>
+  T& get(Runtime& runtime, More&... more) {
     Holder* seen = holder_.load(std::memory_order_acquire);
     if (seen != nullptr && seen->owner == &runtime) [[likely]] {
       return seen->value;
     }
     // Made outside any lock, since a constructor may need the loader's. The loser of a race is thrown away.
-    auto made = std::make_unique<Holder>(runtime);
+    auto made = std::make_unique<Holder>(runtime, more...);
     return holder_.compare_exchange_strong(seen, made.get()) ? made.release()->value : seen->value;
   }
 
  private:
   struct Holder {
-    explicit Holder(Runtime& runtime) : owner(&runtime), value(runtime) {}
+    template <class... More>
+    explicit Holder(Runtime& runtime, More&... more) : owner(&runtime), value(runtime, more...) {}
     Runtime* owner;
     T value;
   };

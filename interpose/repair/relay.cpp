@@ -4,11 +4,9 @@ namespace memguard {
 namespace {
 
 template <class Work>
-Status in_context(Backend& backend, const Lane& lane, Work work) {
-  if (const Status status = backend.push_context(lane.context)) return status;
-  const Status status = work();
-  backend.pop_context();
-  return status;
+Status in_context(Actions& actions, const Lane& lane, Work work) {
+  const InContext current(actions, lane.context);
+  return current.status() != 0 ? current.status() : work();
 }
 
 // The side whose device does the work.
@@ -16,20 +14,20 @@ Side side_of(const Step& step) {
   return step.transfer.destination.claim == Claim::scratch ? Side::source : Side::destination;
 }
 
-Status run_lanes(Backend& backend, const Plan& plan, const ScratchBlock& block,
+Status run_lanes(Actions& actions, const Plan& plan, const ScratchBlock& block,
                  const BothSides<Lane*>& lanes) {
   for (auto step = plan.steps.begin(); step != plan.steps.end();) {
     const Side side = side_of(*step);
     const unsigned chunk = step->chunk;
     const Lane& lane = *lanes[side];
-    const Status status = in_context(backend, lane, [&] {
+    const Status status = in_context(actions, lane, [&] {
       // An upload waits until its half is full, and a download until it is empty again.
       Status result = side == Side::destination || chunk >= 2
-                          ? backend.wait(lane.stream, lanes[other(side)]->events[chunk % 2])
+                          ? actions.wait(lane.stream, lanes[other(side)]->events[chunk % 2])
                           : 0;
       for (; result == 0 && step != plan.steps.end() && side_of(*step) == side; ++step)
-        result = backend.issue(placed(*step, &block, lane.stream));
-      return result != 0 ? result : backend.record(lane.events[chunk % 2], lane.stream);
+        result = actions.issue(placed(*step, &block, lane.stream));
+      return result != 0 ? result : actions.record(lane.events[chunk % 2], lane.stream);
     });
     if (status != 0) return status;
   }
@@ -49,29 +47,29 @@ Transfer placed(const Step& step, const ScratchBlock* block, const Stream& strea
   return transfer;
 }
 
-Status relay(Backend& backend, const Plan& plan, const ScratchBlock& block, const BothSides<Lane*>& lanes,
+Status relay(Actions& actions, const Plan& plan, const ScratchBlock& block, const BothSides<Lane*>& lanes,
              const Stream& stream) {
   const Stream queue{stream.handle, false, stream.per_thread};
-  Status status = backend.record(block.fork, queue);
+  Status status = actions.record(block.fork, queue);
   if (status != 0) return status;
   for (const Side side : kSides) {
     const Lane& lane = *lanes[side];
-    const Status forked = in_context(backend, lane, [&] {
+    const Status forked = in_context(actions, lane, [&] {
       // A blocking copy between devices also follows what both devices' default streams hold.
-      const Status drained = stream.blocking ? backend.synchronize(queue) : 0;
-      const Status waiting = backend.wait(lane.stream, block.fork);
+      const Status drained = stream.blocking ? actions.synchronize(queue) : 0;
+      const Status waiting = actions.wait(lane.stream, block.fork);
       return drained != 0 ? drained : waiting;
     });
     if (status == 0) status = forked;
   }
-  if (status == 0) status = run_lanes(backend, plan, block, lanes);
+  if (status == 0) status = run_lanes(actions, plan, block, lanes);
 
   // Even after an error, so that a capture is not left with loose ends, and the block is not reused too
   // early.
   for (const Side side : kSides) {
     const Lane& lane = *lanes[side];
-    Status joined = in_context(backend, lane, [&] { return backend.record(lane.events[0], lane.stream); });
-    if (joined == 0) joined = backend.wait(queue, lane.events[0]);
+    Status joined = in_context(actions, lane, [&] { return actions.record(lane.events[0], lane.stream); });
+    if (joined == 0) joined = actions.wait(queue, lane.events[0]);
     if (status == 0) status = joined;
   }
   return status;

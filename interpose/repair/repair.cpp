@@ -18,9 +18,11 @@ bool is_host(const Place& place) { return place.what == What::pageable || place.
 
 class Repair {
  public:
-  Repair(Table& table, Backend& backend, const Backend::Visit& visit, std::span<RepairJob> jobs)
-      : table_(table),
+  Repair(Runtime& runtime, Backend& backend, const Actions::Visit& visit, std::span<RepairJob> jobs)
+      : table_(runtime.table),
         backend_(backend),
+        actions_(backend.actions),
+        scratch_(ScratchPool::of(runtime, backend)),
         visit_(visit),
         jobs_(jobs),
         stream_(jobs[0].transfer.stream),
@@ -31,9 +33,9 @@ class Repair {
   Repair& operator=(const Repair&) = delete;
   ~Repair() {
     for (Lease* lease : {&device_, &host_, &snapshot_}) {
-      if (lease->block != nullptr) backend_.scratch.release(*lease->block, lease->request);
+      if (lease->block != nullptr) scratch_.release(*lease->block, lease->request);
     }
-    backend_.leave(visit_);
+    actions_.leave(visit_);
   }
 
   // Says what stands in the way, or nothing.
@@ -59,13 +61,13 @@ class Repair {
           job.plan.staging == Staging::none && std::none_of(job.plan.steps.begin(), job.plan.steps.end(),
                                                             [](const Step& step) { return step.strided; });
       const Status status = job.plan.staging == Staging::through_host
-                                ? relay(backend_, job.plan, *host_.block, lanes_[i], stream_)
+                                ? relay(actions_, job.plan, *host_.block, lanes_[i], stream_)
                                 : run_steps(job.plan, plain ? stream_ : queue_);
       if (status != 0) return {{}, status, i};
       must_wait =
           must_wait || job.read_source_now || (stream_.blocking && !plain && blocking_call_waits(job));
     }
-    return {{}, must_wait ? backend_.synchronize(queue_) : 0, 0};
+    return {{}, must_wait ? actions_.synchronize(queue_) : 0, 0};
   }
 
  private:
@@ -82,9 +84,9 @@ class Repair {
 
   bool lease(Lease& lease, Staging staging, Size bytes) {
     if (bytes == 0 || (lease.block != nullptr && lease.block->size >= bytes)) return true;
-    if (lease.block != nullptr) backend_.scratch.release(*lease.block, lease.request);
+    if (lease.block != nullptr) scratch_.release(*lease.block, lease.request);
     lease.request = {staging, bytes, visit_.context, queue_, visit_.capture, &lease == &snapshot_};
-    lease.block = backend_.scratch.acquire(lease.request);
+    lease.block = scratch_.acquire(lease.request);
     return lease.block != nullptr;
   }
 
@@ -94,12 +96,14 @@ class Repair {
     const auto can_keep = [](const RepairJob& job) {
       const std::optional<Rows> rows = rows_of(job.transfer, Side::source);
       return job.read_source_now && is_host(job.places.source) && rows &&
-             !OwnMemory().first_without(Access::read, *rows, rows->span());
+             !first_without_host_right(Access::read, *rows, rows->span());
     };
     std::vector<RepairJob*> kept;
     Checked total = 0;
     for (RepairJob& job : jobs_) {
-      if (can_keep(job)) kept.push_back(&job), total = total + job.transfer.extent.bytes();
+      if (!can_keep(job)) continue;
+      kept.push_back(&job);
+      total = total + job.transfer.extent.bytes();
     }
     if (!kept.empty() && total.saturated() <= kLargestSnapshot &&
         lease(snapshot_, Staging::through_host, total.saturated())) {
@@ -121,7 +125,7 @@ class Repair {
     const Place& place = job.places[side];
     if (!place.record) return false;
     if (place.record->kind != Kind::mapping)
-      return is_allocation(place.record->kind) && backend_.kernel_reaches(*place.record);
+      return is_allocation(place.record->kind) && actions_.kernel_reaches(*place.record);
     const Survey& under = job.under[side];
     return under.runs != 0 && !under.first_missing && under.on_one_device() &&
            flag::device(under.any_flags) == device &&
@@ -135,14 +139,14 @@ class Repair {
         job.places.source.what == What::array || job.places.destination.what == What::array) {
       return {};
     }
-    const int device = backend_.device_of(stream_);
+    const int device = backend_.questions.device_of(stream_);
     const BothSides<bool> sides{kernel_reaches(job, Side::source, device),
                                 kernel_reaches(job, Side::destination, device)};
     // A sparse side that it cannot reach would need all the pieces anyway.
     for (const Side side : kSides) {
       if (!sides[side] && job.under[side].runs == pieces) return {};
     }
-    return backend_.kernel_ready(pieces, forced) ? sides : BothSides<bool>{};
+    return actions_.kernel_ready(pieces, forced) ? sides : BothSides<bool>{};
   }
 
   void plan_all(RepairStrategy strategy) {
@@ -166,7 +170,7 @@ class Repair {
     for (size_t i = 0; i < lanes_.size(); ++i) {
       for (const Side side : kSides) {
         if (jobs_[i].plan.staging != Staging::through_host) continue;
-        lanes_[i][side] = backend_.scratch.lane(*host_.block, backend_.context_for(jobs_[i].places[side]));
+        lanes_[i][side] = scratch_.lane(*host_.block, actions_.context_for(jobs_[i].places[side]));
         if (lanes_[i][side] == nullptr) return false;
       }
     }
@@ -176,7 +180,7 @@ class Repair {
   Status run_steps(const Plan& plan, const Stream& stream) {
     for (const Step& step : plan.steps) {
       const Transfer transfer = placed(step, device_.block, stream);
-      if (const Status status = step.strided ? backend_.issue_strided(transfer) : backend_.issue(transfer))
+      if (const Status status = step.strided ? actions_.issue_strided(transfer) : actions_.issue(transfer))
         return status;
     }
     return 0;
@@ -184,7 +188,9 @@ class Repair {
 
   Table& table_;
   Backend& backend_;
-  Backend::Visit visit_;
+  Actions& actions_;
+  ScratchPool& scratch_;
+  Actions::Visit visit_;
   std::span<RepairJob> jobs_;
   Stream stream_;
   Stream queue_;  // the same stream, for calls that do not block
@@ -196,12 +202,12 @@ class Repair {
 
 }  // namespace
 
-RepairResult repair(Table& table, Backend& backend, RepairStrategy strategy, std::span<RepairJob> jobs) {
-  const std::optional<Backend::Visit> visit = backend.enter(jobs[0].transfer.stream);
+RepairResult repair(Runtime& runtime, Backend& backend, std::span<RepairJob> jobs) {
+  const std::optional<Actions::Visit> visit = backend.actions.enter(jobs[0].transfer.stream);
   if (!visit) return {"its stream or context cannot be used"};
-  Repair work(table, backend, *visit, jobs);
-  const std::string_view why_not = work.prepare(strategy);
-  return why_not.empty() ? work.run() : RepairResult{why_not};
+  Repair work(runtime, backend, *visit, jobs);
+  const std::string_view why_not = work.prepare(runtime.options.repair);
+  return why_not.empty() ? work.run() : RepairResult{std::string(why_not)};
 }
 
 }  // namespace memguard

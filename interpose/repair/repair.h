@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "analysis/options.h"
 #include "analysis/state/runs.h"
+#include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
 
 namespace memguard {
@@ -21,12 +21,13 @@ struct RepairJob {
 };
 
 struct RepairResult {
-  std::string_view why_not;  // set if the repair was not attempted, and so no byte has moved
+  std::string why_not;  // set if the repair was not attempted, and so no byte has moved
   Status status = 0;
   size_t failed_job = 0;
+  bool needless = false;  // it has turned out that there was no fault
 };
 
 // All jobs have the same stream.
-RepairResult repair(Table& table, Backend& backend, RepairStrategy strategy, std::span<RepairJob> jobs);
+RepairResult repair(Runtime& runtime, Backend& backend, std::span<RepairJob> jobs);
 
 }  // namespace memguard

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "interpose/vendor/backend.h"
+#include "interpose/process/runtime.h"
 
 namespace memguard {
 namespace {
@@ -17,6 +17,11 @@ uint64_t identity_of(const Stream& stream) {
 }
 
 }  // namespace
+
+ScratchPool& ScratchPool::of(Runtime& runtime, Backend& backend) {
+  static constinit std::array<PerProcess<ScratchPool>, 2> pools;
+  return pools[static_cast<size_t>(backend.traits.vendor)].get(runtime, backend.actions);
+}
 
 ScratchBlock* ScratchPool::reuse(const ScratchRequest& request, Size size, bool& may_allocate) {
   const uint64_t stream = identity_of(request.stream);
@@ -34,13 +39,16 @@ ScratchBlock* ScratchPool::reuse(const ScratchRequest& request, Size size, bool&
     } else {
       ++same_size;
       busy = &block;
-      usable = (follows && !request.capture) || backend_.has_passed(block.finished);
+      usable = (follows && !request.capture) || actions_.has_passed(block.finished);
     }
-    if (usable) return block.leased = true, &block;
+    if (!usable) continue;
+    block.leased = true;
+    return &block;
   }
   may_allocate = request.capture || same_size < kBlocksOfOneSize;
   if (may_allocate || request.for_cpu) return nullptr;
-  return busy->leased = true, busy;
+  busy->leased = true;
+  return busy;
 }
 
 ScratchBlock* ScratchPool::allocate(const ScratchRequest& request, Size size) {
@@ -50,8 +58,8 @@ ScratchBlock* ScratchPool::allocate(const ScratchRequest& request, Size size) {
   block.staging = request.staging;
   block.size = size;
   block.leased = true;
-  if ((block.address = backend_.allocate_scratch(request.staging, size)) == 0 ||
-      (block.fork = backend_.create_event()) == 0 || (block.finished = backend_.create_event()) == 0) {
+  if ((block.address = actions_.allocate_scratch(request.staging, size)) == 0 ||
+      (block.fork = actions_.create_event()) == 0 || (block.finished = actions_.create_event()) == 0) {
     return nullptr;
   }
   const std::lock_guard lock(mutex_);
@@ -68,9 +76,9 @@ ScratchBlock* ScratchPool::acquire(const ScratchRequest& request) {
 
   bool ready = true;
   if (!request.capture) {
-    ready = request.for_cpu || backend_.wait(request.stream, block->finished) == 0;
+    ready = request.for_cpu || actions_.wait(request.stream, block->finished) == 0;
   } else if (!block->held_by_graph.exchange(true)) {
-    ready = backend_.hold_for_graph(request.stream, block->held_by_graph);
+    ready = actions_.hold_for_graph(request.stream, block->held_by_graph);
     if (!ready) block->held_by_graph = false;
   }
   const std::lock_guard lock(mutex_);
@@ -83,7 +91,7 @@ ScratchBlock* ScratchPool::acquire(const ScratchRequest& request) {
 
 void ScratchPool::release(ScratchBlock& block, const ScratchRequest& request) {
   // A block whose last use cannot be marked stays leased for good.
-  if (!request.capture && backend_.record(block.finished, request.stream) != 0) return;
+  if (!request.capture && actions_.record(block.finished, request.stream) != 0) return;
   const std::lock_guard lock(mutex_);
   block.leased = false;
 }
@@ -94,10 +102,10 @@ Lane* ScratchPool::lane(ScratchBlock& block, uint64_t context) {
     if (lane.context == context) return &lane;
   }
   lock.unlock();
-  if (context == 0 || backend_.push_context(context) != 0) return nullptr;
+  if (context == 0 || actions_.push_context(context) != 0) return nullptr;
   const Lane made{
-      context, {backend_.create_stream(), false}, {backend_.create_event(), backend_.create_event()}};
-  backend_.pop_context();
+      context, {actions_.create_stream(), false}, {actions_.create_event(), actions_.create_event()}};
+  actions_.pop_context();
   if (made.stream.handle == 0 || made.events[0] == 0 || made.events[1] == 0) return nullptr;
   lock.lock();
   return &block.lanes.emplace_back(made);

@@ -8,11 +8,9 @@
 #include <mutex>
 #include <optional>
 
-#include "analysis/repair/plan.h"
+#include "interpose/vendor/backend.h"
 
 namespace memguard {
-
-class Backend;
 
 // A stream of memguard's own in some context, with an event for each half of a block.
 struct Lane {
@@ -47,7 +45,9 @@ struct ScratchRequest {
 
 class ScratchPool {
  public:
-  explicit ScratchPool(Backend& backend) : backend_(backend) {}
+  // Each vendor has one.
+  static ScratchPool& of(Runtime& runtime, Backend& backend);
+  ScratchPool(Runtime&, Actions& actions) : actions_(actions) {}
 
   // A block that work queued on the request's stream from now on may use; null if none can be had.
   ScratchBlock* acquire(const ScratchRequest& request);
@@ -66,7 +66,7 @@ class ScratchPool {
   ScratchBlock* reuse(const ScratchRequest& request, Size size, bool& may_allocate);
   ScratchBlock* allocate(const ScratchRequest& request, Size size);
 
-  Backend& backend_;
+  Actions& actions_;
   std::mutex mutex_;
   std::list<ScratchBlock> blocks_;
 };

@@ -1,64 +1,96 @@
 #include "interpose/util/own_memory.h"
 
 #include <fcntl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
-#include <system_error>
-#include <vector>
+#include <charconv>
+#include <memory>
+#include <string>
 
 namespace memguard {
 namespace {
 
 constexpr Size kPage = 4096;  // the smallest that any system has
 
-// For sandboxes that forbid process_vm_readv.
-bool copy_through_pipe(void* destination, const void* source, size_t size) {
-  std::array<int, 2> ends{};
-  // With no way to probe, "not there" would be a guess, and a guess must not refuse a call.
-  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0)
-    throw std::system_error(errno, std::generic_category(), "no way to probe memory");
-  const auto wanted = static_cast<ssize_t>(size);
-  const bool copied = write(ends[1], source, size) == wanted && read(ends[0], destination, size) == wanted;
-  close(ends[0]);
-  close(ends[1]);
-  return copied;
+// What goes through a pipe is read by the kernel, which answers a bad address with an error.
+class Pipe {
+ public:
+  Pipe() : open_(pipe2(ends_.data(), O_CLOEXEC | O_NONBLOCK) == 0) {}
+  Pipe(const Pipe&) = delete;
+  Pipe& operator=(const Pipe&) = delete;
+  ~Pipe() {
+    for (const int end : ends_) {
+      if (open_) close(end);
+    }
+  }
+
+  bool copy(void* destination, const void* source, size_t size) const {
+    const auto wanted = static_cast<ssize_t>(size);
+    return open_ && write(ends_[1], source, size) == wanted && read(ends_[0], destination, size) == wanted;
+  }
+
+ private:
+  std::array<int, 2> ends_{};
+  bool open_;
+};
+
+// From "7f40a0000000-7f40a0200000 rw-p ...".
+HostMapping mapping_in(std::string_view line) {
+  HostMapping mapping;
+  const char* dash = std::from_chars(line.begin(), line.end(), mapping.range.begin, 16).ptr;
+  const char* space = std::from_chars(dash + 1, line.end(), mapping.range.end, 16).ptr;
+  mapping.access = space[2] == 'w' ? Access::write : space[1] == 'r' ? Access::read : Access::none;
+  return mapping;
 }
 
 }  // namespace
 
 bool copy_without_fault(void* destination, const void* source, size_t size) {
-  const iovec to{destination, size};
-  const iovec from{const_cast<void*>(source), size};
-  const ssize_t copied = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
-  if (copied >= 0 || errno == EFAULT) return copied == static_cast<ssize_t>(size);
-  return copy_through_pipe(destination, source, size);
+  return Pipe().copy(destination, source, size);
 }
 
-bool host_can_read(Address address) {
-  char byte = 0;
-  return copy_without_fault(&byte, pointer_to(address), 1);
-}
+std::optional<std::vector<HostMapping>> host_mappings(Range range) {
+  // The process's own list is empty once its main thread has ended. Linux 3.10 has no other.
+  int list = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+  if (list < 0) list = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+  if (list < 0) return std::nullopt;
+  const std::unique_ptr<int, void (*)(int*)> closer(&list, [](int* descriptor) { close(*descriptor); });
 
-// A write is probed by copying a byte onto itself. It is one that the call is about to overwrite.
-std::optional<Address> OwnMemory::first_without(Access access, const Rows& rows, Range part) const {
-  const Address end = std::min(part.end, rows.span().end);
-  for (Address at = rows.next_byte(part.begin); at < end;
-       at = rows.next_byte(Range::of(at - at % kPage, kPage).end)) {
-    if (access == Access::write ? !copy_without_fault(pointer_to(at), pointer_to(at), 1) : !host_can_read(at))
-      return at;
+  std::optional<std::vector<HostMapping>> found;
+  std::string line;
+  std::vector<char> text(kPage);
+  for (ssize_t got = 0; (got = read(list, text.data(), text.size())) != 0;) {
+    if (got < 0) return std::nullopt;
+    for (const char letter : std::string_view(text.data(), got)) {
+      line += letter;
+      if (letter != '\n') continue;
+      const HostMapping mapping = mapping_in(line);
+      line.clear();
+      if (!found) found.emplace();
+      if (mapping.range.intersects(range)) found->push_back(mapping);
+      if (mapping.range.end >= range.end) return found;
+    }
   }
-  return std::nullopt;
+  return found;
 }
 
-bool OwnMemory::all_bytes_equal(const Rows& rows) const {
+std::optional<Address> first_without_host_right(Access access, const Rows& rows, Range part) {
+  part = part.clipped_to(rows.span());
+  Address at = rows.next_byte(part.begin);
+  for (const HostMapping& mapping : host_mappings(part).value_or(std::vector<HostMapping>())) {
+    if (mapping.range.contains(at) && mapping.access >= access) at = rows.next_byte(mapping.range.end);
+  }
+  return at < part.end ? std::optional(at) : std::nullopt;
+}
+
+bool all_bytes_equal(const Rows& rows) {
+  const Pipe pipe;
   std::vector<unsigned char> page(kPage);
   std::optional<unsigned char> first;
   for (Address at = rows.span().begin; at < rows.span().end;) {
     const Range read = Range::of(at, kPage - at % kPage).clipped_to(rows.span());
-    if (!copy_without_fault(page.data(), pointer_to(at), read.size())) return false;
+    if (!pipe.copy(page.data(), pointer_to(at), read.size())) return false;
     if (!first) first = page[0];
     while (at < read.end) {
       const Address end = std::min(read.end, rows.end_of_row_at(at));
@@ -69,11 +101,6 @@ bool OwnMemory::all_bytes_equal(const Rows& rows) const {
     }
   }
   return true;
-}
-
-std::optional<Address> OwnMemory::pointer_at(Address address) const {
-  Address value = 0;
-  return copy_without_fault(&value, pointer_to(address), sizeof value) ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace memguard

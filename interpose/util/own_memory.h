@@ -1,19 +1,27 @@
-// Looks at the process's own memory through the kernel, so that a bad address is an error and not a fault.
+// Looks at the process's own memory through the kernel, so that a bad address is an answer and not a fault.
+// It uses only the plainest system calls, since a sandbox may kill the process for any other.
 #pragma once
 
-#include "analysis/checks/checks.h"
+#include <optional>
+#include <vector>
+
+#include "analysis/geometry.h"
 
 namespace memguard {
 
-// Copies `size` bytes, at most a page. False if any of them cannot be read or written.
+// Reads `size` bytes, at most a page. False if any of them cannot be read.
 bool copy_without_fault(void* destination, const void* source, size_t size);
-bool host_can_read(Address address);
 
-class OwnMemory : public HostMemory {
- public:
-  std::optional<Address> first_without(Access access, const Rows& rows, Range part) const override;
-  bool all_bytes_equal(const Rows& rows) const override;
-  std::optional<Address> pointer_at(Address address) const override;
+struct HostMapping {
+  Range range;
+  Access access = Access::none;
 };
+// Those that touch `range`, in order; nothing if the kernel will not tell. No page is touched, so this is
+// also right of pages that only the program itself can read, or that a read would change.
+std::optional<std::vector<HostMapping>> host_mappings(Range range);
+
+// The first named byte within `part` to which the host is not known to have the right.
+std::optional<Address> first_without_host_right(Access access, const Rows& rows, Range part);
+bool all_bytes_equal(const Rows& rows);
 
 }  // namespace memguard

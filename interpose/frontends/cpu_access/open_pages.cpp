@@ -13,54 +13,65 @@ struct Granted {
   Address address = 0;
   uint64_t window = 0;
   Access access = Access::none;
+  bool operator==(const Granted&) const = default;
 };
 constinit thread_local Granted t_granted __attribute__((tls_model("initial-exec")));
 
-OpenPages::Answer failed(Backend& backend, Status status) {
-  return {backend.forbids_in_capture(status) ? Obstacle::capturing : Obstacle::driver_failed, status};
+constexpr const char* kCannotOpen = "the system would not open the page";
+
+RepairResult failed(Backend& backend, Status status) {
+  return {status == kNotInCapture ? "a stream is being captured, so the work before it has not run"
+                                  : "fetching the bytes failed with " + backend.status_text(status)};
 }
 
 }  // namespace
+
+Call call_of(ThreadState& thread, StackId stack, Library& library, const CpuAccess& access) {
+  return {{thread, access.access == Access::write ? "store" : "load", stack},
+          library,
+          {.work = Work::cpu_access, .details = access}};
+}
 
 OpenPages& OpenPages::of(Runtime& runtime) {
   static constinit PerProcess<OpenPages> pages;
   return pages.get(runtime);
 }
 
-OpenPages::Answer OpenPages::open(ThreadState& thread, const Request& request) {
+RepairResult OpenPages::open(ThreadState& thread, const Request& request) {
   {
     const std::lock_guard lock(mutex_);
     const auto found = holding(request.fault.address);
-    if (found != open_.end()) return grant(*found, request, false);
+    if (found != open_.end()) return grant(*found, request);
   }
-  Answer answer;
-  request.backend.between_calls([&] { answer = wait_and_add(thread, request); });
+  RepairResult answer;
+  request.backend.actions.between_calls([&] { answer = wait_and_add(thread, request); });
   return answer;
 }
 
-OpenPages::Answer OpenPages::wait_and_add(ThreadState& thread, const Request& request) {
+RepairResult OpenPages::wait_and_add(ThreadState& thread, const Request& request) {
   Backend& backend = request.backend;
-  const Handle context = backend.context_for({Place::What::device, request.record.device, request.record});
+  const Handle context =
+      backend.actions.context_for({Place::What::device, request.record.device, request.record});
   // Work in the thread's own context may write to another one's memory. It may have none, which is no matter.
-  if (const Status status = backend.synchronize_context(); backend.forbids_in_capture(status))
+  if (const Status status = backend.actions.synchronize_context(); status == kNotInCapture)
     return failed(backend, status);
-  const InContext current(backend, context);
+  const InContext current(backend.actions, context);
   // The long wait is made without the lock, which other threads' GPU calls may need.
-  if (const Status status = current.status() != 0 ? current.status() : backend.synchronize_context())
+  if (const Status status = current.status() != 0 ? current.status() : backend.actions.synchronize_context())
     return failed(backend, status);
-  if (backend.locate(request.record.address).answer == Backend::Located::Answer::absent)
-    return {Obstacle::not_device_memory};
+  if (backend.questions.locate(request.record.address).answer == Located::Answer::absent)
+    return {.needless = true};
 
   const std::lock_guard lock(mutex_);
   const auto found = holding(request.fault.address);
-  return found != open_.end() ? grant(*found, request, false) : add(thread, request, context);
+  return found != open_.end() ? grant(*found, request) : add(thread, request, context);
 }
 
-OpenPages::Answer OpenPages::add(ThreadState& thread, const Request& request, Handle context) {
+RepairResult OpenPages::add(ThreadState& thread, const Request& request, Handle context) {
   Backend& backend = request.backend;
   // Work that another thread queues is either waited for here, or followed by that thread's settle().
   if (g_around_gpu_call.exchange(settle) == nullptr) {
-    if (const Status status = backend.synchronize_context()) {
+    if (const Status status = backend.actions.synchronize_context()) {
       if (open_.empty()) g_around_gpu_call = nullptr;
       return failed(backend, status);
     }
@@ -70,35 +81,41 @@ OpenPages::Answer OpenPages::add(ThreadState& thread, const Request& request, Ha
     close(thread, open_.begin());
 
   std::list<Open> made;
-  made.push_back(
-      {{runtime_.table, backend, context, request.record, pages}, request.closer, kNoStack, ++serial_});
+  made.push_back({{runtime_.table, backend, context, request.record, pages},
+                  request.library,
+                  request.closer,
+                  kNoStack,
+                  ++serial_});
   Window& window = made.back().window;
   if (const Status status = window.fetch()) return failed(backend, status);
-  if (!window.open()) return window.discard(), Answer{Obstacle::cannot_open};
+  if (!window.open()) {
+    window.discard();
+    return {kCannotOpen};
+  }
   open_.splice(open_.end(), made);
   bytes_ += pages.size();
-  return grant(open_.back(), request, true);
+  return grant(open_.back(), request);
 }
 
-OpenPages::Answer OpenPages::grant(Open& open, const Request& request, bool opened) {
+Access OpenPages::access_needed(const Fault& fault) {
+  if (t_granted.pc != fault.pc || t_granted.address != fault.address) return fault.access;
+  const std::lock_guard lock(mutex_);
+  const auto found = holding(fault.address);
+  return found != open_.end() && found->serial == t_granted.window ? Access::write : fault.access;
+}
+
+RepairResult OpenPages::grant(Open& open, const Request& request) {
   const Fault& fault = request.fault;
-  Access access = fault.access;
-  // The same fault again, in a window that stayed open, shows that what was granted is not enough.
-  if (t_granted.window == open.serial && t_granted.pc == fault.pc && t_granted.address == fault.address) {
-    if (t_granted.access == Access::write) return {Obstacle::cannot_open, 0, Access::write, opened};
-    access = Access::write;
+  const Granted granted{fault.pc, fault.address, open.serial, fault.access};
+  if (std::exchange(t_granted, granted) == granted) return {kCannotOpen};
+  if (fault.access != Access::write) return {};
+  if (!open.window.writable()) {
+    if (!open.window.allow_stores()) return {kCannotOpen};
+    open.stack = request.stack;
   }
-  t_granted = {fault.pc, fault.address, open.serial, access};
-  if (access == Access::write) {
-    if (request.record.access() != Access::write) return {Obstacle::no_right, 0, access, opened};
-    if (!open.window.writable()) {
-      if (!open.window.allow_stores()) return {Obstacle::cannot_open, 0, access, opened};
-      open.stack = request.stack;
-    }
-    // Here, since a store of the value that is already there leaves nothing to see later.
-    runtime_.table.mark_written(Range::of(fault.address, 1));
-  }
-  return {Obstacle::none, 0, access, opened};
+  // Here, since a store of the value that is already there leaves nothing to see later.
+  runtime_.table.mark_written(Range::of(fault.address, 1));
+  return {};
 }
 
 OpenPages::Position OpenPages::holding(Address address) {
@@ -135,14 +152,19 @@ Range OpenPages::pages_for(const Request& request) {
 OpenPages::Position OpenPages::close(ThreadState& thread, Position place) {
   Window& window = place->window;
   WriteBack sent;
-  window.backend().between_calls([&] { sent = window.close(); });
+  window.backend().actions.between_calls([&] { sent = window.close(); });
   bytes_ -= window.pages().size();
   std::list<Open> closed;
   const auto next = std::next(place);
   closed.splice(closed.end(), open_, place);
-  if (!sent.stray.empty()) report_stray_store(thread, place->stack, window.record(), sent.stray);
+  const auto report = [&](CpuAccess::What what, Status status) {
+    Pipeline(call_of(thread, place->stack, place->library,
+                     {what, sent.stray.begin, Access::write, window.record()}))
+        .report(status);
+  };
+  if (!sent.stray.empty()) report(CpuAccess::What::stray_store, 0);
   if (sent.status != 0 && !window.backend().is_shutdown(sent.status))
-    report_lost_stores(thread, place->stack, window.record(), window.backend(), sent.status);
+    report(CpuAccess::What::lost_stores, sent.status);
   return next;
 }
 

@@ -4,10 +4,14 @@
 #include <list>
 #include <mutex>
 
-#include "interpose/frontends/cpu_access/findings.h"
+#include "interpose/engine/pipeline.h"
+#include "interpose/frontends/cpu_access/machine.h"
 #include "interpose/frontends/cpu_access/window.h"
 
 namespace memguard::cpu_access {
+
+// The CPU's access, as the engine takes it. `library` made the memory.
+Call call_of(ThreadState& thread, StackId stack, Library& library, const CpuAccess& access);
 
 class OpenPages {
  public:
@@ -15,6 +19,7 @@ class OpenPages {
   explicit OpenPages(Runtime& runtime) : runtime_(runtime) {}
 
   struct Request {
+    Library& library;
     Backend& backend;
     Record record;
     Fault fault;
@@ -23,15 +28,11 @@ class OpenPages {
     const void* closer = nullptr;
     bool in_bulk = false;  // the next pages will probably be wanted too
   };
-  struct Answer {
-    Obstacle obstacle = Obstacle::none;
-    Status status = 0;
-    Access access = Access::read;  // as it has turned out
-    bool opened = false;           // rather than found open
-  };
 
   // Call these within a Scope, with signals blocked.
-  Answer open(ThreadState& thread, const Request& request);
+  // The same fault again, in a window that stayed open, shows that reading was not enough.
+  Access access_needed(const Fault& fault);
+  RepairResult open(ThreadState& thread, const Request& request);
   void close_those_of(ThreadState& thread, const void* closer);
   // Counts an access, and says whether there have been many since the last GPU call.
   bool is_busy() { return accesses_.fetch_add(1, std::memory_order_relaxed) >= kManyAccesses; }
@@ -48,15 +49,16 @@ class OpenPages {
 
   struct Open {
     Window window;
+    Library& library;
     const void* closer;
     StackId stack;  // of its first store
     uint64_t serial;
   };
   using Position = std::list<Open>::iterator;
 
-  Answer wait_and_add(ThreadState& thread, const Request& request);
-  Answer add(ThreadState& thread, const Request& request, Handle context);
-  Answer grant(Open& open, const Request& request, bool opened);
+  RepairResult wait_and_add(ThreadState& thread, const Request& request);
+  RepairResult add(ThreadState& thread, const Request& request, Handle context);
+  RepairResult grant(Open& open, const Request& request);
   Position holding(Address address);
   Range pages_for(const Request& request);
   Position close(ThreadState& thread, Position place);

@@ -5,6 +5,8 @@
 namespace memguard::cpu_access {
 namespace {
 
+using What = CpuAccess::What;
+
 std::optional<Table::View> view_of(const Table& table, bool may_wait) {
   if (may_wait) return table.view();
   constexpr int kAttempts = 100;
@@ -26,19 +28,14 @@ bool is_aliased(const Table::View& table, const Record& record) {
 
 }  // namespace
 
-bool is_device_memory(const Record& record) {
-  if (is_host(record.kind) || record.kind == Kind::managed || record.kind == Kind::handle) return false;
-  return record.kind != Kind::external || record.device != kNoDevice;
-}
-
-Target target_of(const Table& table, const Fault& fault, bool may_wait) {
+std::optional<Target> target_of(const Table& table, const Fault& fault, bool may_wait) {
   const std::optional<Table::View> view = view_of(table, may_wait);
-  if (!view) return {};
+  if (!view) return std::nullopt;
   const Address address = fault.address;
   const Record* record = view->at(address);
-  if (record != nullptr && !is_device_memory(*record)) return {};
+  if (record != nullptr && !is_device_memory(*record)) return std::nullopt;
   if (record != nullptr && record->live())
-    return {Target::Is::live, *record, true, is_aliased(*view, *record)};
+    return Target{What::within, *record, true, is_aliased(*view, *record)};
 
   // Drivers take whole granules from the host, so the rest of a live range's granule is theirs too.
   const Record* nearest = view->nearest(address);
@@ -49,9 +46,9 @@ Target target_of(const Table& table, const Fault& fault, bool may_wait) {
   // HIP's granules are smaller, so only the same page is proof.
   const bool close = beside && nearest->range().intersects(Range::of(address - address % 4096, 4096));
   const bool certain = close || reservation != nullptr;
-  if (record != nullptr) return {Target::Is::ended, *record, certain || fault.unmapped};
-  if (reservation != nullptr) return {Target::Is::reserved, *reservation};
-  return beside ? Target{Target::Is::beside, *nearest, certain} : Target{};
+  if (record != nullptr) return Target{What::ended, *record, certain || fault.unmapped};
+  if (reservation != nullptr) return Target{What::reserved, *reservation};
+  return beside ? std::optional(Target{What::beside, *nearest, certain}) : std::nullopt;
 }
 
 }  // namespace memguard::cpu_access

@@ -16,6 +16,7 @@ namespace memguard::cpu_access {
 namespace {
 
 using Until = Detour::Until;
+using What = CpuAccess::What;
 
 // The access that a thread is completing. One instruction, or one memcpy, may fault many times.
 struct Progress {
@@ -44,13 +45,15 @@ std::vector<Address> frames_from(Address pc) {
   return frames;
 }
 
-bool has_driver_frame(const Stack& stack) {
-  return std::any_of(stack.begin(), stack.end(), [](const Frame& frame) {
-    return std::any_of(g_libraries.begin(), g_libraries.end(), [&](const std::atomic<Library*>& slot) {
-      const Library* library = slot.load();
-      return library != nullptr && file_name(frame.module).starts_with(library->file_prefix);
-    });
-  });
+// The vendor's library that has a frame in the stack, if any.
+Library* driver_in(const Stack& stack) {
+  for (Library* library : g_libraries) {
+    const auto is_its = [&](const Frame& frame) {
+      return file_name(frame.module).starts_with(library->file_prefix);
+    };
+    if (library != nullptr && std::any_of(stack.begin(), stack.end(), is_its)) return library;
+  }
+  return nullptr;
 }
 
 bool is_in_c_library(const Stack& stack) {
@@ -79,119 +82,136 @@ void end_detour(ThreadState& thread, ucontext_t& context) {
 class Incident {
  public:
   Incident(ThreadState& thread, Runtime& owner, bool in_call, const Fault& fault, const Target& target)
-      : thread_(thread), runtime_(*thread.runtime), owner_(owner), in_call_(in_call), note_{fault, target} {}
+      : thread_(thread),
+        runtime_(*thread.runtime),
+        owner_(owner),
+        in_call_(in_call),
+        fault_(fault),
+        target_(target),
+        library_(g_libraries[static_cast<size_t>(target.record.vendor)]) {}
 
   // True if the thread can go on.
   bool complete(ucontext_t& context) {
+    if (library_ == nullptr) return false;
     Detour& detour = t_progress.detour;
     if (detour.was_left(context)) end_detour(thread_, context);
     if (detour.active()) {
-      note_.stack = t_progress.stack;
+      stack_id_ = t_progress.stack;
     } else {
-      capture_stack(frames_from(note_.fault.pc));
-      if (is_in_c_library(stack_)) note_.whole = source_of_memcpy(note_.fault, context);
-      t_progress = {.stack = note_.stack, .microseconds = t_progress.microseconds};
+      capture_stack(frames_from(fault_.pc));
+      if (is_in_c_library(stack_)) whole_ = source_of_memcpy(fault_, context);
+      t_progress = {.stack = stack_id_, .microseconds = t_progress.microseconds};
     }
-    note_.obstacle = obstacle();
-    if (note_.obstacle == Obstacle::none) open(context);
-    if (note_.obstacle == Obstacle::not_device_memory) {
-      runtime_.table.forget(note_.target.record.range(), note_.target.record.serial);
-    } else if (note_.obstacle != Obstacle::none) {
-      report_access(thread_, note_);
-    }
-    return note_.obstacle == Obstacle::none;
+    fault_.access = OpenPages::of(runtime_).access_needed(fault_);
+    const auto repair = [&] { return open(context); };
+    Call call = this->call();
+    call.own_repair = repair;
+    call.counted = std::exchange(
+        fault_.access == Access::write ? t_progress.reported_store : t_progress.reported_load, true);
+    const uint64_t last_cost = t_progress.microseconds;
+    Pipeline pipeline(call);
+    const bool completed = pipeline.before_call().value_or(Result{}).repaired;
+    if (completed && pipeline.findings_at_site() == kRecordsForSite)
+      warn_of_cost(call.site.call(), std::max(last_cost, t_progress.microseconds));
+    return completed;
   }
 
   void explain(std::vector<Address> frames) {
     capture_stack(std::move(frames));
-    note_.obstacle = obstacle();
-    report_access(thread_, note_);
+    if (library_ != nullptr) Pipeline(call()).before_call();
   }
 
  private:
   void capture_stack(std::vector<Address> frames) {
     frames_ = std::move(frames);
-    if (frames_.empty()) frames_.push_back(note_.fault.pc + 1);
+    if (frames_.empty()) frames_.push_back(fault_.pc + 1);
     runtime_.stacks.notice_unloads();
-    note_.stack = runtime_.stacks.intern(thread_.stacks, frames_);
-    stack_ = runtime_.stacks.unresolved(note_.stack);
+    stack_id_ = runtime_.stacks.intern(thread_.stacks, frames_);
+    stack_ = runtime_.stacks.unresolved(stack_id_);
     if (&owner_ == &runtime_) return;
-    for (StackId* id : {&note_.target.record.made, &note_.target.record.ended})
+    for (StackId* id : {&target_.record.made, &target_.record.ended})
       *id = owner_.stacks.is_idle() ? runtime_.stacks.adopt(owner_.stacks.unresolved(*id)) : kNoStack;
   }
 
-  // strlen and its kin read whole vectors, past the end of their data but never past its page.
-  bool is_harmless_overread() const {
-    return t_progress.detour.until() == Until::function_returns && note_.target.is == Target::Is::beside &&
-           note_.fault.access == Access::read &&
-           pages_of(note_.target.record.range()).contains(note_.fault.address);
-  }
-
-  Obstacle obstacle() {
-    if (&owner_ != &runtime_) return Obstacle::forked;
-    if (note_.target.is != Target::Is::live && !is_harmless_overread()) return Obstacle::outside;
-    if (is_allocation(note_.target.record.kind) && note_.whole.end > note_.target.record.range().end)
-      return Obstacle::overrun;
-    CallSite site(thread_, call_name(note_.fault.access), note_.stack);
-    if (runtime_.reporter.action_for(Rule::host_access, site) != Action::fix) return Obstacle::policy;
-    if (note_.target.record.access() < note_.fault.access) return Obstacle::no_right;
-    if (in_call_ || has_driver_frame(stack_)) return Obstacle::in_driver;
-    return kCanComplete ? Obstacle::none : Obstacle::other_cpu;
+  Call call() const {
+    // strlen and its kin read whole vectors, past the end of their data but never past its page.
+    const bool overread = t_progress.detour.until() == Until::function_returns &&
+                          target_.what == What::beside && fault_.access == Access::read &&
+                          pages_of(target_.record.range()).contains(fault_.address);
+    return call_of(thread_, stack_id_, *library_,
+                   {overread ? What::within : target_.what, fault_.address, fault_.access, target_.record,
+                    whole_, &owner_ != &runtime_});
   }
 
   // `none` leaves the window open until the next GPU call. That is exact only if nobody else can see the
   // memory, and it hides no overrun only if the allocation fills the page.
   Until plan(OpenPages& pages, const ucontext_t& context) const {
     if (t_progress.detour.active()) return t_progress.detour.until();
-    const bool fills_page = note_.target.record.range().contains(pages_of(Range::of(note_.fault.address, 1)));
-    if (pages.is_busy() && fills_page && !note_.target.aliased) return Until::none;
+    const bool fills_page = target_.record.range().contains(pages_of(Range::of(fault_.address, 1)));
+    if (pages.is_busy() && fills_page && !target_.aliased) return Until::none;
     return Detour::choose(context, frames_, is_in_c_library(stack_));
   }
 
-  void open(ucontext_t& context) {
+  RepairResult open(ucontext_t& context) {
+    const Record& record = target_.record;
+    if (record.access() < fault_.access)
+      return {record.access() == Access::read ? "the mapping is read-only"
+                                              : "no access to the mapping was granted"};
+    if (in_call_ || driver_in(stack_) != nullptr)
+      return {"it was made inside the driver or one of its callbacks, where no GPU call is allowed"};
+    if (!kCanComplete) return {"memguard completes accesses only on x86-64"};
+
     const uint64_t start = microseconds_now();
-    const Record& record = note_.target.record;
-    Library* library = g_libraries[static_cast<size_t>(record.vendor)];
-    if (library == nullptr) return void(note_.obstacle = Obstacle::not_device_memory);
-    Backend& backend = library->backend(runtime_);
     OpenPages& pages = OpenPages::of(runtime_);
     const Until until = plan(pages, context);
-    const OpenPages::Answer answer =
-        pages.open(thread_, {backend, record, note_.fault, note_.stack,
+    RepairResult result =
+        pages.open(thread_, {*library_, library_->backend(runtime_), record, fault_, stack_id_,
                              until == Until::none ? nullptr : &t_progress, until != Until::next_instruction});
-    note_.obstacle = answer.obstacle;
-    note_.fault.access = std::max(note_.fault.access, answer.access);
-    if (answer.status != 0) note_.failure = backend.status_text(answer.status);
-    if (answer.obstacle != Obstacle::none) return pages.close_those_of(thread_, &t_progress);
-
+    if (result.needless) runtime_.table.forget(record.range(), record.serial);
+    if (result.needless || !result.why_not.empty()) {
+      pages.close_those_of(thread_, &t_progress);
+      return result;
+    }
     if (until == Until::next_instruction) take_signal(SIGTRAP, on_signal);
     if (until != Until::none && !t_progress.detour.active()) t_progress.detour.begin(until, context);
-    const uint64_t cost = std::exchange(t_progress.microseconds, microseconds_now() - start);
-    bool& reported =
-        note_.fault.access == Access::write ? t_progress.reported_store : t_progress.reported_load;
-    if (!std::exchange(reported, true) && report_access(thread_, note_) == kRecordsForSite)
-      warn_of_cost(thread_, note_, kRecordsForSite, std::max(cost, t_progress.microseconds));
+    t_progress.microseconds = microseconds_now() - start;
+    return {};
+  }
+
+  void warn_of_cost(std::string_view access, uint64_t microseconds_each) const {
+    const Stack stack = runtime_.stacks.resolved(stack_id_);
+    const bool named = !stack.empty() && !stack[0].function.empty();
+    runtime_.log.warn(
+        "The " + std::string(access) + " in " + (named ? printable(stack[0].function) : hex_text(fault_.pc)) +
+        " has faulted on device memory " + std::to_string(kRecordsForSite) +
+        " times. Each fault waits for the GPU and costs about " + std::to_string(microseconds_each) +
+        " microseconds; one copy call for the whole array would cost about as much as one.");
   }
 
   ThreadState& thread_;
   Runtime& runtime_;
   Runtime& owner_;
   bool in_call_;
-  AccessNote note_;
+  Fault fault_;
+  Target target_;
+  Library* library_;
+  Range whole_;
   std::vector<Address> frames_;
+  StackId stack_id_ = kNoStack;
   Stack stack_;
 };
 
 struct Suspect {
   Runtime* owner = nullptr;
-  Target target;
+  Target target{};
 };
 
 Suspect suspect_of(const Fault& fault, bool in_call) {
   for (Runtime* runtime : {Runtime::current(), Runtime::inherited()}) {
     if (runtime == nullptr || runtime->given_up() || !runtime->table.may_hold(fault.address)) continue;
-    const Target target = target_of(runtime->table, fault, !in_call && runtime == Runtime::current());
-    if (target.is != Target::Is::foreign) return {runtime, target};
+    const std::optional<Target> target =
+        target_of(runtime->table, fault, !in_call && runtime == Runtime::current());
+    if (target) return {runtime, *target};
   }
   return {};
 }
@@ -212,7 +232,7 @@ bool may_be_ours(Address address, bool in_call) {
   const Suspect suspect = may_be_ours(fault.address, in_call) ? suspect_of(fault, in_call) : Suspect{};
   const bool known = suspect.owner != nullptr;
   // A wrapper that lets a call with a dead device address through has said so already.
-  if (known && in_call && suspect.target.is != Target::Is::live) return false;
+  if (known && in_call && suspect.target.what != What::within) return false;
   if (!known || !suspect.target.certain) {
     if (known || in_call) t_progress.doubtful = fault;
     return false;
@@ -241,9 +261,15 @@ bool may_be_ours(Address address, bool in_call) {
       return;
     Stack inner;
     for (const Placement& place : place_in_modules({frames.begin(), wrapper})) inner.push_back({place.path});
-    if (!has_driver_frame(inner)) return;
+    Library* driver = driver_in(inner);
+    if (driver == nullptr) return;
     const auto caller = std::find_if(frames.rbegin(), frames.rend(), is_own).base();
-    report_bad_buffer(thread, thread.runtime->stacks.intern(thread.stacks, {caller, frames.end()}), fault);
+    const StackId stack = thread.runtime->stacks.intern(thread.stacks, {caller, frames.end()});
+    const CpuAccess access{.what = What::driver_crash,
+                           .address = fault.address,
+                           .access = fault.access,
+                           .unmapped = fault.unmapped};
+    Pipeline(call_of(thread, stack, *driver, access)).report();
   });
 }
 
@@ -276,11 +302,9 @@ void start_watching() {
 
 }  // namespace
 
-void watch(Runtime& runtime, Library& library, const Record& record) {
-  std::atomic<Library*>& slot = g_libraries[static_cast<size_t>(record.vendor)];
-  if (slot.load(std::memory_order_acquire) != nullptr || !is_device_memory(record) ||
-      runtime.options.action(Rule::host_access) == Action::ignore)
-    return;
+void watch(Library& library, Vendor vendor) {
+  std::atomic<Library*>& slot = g_libraries[static_cast<size_t>(vendor)];
+  if (slot.load(std::memory_order_acquire) != nullptr) return;
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start_watching);
   slot = &library;

@@ -1,12 +1,12 @@
 // The front end for the CPU's own loads and stores.
 #pragma once
 
+#include "analysis/record.h"
 #include "interpose/attach/entry_point.h"
-#include "interpose/process/runtime.h"
 
 namespace memguard::cpu_access {
 
-// Call for each range that `library` makes. The first of device memory installs the SIGSEGV handler.
-void watch(Runtime& runtime, Library& library, const Record& record);
+// Call when `library` has made device memory. The first call installs the SIGSEGV handler.
+void watch(Library& library, Vendor vendor);
 
 }  // namespace memguard::cpu_access

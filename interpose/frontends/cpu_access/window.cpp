@@ -69,7 +69,7 @@ void Window::find_pieces() {
     }
     if (owner.empty() && at % kAllocationAlignment == 0) {
       // ROCm 6 counts the rest of the page as part of the allocation here, yet crashes on a copy from it.
-      const Range located = backend_.locate(at).range;
+      const Range located = backend_.questions.locate(at).range;
       if (!located.intersects(record_.range())) owner = located;
     }
     if (owner.contains(at)) {
@@ -114,7 +114,7 @@ WriteBack Window::close() {
   WriteBack result;
   // From here on a store faults and waits, so none can slip in behind the comparison.
   if (writable_ && protect(pages_, PROT_READ)) {
-    const InContext current(backend_, context_);
+    const InContext current(backend_.actions, context_);
     result.status = current.status();
     Address gap = pages_.begin;
     const auto note_strays = [&](Address end) {
@@ -130,7 +130,7 @@ WriteBack Window::close() {
     }
     note_strays(pages_.end);
     // A blocking upload may return before its bytes have arrived.
-    if (result.status == 0) result.status = backend_.synchronize({});
+    if (result.status == 0) result.status = backend_.actions.synchronize({});
   }
   discard();
   return result;
@@ -185,13 +185,14 @@ Status Window::send_merged(Range span) {
 }
 
 Status Window::download(void* to, Range from) {
-  return backend_.issue_labelled({{address_of(to), Claim::host}, {from.begin, Claim::device}, {from.size()}});
+  return backend_.actions.issue_labelled(
+      {{address_of(to), Claim::host}, {from.begin, Claim::device}, {from.size()}});
 }
 
 // The driver would take the open page's own address for the device's, so the bytes go through `fetched_`.
 Status Window::upload(Range to, const void* from) {
   std::memcpy(fetched(to.begin), from, to.size());
-  return backend_.issue_labelled(
+  return backend_.actions.issue_labelled(
       {{to.begin, Claim::device}, {address_of(fetched(to.begin)), Claim::host}, {to.size()}});
 }
 

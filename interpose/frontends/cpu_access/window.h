@@ -11,22 +11,6 @@ namespace memguard::cpu_access {
 Size page_size();
 Range pages_of(Range range);
 
-// Makes a context current for a while.
-class InContext {
- public:
-  InContext(Backend& backend, Handle context) : backend_(backend), status_(backend.push_context(context)) {}
-  InContext(const InContext&) = delete;
-  InContext& operator=(const InContext&) = delete;
-  ~InContext() {
-    if (status_ == 0) backend_.pop_context();
-  }
-  Status status() const { return status_; }
-
- private:
-  Backend& backend_;
-  Status status_;
-};
-
 // What became of the CPU's stores.
 struct WriteBack {
   Status status = 0;

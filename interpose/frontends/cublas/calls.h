@@ -1,6 +1,7 @@
 // The arguments of cuBLAS calls as plain values, and a function for each signature that makes them.
 #pragma once
 
+#include "analysis/transfer.h"
 #include "interpose/frontends/cublas/abi.h"
 
 namespace memguard::cublas {
@@ -34,7 +35,11 @@ struct Move {
   int64_t from_stride;
   const void* to;
   int64_t to_stride;
+  Stream stream;
 };
+
+inline Stream stream_of() { return {}; }
+inline Stream stream_of(void* stream) { return {address_of(stream), false}; }
 
 // `Index` is int, or int64_t in the _64 forms.
 template <class Index, DataType kType, DataType kAlphaType = kType>
@@ -78,15 +83,15 @@ struct Untyped {
   }
 };
 
-// The Async forms end with a `Stream`.
-template <class Index, bool kUpload, class... Stream>
+// The Async forms end with a stream.
+template <class Index, bool kUpload, class... Last>
 struct Moves {
-  static Move vector(Index n, Index element, const void* x, Index incx, void* y, Index incy, Stream...) {
-    return {kUpload, true, 1, n, element, x, incx, y, incy};
+  static Move vector(Index n, Index element, const void* x, Index incx, void* y, Index incy, Last... stream) {
+    return {kUpload, true, 1, n, element, x, incx, y, incy, stream_of(stream...)};
   }
   static Move matrix(Index rows, Index columns, Index element, const void* a, Index lda, void* b, Index ldb,
-                     Stream...) {
-    return {kUpload, false, rows, columns, element, a, lda, b, ldb};
+                     Last... stream) {
+    return {kUpload, false, rows, columns, element, a, lda, b, ldb, stream_of(stream...)};
   }
 };
 

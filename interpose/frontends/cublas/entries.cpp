@@ -1,5 +1,5 @@
 // Makes each row of entries.inc an export for every version of cuBLAS, and an answer to dlsym.
-#include "interpose/frontends/cublas/guard.h"
+#include "interpose/frontends/cublas/handlers.h"
 #include "interpose/frontends/cuda/driver.h"
 
 namespace memguard::cublas {

@@ -42,9 +42,10 @@ Use use_of(const Routine& routine, Operand operand) {
   const Vector& vector = operand == Operand::alpha ? alpha : operand == Operand::x ? routine.x : routine.y;
   const Vector& partner = operand == Operand::y || scales ? routine.x : routine.y;
 
-  Use use{.side = is_written(routine, operand) ? Side::destination : Side::source};
-  use.transfer[use.side] = endpoint_of(vector);
-  use.transfer[other(use.side)] = endpoint_of(partner);
+  const Side side = is_written(routine, operand) ? Side::destination : Side::source;
+  Use use{.only = side};
+  use.transfer[side] = endpoint_of(vector);
+  use.transfer[other(side)] = endpoint_of(partner);
   use.transfer.extent = {vector.element, vector.increment == 0 ? 1 : static_cast<Size>(routine.n)};
   use.transfer = joined_if_dense(use.transfer);
   return use;

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "analysis/transfer.h"
+#include "analysis/operation.h"
 #include "interpose/frontends/cublas/calls.h"
 
 namespace memguard::cublas {
@@ -11,14 +11,8 @@ namespace memguard::cublas {
 enum class Operand : uint8_t { y, x, alpha };
 inline constexpr std::array kOperands = {Operand::y, Operand::x, Operand::alpha};
 
-// One side of a transfer is the operand. The other only tells the reader what it is paired with.
-struct Use {
-  Transfer transfer;  // empty if the routine does not touch the operand
-  Side side = Side::source;
-};
-
-// Each operand needs a transfer of its own, since an increment of 0 leaves it one element. That of alpha
-// holds only in device pointer mode.
+// Empty if the routine does not touch the operand. Each needs a transfer of its own, since an increment of 0
+// leaves it one element. That of alpha holds only in device pointer mode.
 Use use_of(const Routine& routine, Operand operand);
 // Empty if the call has nothing to do, or has arguments that cuBLAS does not accept.
 Transfer transfer_of(const Move& move);

@@ -1,7 +1,7 @@
 // Batch copies in both ABIs, and the single copies that take a batch's attributes.
 #include <algorithm>
 
-#include "interpose/engine/batch.h"
+#include "interpose/engine/transfers.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/batch_abi.h"
 
@@ -70,21 +70,13 @@ template <class EntryAt>
 Status guarded(const Route& call, size_t count, CUstream handle, size_t* failed_index,
                FunctionRef<Status()> forward, EntryAt entry_at) {
   const Scope scope;
-  CudaBackend* backend = nullptr;
-  if (scope) shielded(*scope.thread().runtime, [&] { backend = &CudaBackend::of(*scope.thread().runtime); });
-  if (backend == nullptr) return forward();
+  const Driver* driver = nullptr;
+  if (scope) shielded(*scope.thread().runtime, [&] { driver = &Cuda::of(*scope.thread().runtime).driver; });
+  if (driver == nullptr) return forward();
   const Stream stream{address_of(handle), false, call.per_thread};
-  const auto unsupported = [&](Status status) -> std::optional<Cause> {
-    if (status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && backend->is_capturing(stream))
-      return Cause::batch_under_capture;
-    // The driver rejects a null handle even where it means the thread's own stream.
-    const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
-    return status == CUDA_ERROR_INVALID_VALUE && legacy ? std::optional(Cause::batch_on_legacy_stream)
-                                                        : std::nullopt;
-  };
   return guard_batch(
-      scope.thread(), call, count, [&](size_t i) { return entry_at(backend->driver, stream, i); }, forward,
-      unsupported, failed_index);
+      scope.thread(), call, stream, count, [&](size_t i) { return entry_at(*driver, stream, i); }, forward,
+      failed_index);
 }
 
 // Attribute k holds from entry starts[k] on.

@@ -2,6 +2,7 @@
 #include "interpose/engine/graphs.h"
 
 #include "interpose/engine/tracker.h"
+#include "interpose/engine/transfers.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/translate.h"
 
@@ -46,7 +47,7 @@ Transfer transfer_of(const NodeParameters* node) {
 
 // The driver knows the nodes however they were made, by capture too. The bodies of conditional nodes may
 // never run, and are left out.
-void read_nodes(const Driver& driver, CUgraph graph, std::vector<GraphNode>& found) {
+void read_nodes(const Driver& driver, CUgraph graph, std::vector<Use>& found) {
   size_t count = 0;
   if (driver.cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
   std::vector<CUgraphNode> nodes(count);
@@ -59,10 +60,10 @@ void read_nodes(const Driver& driver, CUgraph graph, std::vector<GraphNode>& fou
     driver.cuGraphNodeGetType(nodes[i], &type);
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
         driver.cuGraphMemcpyNodeGetParams(nodes[i], &copy) == CUDA_SUCCESS) {
-      found.push_back({address_of(nodes[i]), i, transfer_of(&copy)});
+      found.push_back({.transfer = transfer_of(&copy), .number = i, .node = address_of(nodes[i])});
     } else if (type == CU_GRAPH_NODE_TYPE_MEMSET &&
                driver.cuGraphMemsetNodeGetParams(nodes[i], &fill) == CUDA_SUCCESS) {
-      found.push_back({address_of(nodes[i]), i, transfer_of(&fill)});
+      found.push_back({.transfer = transfer_of(&fill), .number = i, .node = address_of(nodes[i])});
     } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
                driver.cuGraphChildGraphNodeGetGraph(nodes[i], &child) == CUDA_SUCCESS) {
       read_nodes(driver, child, found);
@@ -70,18 +71,16 @@ void read_nodes(const Driver& driver, CUgraph graph, std::vector<GraphNode>& fou
   }
 }
 
-std::vector<GraphNode> nodes_of(Runtime& runtime, CUgraph graph) {
-  std::vector<GraphNode> nodes;
-  read_nodes(CudaBackend::of(runtime).driver, graph, nodes);
+std::vector<Use> nodes_of(Runtime& runtime, CUgraph graph) {
+  std::vector<Use> nodes;
+  read_nodes(Cuda::of(runtime).driver, graph, nodes);
   return nodes;
 }
 
 Status judge_node(const Tracker& tracker, const Route& call, const Transfer& transfer,
                   FunctionRef<Status()> forward) {
   if (!tracker || transfer.extent.empty()) return forward();
-  return guard_copy(tracker.thread(), call,
-                    {.transfers = {&transfer, 1}, .forward = forward, .is_graph_node = true})
-      .status;
+  return guard_node(tracker.thread(), call, transfer, forward);
 }
 
 // Its addresses may have been another allocation's, whose end must not count against the graph.
@@ -147,7 +146,13 @@ Status set_executable_node(const Route& call, CUgraphExec executable, CUgraphNod
 template <class... Rest>
 Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Rest... rest) {
   Tracker tracker(call);
-  return tracker.on_success(call(executable, graph, rest...), [&](Table&) {
+  const Status status = call(executable, graph, rest...);
+  if (tracker && status == CUDA_ERROR_INVALID_VALUE && graph != nullptr) {
+    shielded(tracker.runtime(), [&] {
+      explain_instantiation(tracker.thread(), call, status, nodes_of(tracker.runtime(), graph));
+    });
+  }
+  return tracker.on_success(status, [&](Table&) {
     Runtime& runtime = tracker.runtime();
     const StackId stack = tracker.stack();
     Graphs::of(runtime).instantiated(address_of(*executable), nodes_of(runtime, graph), stack);

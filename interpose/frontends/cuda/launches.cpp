@@ -1,22 +1,12 @@
-// The entry points that start the driver, queue work that may write anywhere, or wait for the GPU.
+// The entry points that queue work that may write anywhere, or wait for the GPU.
 #include "interpose/engine/hooks.h"
 #include "interpose/frontends/cuda/driver.h"
-#include "interpose/frontends/cupti/subscriber.h"
 
 namespace memguard::cuda {
 
 #define LAUNCH(symbol) CUDA_ENTRIES(symbol, _ptsz, Opaque<decltype(::symbol)>::launch)
 #define OLD_LAUNCH(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::launch)
 #define WAIT(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::wait)
-
-// The runtime starts the driver before it looks for CUPTI's subscriber, so this is in time for its first
-// call.
-static Status init(const Route& call, unsigned flags) {
-  if (const Scope scope; scope) cupti::subscribe(*scope.thread().runtime);
-  return Opaque<decltype(::cuInit)>::start(call, flags);
-}
-
-CUDA_ENTRY(cuInit, init);
 
 LAUNCH(cuLaunchKernel);
 LAUNCH(cuLaunchKernelEx);

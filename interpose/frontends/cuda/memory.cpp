@@ -7,18 +7,18 @@ namespace {
 
 using PhysicalHandle = CUmemGenericAllocationHandle;
 
-CudaBackend& backend_of(const Tracker& tracker) { return CudaBackend::of(tracker.runtime()); }
+CudaQuestions& ask(const Tracker& tracker) { return Cuda::of(tracker.runtime()).questions; }
 
 // For memory that ends with the current context.
 void in_context(const Tracker& tracker, Record& record, Address address) {
-  const CudaBackend& backend = backend_of(tracker);
+  CudaQuestions& questions = ask(tracker);
   record.address = address;
-  record.context = backend.current_context();
-  record.device = static_cast<int16_t>(backend.current_device());
+  record.context = questions.current_context();
+  record.device = static_cast<int16_t>(questions.current_device());
 }
 
 void as_located(const Tracker& tracker, Record& record) {
-  const Backend::Located located = backend_of(tracker).locate(record.address);
+  const Located located = ask(tracker).locate(record.address);
   record.device = static_cast<int16_t>(located.what == Place::What::device ? located.device : kNoDevice);
   if (record.size == 0 && located.range.contains(record.address))
     record.size = located.range.end - record.address;
@@ -48,11 +48,11 @@ Status allocate_pitched(const Route& call, CUdeviceptr* pointer, size_t* pitch, 
 // Under capture it is a node of the graph, which owns the memory and decides when it exists.
 void from_pool(const Tracker& tracker, const Route& call, Record& record, Address address, CUstream stream,
                bool own_pool) {
-  CudaBackend& backend = backend_of(tracker);
+  CudaQuestions& questions = ask(tracker);
   record.address = address;
-  if (backend.is_capturing({address_of(stream), false, call.per_thread})) {
+  if (questions.is_capturing({address_of(stream), false, call.per_thread})) {
     record.kind = Kind::external;
-  } else if (own_pool || backend.device_count() != 1) {
+  } else if (own_pool || questions.device_count() != 1) {
     as_located(tracker, record);
   } else {
     record.device = 0;
@@ -81,16 +81,13 @@ Status register_host(const Route& call, void* pointer, size_t size, unsigned fla
 
 template <class Pointer, Kind... kOwnKinds>
 Status free_memory(const Route& call, Pointer pointer) {
-  Tracker tracker(call);
-  return tracker.freed(call(pointer), {value_of(pointer), {kOwnKinds...}});
+  return Tracker(call).free({value_of(pointer), {kOwnKinds...}}, [&] { return call(pointer); });
 }
 
 Status free_async(const Route& call, CUdeviceptr pointer, CUstream stream) {
-  Tracker tracker(call);
-  return tracker.freed(
-      call(pointer, stream), {pointer, {Kind::plain, Kind::pitched, Kind::managed, Kind::pool}}, [&] {
-        return !backend_of(tracker).is_capturing({address_of(stream), false, call.per_thread});
-      });
+  return Tracker(call).free({pointer, {Kind::plain, Kind::pitched, Kind::managed, Kind::pool}},
+                            [&] { return call(pointer, stream); },
+                            {address_of(stream), false, call.per_thread});
 }
 
 Status reserve(const Route& call, CUdeviceptr* pointer, size_t size, size_t alignment, CUdeviceptr wanted,
@@ -102,8 +99,7 @@ Status reserve(const Route& call, CUdeviceptr* pointer, size_t size, size_t alig
 }
 
 Status free_reservation(const Route& call, CUdeviceptr pointer, size_t size) {
-  Tracker tracker(call);
-  return tracker.freed(call(pointer, size), {pointer, {Kind::reservation}, size});
+  return Tracker(call).free({pointer, {Kind::reservation}, size}, [&] { return call(pointer, size); });
 }
 
 int16_t device_at(const CUmemLocation& location) {
@@ -127,8 +123,7 @@ Status import_handle(const Route& call, PhysicalHandle* handle, void* shareable,
       call(handle, shareable, type), {.kind = Kind::handle, .shared = 1}, [&](Record& record) {
         CUmemAllocationProp properties{};
         record.address = *handle;
-        if (backend_of(tracker).driver.cuMemGetAllocationPropertiesFromHandle(&properties, *handle) ==
-            CUDA_SUCCESS)
+        if (ask(tracker).driver.cuMemGetAllocationPropertiesFromHandle(&properties, *handle) == CUDA_SUCCESS)
           record.device = device_at(properties.location);
       });
 }
@@ -147,8 +142,7 @@ Status retain_handle(const Route& call, PhysicalHandle* handle, void* address) {
 }
 
 Status release_handle(const Route& call, PhysicalHandle handle) {
-  Tracker tracker(call);
-  return tracker.freed(call(handle), {handle, {Kind::handle}});
+  return Tracker(call).free({handle, {Kind::handle}}, [&] { return call(handle); });
 }
 
 Status map(const Route& call, CUdeviceptr pointer, size_t size, size_t offset, PhysicalHandle handle,
@@ -158,8 +152,7 @@ Status map(const Route& call, CUdeviceptr pointer, size_t size, size_t offset, P
 }
 
 Status unmap(const Route& call, CUdeviceptr pointer, size_t size) {
-  Tracker tracker(call);
-  return tracker.unmapped(call(pointer, size), Range::of(pointer, size));
+  return Tracker(call).unmap(Range::of(pointer, size), [&] { return call(pointer, size); });
 }
 
 Status set_access(const Route& call, CUdeviceptr pointer, size_t size, const CUmemAccessDesc* rights,
@@ -223,9 +216,9 @@ template <bool kReset>
 Status end_primary_context(const Route& call, CUdevice device) {
   Tracker tracker(call);
   Handle context = 0;
-  if (tracker) shielded(tracker.runtime(), [&] { context = backend_of(tracker).primary_context(device); });
+  if (tracker) shielded(tracker.runtime(), [&] { context = ask(tracker).primary_context(device); });
   return tracker.context_ended(
-      call(device), [&] { return kReset || backend_of(tracker).primary_context(device) == 0 ? context : 0; });
+      call(device), [&] { return kReset || ask(tracker).primary_context(device) == 0 ? context : 0; });
 }
 
 }  // namespace

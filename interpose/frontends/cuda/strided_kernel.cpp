@@ -24,8 +24,10 @@ bool StridedKernel::ready(uint64_t context, Size pieces, bool at_any_cost) {
   std::unique_lock lock(mutex_);
   State& state = contexts_[context];
   if (state.tried) return state.function != nullptr;
-  if (!at_any_cost && pieces < kPiecesInOneRepair && state.pieces_sent < kPiecesInEarlierRepairs)
-    return state.pieces_sent += pieces, false;
+  if (!at_any_cost && pieces < kPiecesInOneRepair && state.pieces_sent < kPiecesInEarlierRepairs) {
+    state.pieces_sent += pieces;
+    return false;
+  }
   state.tried = true;  // other threads send pieces meanwhile
   lock.unlock();
 

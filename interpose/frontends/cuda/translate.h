@@ -9,17 +9,13 @@ namespace memguard::cuda {
 
 inline bool set_memory(Endpoint& endpoint, CUmemorytype type, const void* host, CUdeviceptr device,
                        CUarray array) {
-  switch (type) {
-    case CU_MEMORYTYPE_HOST:
-      return endpoint.base = address_of(host), endpoint.claim = Claim::host, true;
-    case CU_MEMORYTYPE_DEVICE:
-      return endpoint.base = device, endpoint.claim = Claim::device, true;
-    case CU_MEMORYTYPE_UNIFIED:
-      return endpoint.base = device, endpoint.claim = Claim::unified, true;
-    case CU_MEMORYTYPE_ARRAY:
-      return endpoint.base = address_of(array), endpoint.claim = Claim::array, true;
-  }
-  return false;
+  if (type < CU_MEMORYTYPE_HOST || type > CU_MEMORYTYPE_UNIFIED) return false;
+  constexpr std::array kClaims = {Claim::host, Claim::device, Claim::array, Claim::unified};
+  endpoint.claim = kClaims[type - CU_MEMORYTYPE_HOST];
+  endpoint.base = type == CU_MEMORYTYPE_HOST    ? address_of(host)
+                  : type == CU_MEMORYTYPE_ARRAY ? address_of(array)
+                                                : device;
+  return true;
 }
 
 // For CUDA_MEMCPY2D, CUDA_MEMCPY3D and CUDA_MEMCPY3D_PEER.

@@ -1,7 +1,6 @@
 #include "interpose/frontends/cupti/callbacks.h"
 
-#include "interpose/engine/guard.h"
-#include "interpose/engine/rejection.h"
+#include "interpose/engine/pipeline.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cupti/runtime_calls.h"
 #include "interpose/frontends/cupti/variables.h"
@@ -28,43 +27,29 @@ bool finds_global(std::string_view function) {
 }
 
 // This runs inside the driver, and so must not call it.
-void audit(ThreadState& thread, std::string_view function) {
+void audit(ThreadState& thread, const char* function) {
   thread.audited.add();
   const Scope scope;
   if (!scope) return;
   thread.bypassed.add();
-  Runtime& runtime = *thread.runtime;
-  runtime.table.note_launch();  // no allocation can be taken for empty any more
-  shielded(runtime, [&] {
-    CallSite site(thread, without_suffix(function));
-    runtime.reporter.report(Rule::driver_error, Outcome::reported, site, [&](Finding& finding) {
-      const std::string symbol(function);
-      const bool wrapped = entry_point_named(symbol.c_str()) != nullptr;
-      finding.say("CUPTI saw a call of " + symbol + " that bypassed memguard" +
-                  (wrapped ? "." : ", which has no wrapper for it."));
-      finding.conclude(
-          "It was not checked, and may well be correct.",
-          wrapped ? "link the function, or get it from dlsym or cuGetProcAddress, and load no library "
-                    "with RTLD_DEEPBIND"
-                  : "use a copy call that memguard knows, or suppress this finding");
-    });
-  });
+  thread.table->note_launch();  // no allocation can be taken for empty any more
+  const UnseenCopy copy{function, entry_point_named(function) != nullptr};
+  Pipeline(
+      {{thread, without_suffix(function)}, cuda::g_library, {.work = Work::unseen_copy, .details = copy}})
+      .report();
 }
 
+// The runtime numbers its faults and its shutdown as the driver does.
 void explain_failure(ThreadState& thread, std::string_view function, const CallbackData& data) {
+  static constexpr UpperLibrary kRuntime{0, status_text,
+                                         "The runtime rejected the call with {}, without asking the driver."};
   const Status status = *data.result;
-  cuda::CudaBackend& backend = cuda::CudaBackend::of(*thread.runtime);
-  // The runtime numbers these as the driver does.
-  if (backend.is_shutdown(status)) return;
-  if (backend.is_gpu_fault(status))
-    return notice_failure(thread, Route(data.function, cuda::g_library), status);
-
-  Rejection rejection{
-      transfer_of(function, data.parameters), status,
-      "The runtime rejected the call with " + status_text(status) + ", without asking the driver."};
-  if (t_call.symbol != 0) Variables::of(*thread.runtime).explain(t_call.symbol, t_call.lookup, rejection);
-  CallSite site(thread, function);
-  report_rejection(site, backend, rejection);
+  Use use{transfer_of(function, data.parameters)};
+  LibraryCopy details;
+  if (t_call.symbol != 0)
+    details = Variables::of(*thread.runtime).translate(t_call.symbol, t_call.lookup, status, use);
+  const Operation operation{.work = Work::library_copy, .uses = {&use, 1}, .details = details};
+  Pipeline({{thread, function}, cuda::g_library, operation, &kRuntime}).after_call(status);
 }
 
 void enter_runtime(ThreadState& thread, const CallbackData& data) {

@@ -37,10 +37,9 @@ std::optional<Variable> Variables::declared(Address symbol) {
   return declared_[symbol] = variable;
 }
 
-void Variables::explain(Address symbol, Lookup lookup, Rejection& rejection) {
-  constexpr Status kInvalidValue = 1;
+LibraryCopy Variables::translate(Address symbol, Lookup lookup, Status status, Use& use) {
   constexpr Status kInvalidSymbol = 13;
-  Transfer& transfer = rejection.transfer;
+  Transfer& transfer = use.transfer;
   const Side side = transfer.destination.base == symbol && transfer.destination.claim == Claim::device
                         ? Side::destination
                         : Side::source;
@@ -49,32 +48,28 @@ void Variables::explain(Address symbol, Lookup lookup, Rejection& rejection) {
   const std::optional<Variable> variable = declared(symbol);
   const Range range = lookup.on_device();
   const std::string name = variable ? variable->name : range.empty() ? hex_text(symbol) : lookup.name;
-  if (rejection.status == kInvalidSymbol) {
-    rejection.preface = "The runtime knows no device variable by the symbol " + name + '.';
-    rejection.advice =
-        "pass the __device__ or __constant__ variable itself, not its name or its device address";
+  if (status == kInvalidSymbol) {
+    use.arguments = "The runtime knows no device variable by the symbol " + name + '.';
     transfer = {};
-    return;
+    return {.advice =
+                "pass the __device__ or __constant__ variable itself, not its name or its device address"};
   }
 
   const Size size = range.empty() && variable ? variable->size : range.size();
   const Size end = (Checked(offset) + count).saturated();
 
-  rejection.preface =
-      "The call names " + size_text(count) + " from offset " + std::to_string(offset) +
-      " of the device variable " + name +
-      (size != 0 ? ", which has " + size_text(size) + '.' : ", whose size memguard cannot tell.");
-  if (rejection.status == kInvalidValue && size != 0 && end > size) {
-    const Record owner{.address = range.begin, .size = size, .kind = Kind::external, .state = State::live};
-    rejection.verdict = {Rule::out_of_bounds, Cause::past_allocation, side,
-                         range.begin + std::max(size, offset), owner};
-    rejection.advice = "keep offset plus count within the variable's size, which cudaGetSymbolSize gives";
-  }
+  use.arguments = "The call names " + size_text(count) + " from offset " + std::to_string(offset) +
+                  " of the device variable " + name +
+                  (size != 0 ? ", which has " + size_text(size) + '.' : ", whose size memguard cannot tell.");
+  LibraryCopy details{.side = side, .part = {offset, end}};
+  if (status == kInvalidArgument && size != 0)
+    details.variable = {.address = range.begin, .size = size, .kind = Kind::external, .state = State::live};
   if (!range.empty() && !(Checked(range.begin) + end).overflowed()) {
     transfer[side] = {range.begin + offset, Claim::device};
   } else {
     transfer = {};
   }
+  return details;
 }
 
 }  // namespace memguard::cupti

@@ -4,8 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "interpose/engine/rejection.h"
+#include "analysis/operation.h"
 #include "interpose/frontends/cupti/abi.h"
+#include "interpose/process/runtime.h"
 #include "interpose/stacks/symbols.h"
 
 namespace memguard::cupti {
@@ -27,8 +28,8 @@ class Variables {
   static Variables& of(Runtime& runtime);
   explicit Variables(Runtime&) {}
 
-  // Turns a rejection whose transfer names the symbol into one that names the variable.
-  void explain(Address symbol, Lookup lookup, Rejection& rejection);
+  // Turns a rejected use that names the symbol into one that names the variable.
+  LibraryCopy translate(Address symbol, Lookup lookup, Status status, Use& use);
 
  private:
   // The compiler gives the host symbol the variable's name and size.

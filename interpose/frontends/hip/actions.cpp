@@ -158,13 +158,19 @@ std::optional<uint64_t> capture_of(const Stream& stream) {
   return active ? std::optional<uint64_t>(id) : std::nullopt;
 }
 
-Status HipBackend::issue(const Transfer& transfer) {
+Status HipActions::refuse(const Verdict& verdict) {
+  disturb_last_error();
+  return verdict.rule == Rule::bad_pitch ? kInvalidPitch : kInvalidValue;
+}
+
+Status HipActions::issue(const Transfer& transfer) {
   Status status = 0;
   if (transfer.is_fill()) {
-    const DeviceMask unreachable = out_of_reach(transfer);
-    const int owner = unreachable != 0 ? locate(transfer.destination.base).device : kNoDevice;
+    const DeviceMask unreachable = questions_.out_of_reach(transfer);
+    const int owner = unreachable != 0 ? questions_.locate(transfer.destination.base).device : kNoDevice;
     const bool foreign = owner != kNoDevice && (unreachable & mask_of(owner)) != 0;
-    status = foreign ? fill_by_detour(transfer, device_of(transfer.stream), owner) : queue_fill(transfer);
+    status = foreign ? fill_by_detour(transfer, questions_.device_of(transfer.stream), owner)
+                     : queue_fill(transfer);
   } else if (in_lane_of_another_device() && !transfer.extent.linear() && capture_of(transfer.stream)) {
     // A graph runs its 2D nodes on the device that it is launched on, whichever stream they were captured
     // from.
@@ -177,7 +183,7 @@ Status HipBackend::issue(const Transfer& transfer) {
   return status == 0 && transfer.stream.blocking ? synchronize(transfer.stream) : status;
 }
 
-Status HipBackend::fill_by_detour(const Transfer& fill, int worker, int owner) {
+Status HipActions::fill_by_detour(const Transfer& fill, int worker, int owner) {
   // A graph would bring the fill back to the device that cannot do it.
   if (capture_of(fill.stream)) return kNotSupported;
   const std::lock_guard lock(detours_mutex_);
@@ -197,77 +203,75 @@ Status HipBackend::fill_by_detour(const Transfer& fill, int worker, int owner) {
   return status == 0 ? wait(fill.stream, detour.finished) : status;
 }
 
-std::optional<Backend::Visit> HipBackend::enter(const Stream& stream) {
-  Visit visit{context_of(device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
+std::optional<Actions::Visit> HipActions::enter(const Stream& stream) {
+  Visit visit{context_of(questions_.device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
   if (visit.context == 0 || push_context(visit.context) != 0) return std::nullopt;
   t_visit_is_captured = visit.capture.has_value();
   real::hipThreadExchangeStreamCaptureMode(&visit.saved_mode);
   return visit;
 }
 
-void HipBackend::leave(const Visit& visit) {
+void HipActions::leave(const Visit& visit) {
   int mode = visit.saved_mode;
   real::hipThreadExchangeStreamCaptureMode(&mode);
   pop_context();
 }
 
-Handle HipBackend::context_for(const Place& place) {
+Handle HipActions::context_for(const Place& place) {
   return context_of(place.what == Place::What::device && place.device != kNoDevice ? place.device
                                                                                    : current_device());
 }
 
-Status HipBackend::push_context(Handle context) {
+Status HipActions::push_context(Handle context) {
   const int before = current_device();
   const Error error = real::hipSetDevice(static_cast<int>(context) - 1);
   if (error == kSuccess) t_saved_devices.at(t_saved_count++) = before;
   return error;
 }
 
-void HipBackend::pop_context() { real::hipSetDevice(t_saved_devices.at(--t_saved_count)); }
+void HipActions::pop_context() { real::hipSetDevice(t_saved_devices.at(--t_saved_count)); }
 
-Address HipBackend::allocate_scratch(Staging staging, Size bytes) {
+Address HipActions::allocate_scratch(Staging staging, Size bytes) {
   void* memory = nullptr;
   const Error error = staging == Staging::through_host ? real::hipHostMalloc(&memory, bytes, kHostPortable)
                                                        : real::hipMalloc(&memory, bytes);
   return error == kSuccess ? address_of(memory) : 0;
 }
 
-Handle HipBackend::create_stream() {
+Handle HipActions::create_stream() {
   StreamHandle stream = nullptr;
   return real::hipStreamCreateWithFlags(&stream, kStreamNonBlocking) == kSuccess ? address_of(stream) : 0;
 }
 
-Handle HipBackend::create_event() {
+Handle HipActions::create_event() {
   Event event = nullptr;
   return real::hipEventCreateWithFlags(&event, kEventWithoutTiming) == kSuccess ? address_of(event) : 0;
 }
 
-Status HipBackend::record(Handle event, const Stream& stream) {
+Status HipActions::record(Handle event, const Stream& stream) {
   return real::hipEventRecord(event_of(event), handle_of(stream));
 }
 
-Status HipBackend::wait(const Stream& stream, Handle event) {
+Status HipActions::wait(const Stream& stream, Handle event) {
   return real::hipStreamWaitEvent(handle_of(stream), event_of(event), 0);
 }
 
 // Asking about an event breaks any capture that its stream has begun since.
-bool HipBackend::has_passed(Handle event) {
+bool HipActions::has_passed(Handle event) {
   return !t_visit_is_captured && !any_capture_is_open() && real::hipEventQuery(event_of(event)) == kSuccess;
 }
 
-Status HipBackend::synchronize(const Stream& stream) { return real::hipStreamSynchronize(handle_of(stream)); }
+Status HipActions::synchronize(const Stream& stream) { return real::hipStreamSynchronize(handle_of(stream)); }
 
-Status HipBackend::synchronize_context() {
-  constexpr Status kNotAllowedInCapture = 900;
-  return any_capture_is_open() ? kNotAllowedInCapture : real::hipDeviceSynchronize();
+Status HipActions::synchronize_context() {
+  return any_capture_is_open() ? kNotInCapture : real::hipDeviceSynchronize();
 }
 
 // Held for good. ROCm 5.2 cannot tell when a graph ends, and reusing the memory too early would corrupt a
 // copy.
-bool HipBackend::hold_for_graph(const Stream&, std::atomic<bool>&) { return true; }
+bool HipActions::hold_for_graph(const Stream&, std::atomic<bool>&) { return true; }
 
-void HipBackend::forget_context(Handle context) {
-  Backend::forget_context(context);
+void HipActions::forget_context(Handle context) {
   const std::lock_guard lock(detours_mutex_);
   std::erase_if(detours_, [&](const auto& entry) {
     return context_of(entry.first.first) == context || context_of(entry.first.second) == context;

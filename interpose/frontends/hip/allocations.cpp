@@ -5,7 +5,7 @@
 namespace memguard::hip {
 namespace {
 
-constexpr KindSet kAllocations{Kind::plain, Kind::pitched, Kind::managed, Kind::pool, Kind::pinned};
+constexpr EnumSet<Kind> kAllocations{Kind::plain, Kind::pitched, Kind::managed, Kind::pool, Kind::pinned};
 
 // A reset ends a device's own memory. Pinned and managed memory outlive it.
 void place(Record& record, const void* address, int device) {
@@ -25,7 +25,7 @@ Status allocate(const Route& call, void** out, size_t size, Flags... flags) {
 
 // Some flags give host memory, and a pool may be another device's, so these ask.
 void place_by_asking(Record& record, Backend& backend, const void* address) {
-  const Backend::Located located = backend.locate(address_of(address));
+  const Located located = backend.questions.locate(address_of(address));
   if (located.what == Place::What::pinned) record.kind = Kind::pinned;
   place(record, address, located.device);
 }
@@ -96,11 +96,10 @@ Address start_of_range(const Tracker& tracker, const void* pointer) {
   return (entry.flags & flag::kLive) != 0 && entry.range.contains(address) ? entry.range.begin : address;
 }
 
-Status release(const Route& call, void* pointer, KindSet kinds) {
+Status release(const Route& call, void* pointer, EnumSet<Kind> kinds) {
   Tracker tracker(call);
-  const Address start = start_of_range(tracker, pointer);
-  const Status status = call(pointer);
-  return tracker.freed(status, {status == 0 ? start : address_of(pointer), kinds});
+  return tracker.free({address_of(pointer), kinds, 0, start_of_range(tracker, pointer)},
+                      [&] { return call(pointer); });
 }
 
 // The three calls that free are one call inside the runtime.
@@ -111,9 +110,8 @@ Status unregister_host(const Route& call, void* pointer) {
 Status close_import(const Route& call, void* pointer) { return release(call, pointer, {Kind::import}); }
 
 Status free_in_stream(const Route& call, void* pointer, StreamHandle stream) {
-  Tracker tracker(call);
-  return tracker.freed(call(pointer, stream), {address_of(pointer), kAllocations},
-                       [&] { return !is_captured(stream); });
+  return Tracker(call).free({address_of(pointer), kAllocations}, [&] { return call(pointer, stream); },
+                            {address_of(stream), false});
 }
 
 Status reset(const Route& call) {
@@ -136,9 +134,9 @@ Status export_memory(const Route& call, IpcHandle* out, void* pointer) {
 Status import_memory(const Route& call, void** out, IpcHandle handle, unsigned flags) {
   Tracker tracker(call);
   const Status status = call(out, handle, flags);
-  Backend::Located located;
-  tracker.on_success(status, [&](Table&) { located = tracker.backend().locate(address_of(*out)); });
-  if (located.answer != Backend::Located::Answer::present) return status;
+  Located located;
+  tracker.on_success(status, [&](Table&) { located = tracker.backend().questions.locate(address_of(*out)); });
+  if (located.answer != Located::Answer::present) return status;
   return tracker.imported(status, identity_of(handle), [&](Record& record) {
     place(record, pointer_to(located.range.begin), located.device);
     record.size = located.range.size();

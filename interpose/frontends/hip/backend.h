@@ -24,30 +24,40 @@ constexpr bool needs_own_reach(const Transfer& transfer) {
   return transfer.is_fill() || transfer.source.pitch != 0 || transfer.destination.pitch != 0;
 }
 
-class HipBackend final : public Backend {
+class HipQuestions final : public Questions {
  public:
-  static HipBackend& of(Runtime& runtime);
-  explicit HipBackend(Runtime& runtime);
+  HipQuestions();
 
   // Whether a transfer that the fast path would clear may still name memory that its device cannot use.
-  static bool may_be_out_of_reach(ThreadState& thread, const Transfer& transfer);
+  bool names_foreign_memory(ThreadState& thread, const Transfer& transfer);
 
   Located locate(Address address) override;
   std::optional<bool> any_device_may(Access access, Address address) override;
+  // HIP's mapping calls do not check alignment, so it explains no rejection.
+  Size granule(int) override { return 0; }
   int device_of(const Stream& stream) override;
-  Size granule(int device) override;
+  bool is_capturing(const Stream& stream) override { return capture_of(stream).has_value(); }
+  Handle current_context() override { return context_of(current_device()); }
+  Handle primary_context(int device) override { return context_of(device); }
+  std::string status_name(Status status) override;
   DeviceMask out_of_reach(const Transfer& transfer) override;
   bool would_fail(const Transfer& transfer, const Places& places, const Verdict& verdict) override;
 
-  Status refusal(const Verdict& verdict) override;
-  bool is_rejection(Status status) override;
-  bool is_gpu_fault(Status status) override;
-  bool is_shutdown(Status status) override;
-  std::string status_name(Status status) override;
+ private:
+  DeviceMask cut_off_from(int device) const;
+  bool peer_copy_would_fail(const Transfer& transfer, const Places& places);
 
-  Status issue(const Transfer& transfer) override;
-  Status synchronize_context() override;
+  std::vector<DeviceMask> cut_off_;  // for each device, those that it has no path to
+  bool all_connected_ = true;
+};
+
+class HipActions final : public Actions {
+ public:
+  explicit HipActions(HipQuestions& questions) : questions_(questions) {}
+
+  Status refuse(const Verdict& verdict) override;
   void between_calls(FunctionRef<void()> work) override { keep_last_error(work); }
+  Status issue(const Transfer& transfer) override;
 
   std::optional<Visit> enter(const Stream& stream) override;
   void leave(const Visit& visit) override;
@@ -62,6 +72,7 @@ class HipBackend final : public Backend {
   Status wait(const Stream& stream, Handle event) override;
   bool has_passed(Handle event) override;
   Status synchronize(const Stream& stream) override;
+  Status synchronize_context() override;
   bool hold_for_graph(const Stream& stream, std::atomic<bool>& held) override;
   void forget_context(Handle context) override;
 
@@ -73,19 +84,25 @@ class HipBackend final : public Backend {
     Handle finished = 0;
   };
 
-  bool names_foreign_memory(ThreadState& thread, const Transfer& transfer);
-  DeviceMask cut_off_from(int device) const;
-  bool peer_copy_would_fail(const Transfer& transfer, const Places& places);
   Status fill_by_detour(const Transfer& fill, int worker, int owner);
 
-  std::vector<DeviceMask> cut_off_;  // for each device, those that it has no path to
-  bool all_connected_ = true;
+  HipQuestions& questions_;
   std::mutex detours_mutex_;
   std::map<std::pair<int, int>, Detour> detours_;  // by the stream's device and the memory's
 };
 
+struct Hip {
+  static Hip& of(Runtime& runtime);
+  explicit Hip(Runtime&);
+
+  HipQuestions questions;
+  HipActions actions{questions};
+  Backend backend;
+};
+
+bool may_be_out_of_reach(ThreadState& thread, const Transfer& transfer);
 inline bool doubts_reach(ThreadState& thread, const Transfer& transfer) {
-  return needs_own_reach(transfer) && HipBackend::may_be_out_of_reach(thread, transfer);
+  return needs_own_reach(transfer) && may_be_out_of_reach(thread, transfer);
 }
 
 }  // namespace memguard::hip

@@ -2,7 +2,7 @@
 // first.
 #include <algorithm>
 
-#include "interpose/engine/batch.h"
+#include "interpose/engine/transfers.h"
 #include "interpose/frontends/hip/backend.h"
 #include "interpose/frontends/hip/translation.h"
 
@@ -33,7 +33,8 @@ Status linear_batch(const Route& call, void** to, void** from, size_t* sizes, si
     return batch_entry(copy(to[entry], from[entry], sizes[entry], kInferred), own.order, own.flags, stream);
   };
   const Scope scope;
-  return scope ? guard_batch(scope.thread(), call, count, entry_at, forward, CopyCall::kNever, failed_entry)
+  return scope ? guard_batch(scope.thread(), call, {address_of(stream), false}, count, entry_at, forward,
+                             failed_entry)
                : forward();
 }
 
@@ -55,7 +56,8 @@ Status box_batch(const Route& call, size_t count, BatchCopy3D* entries, size_t* 
                        stream);
   };
   const Scope scope;
-  return scope ? guard_batch(scope.thread(), call, count, entry_at, forward, CopyCall::kNever, failed_entry)
+  return scope ? guard_batch(scope.thread(), call, {address_of(stream), false}, count, entry_at, forward,
+                             failed_entry)
                : forward();
 }
 

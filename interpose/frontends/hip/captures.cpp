@@ -15,12 +15,12 @@ struct Captures {
 
   struct Open {
     StreamHandle stream;
-    std::vector<GraphNode> nodes;
+    std::vector<Use> nodes;
   };
 
   std::mutex mutex;
   std::map<uint64_t, Open> open;  // by capture id
-  std::map<Graph, std::vector<GraphNode>> finished;
+  std::map<Graph, std::vector<Use>> finished;
 };
 
 // `work` runs under a lock, so it must not call the runtime.
@@ -64,7 +64,7 @@ template <class... Rest>
 Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest) {
   Tracker tracker(call);
   return tracker.on_success(call(out, graph, rest...), [&](Table&) {
-    std::vector<GraphNode> nodes;
+    std::vector<Use> nodes;
     with_captures(tracker.thread(), [&](Captures& captures) {
       if (const auto found = captures.finished.find(graph); found != captures.finished.end())
         nodes = found->second;
@@ -118,8 +118,8 @@ void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer) {
   with_captures(scope.thread(), [&](Captures& captures) {
     const auto found = captures.open.find(*id);
     if (found == captures.open.end()) return;
-    std::vector<GraphNode>& nodes = found->second.nodes;
-    nodes.push_back({0, nodes.size(), captured});
+    std::vector<Use>& nodes = found->second.nodes;
+    nodes.push_back({.transfer = captured, .number = nodes.size()});
   });
 }
 

@@ -8,7 +8,7 @@
 namespace memguard::hip {
 
 constinit Library library{"libamdhip64", kNotSupported,
-                          [](Runtime& runtime) -> Backend& { return HipBackend::of(runtime); }};
+                          [](Runtime& runtime) -> Backend& { return Hip::of(runtime).backend; }};
 
 void* find_function(const char* symbol) {
   if (void* function = library.find(symbol)) return function;

@@ -5,39 +5,6 @@
 namespace memguard::hip {
 namespace {
 
-// Ending one of these twice crashes the runtime, so it is judged before the call. True if the call is
-// refused.
-bool refuses_second_ending(Tracker& tracker, const Route& call, Rule rule, FunctionRef<bool()> has_ended,
-                           FunctionRef<void(Finding&, const Table::View&)> explain) {
-  if (!tracker) return false;
-  bool refused = false;
-  Runtime& runtime = tracker.runtime();
-  shielded(runtime, [&] {
-    if (!has_ended()) return;
-    CallSite site(tracker.thread(), call.name);
-    refused = runtime.reporter.action_for(rule, site) == Action::refuse;
-    if (refused) disturb_last_error();
-    runtime.reporter.report(
-        rule, refused ? Outcome::refused : Outcome::reported, site, [&](Finding& finding) {
-          explain(finding, runtime.table.view());
-          if (refused) finding.result = kInvalidValue;
-          finding.conclude(refused
-                               ? "Refused with error 1 (hipErrorInvalidValue), since the runtime would crash."
-                               : "Forwarded unchanged.");
-        });
-  });
-  return refused;
-}
-
-bool refuses_second_free(Tracker& tracker, const Route& call, const FreeCall& free,
-                         FunctionRef<bool(const Table::View&)> has_ended) {
-  return refuses_second_ending(
-      tracker, call, Rule::bad_free, [&] { return has_ended(tracker.runtime().table.view()); },
-      [&](Finding& finding, const Table::View& table) {
-        explain_bad_free(finding, table, Vendor::hip, free);
-      });
-}
-
 Status reserve(const Route& call, void** out, size_t size, size_t alignment, void* wanted,
                unsigned long long flags) {
   Tracker tracker(call);
@@ -49,15 +16,7 @@ Status reserve(const Route& call, void** out, size_t size, size_t alignment, voi
 }
 
 Status free_reservation(const Route& call, void* base, size_t size) {
-  Tracker tracker(call);
-  const FreeCall free{address_of(base), {Kind::reservation}, size};
-  const auto has_ended = [&](const Table::View& table) {
-    if (table.reservation_at(free.address) != nullptr) return false;
-    const std::vector<Record> ended = table.ended_in(Range::of(free.address, 1), 1);
-    return !ended.empty() && ended[0].kind == Kind::reservation && ended[0].state == State::freed;
-  };
-  return refuses_second_free(tracker, call, free, has_ended) ? kInvalidValue
-                                                             : tracker.freed(call(base, size), free);
+  return Tracker(call).free({address_of(base), {Kind::reservation}, size}, [&] { return call(base, size); });
 }
 
 // The layout changed somewhere between 5.2 and 5.7. Without a device, the engine asks the runtime when it
@@ -100,14 +59,7 @@ Status retain(const Route& call, MemoryHandle* out, void* mapped_at) {
 }
 
 Status release(const Route& call, MemoryHandle handle) {
-  Tracker tracker(call);
-  const FreeCall free{address_of(handle), {Kind::handle}};
-  const auto has_ended = [&](const Table::View& table) {
-    const Record* known = table.handle(free.address);
-    return known != nullptr && !known->live();
-  };
-  return refuses_second_free(tracker, call, free, has_ended) ? kInvalidValue
-                                                             : tracker.freed(call(handle), free);
+  return Tracker(call).free({address_of(handle), {Kind::handle}}, [&] { return call(handle); });
 }
 
 Status map(const Route& call, void* base, size_t size, size_t offset, MemoryHandle handle,
@@ -118,19 +70,7 @@ Status map(const Route& call, void* base, size_t size, size_t offset, MemoryHand
 }
 
 Status unmap(const Route& call, void* base, size_t size) {
-  Tracker tracker(call);
-  const Range range = Range::of(address_of(base), size);
-  const auto has_ended = [&] {
-    const bool known = (tracker.runtime().table.sight(range.begin).entry.flags & flag::kLive) != 0;
-    return base != nullptr && !known &&
-           tracker.backend().locate(range.begin).answer == Backend::Located::Answer::absent;
-  };
-  const auto explain = [&](Finding& finding, const Table::View& table) {
-    explain_bad_mapping(finding, table, Vendor::hip, {MappingCall::What::unmap, range});
-  };
-  return refuses_second_ending(tracker, call, Rule::bad_mapping, has_ended, explain)
-             ? kInvalidValue
-             : tracker.unmapped(call(base, size), range);
+  return Tracker(call).unmap(Range::of(address_of(base), size), [&] { return call(base, size); });
 }
 
 Status set_access(const Route& call, void* base, size_t size, const AccessRequest* requests, size_t count) {

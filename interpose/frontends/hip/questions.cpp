@@ -1,11 +1,16 @@
 // What the HIP runtime knows of an address, and what it would do with a call.
+#include "interpose/frontends/cpu_access/watch.h"
 #include "interpose/frontends/hip/backend.h"
 #include "interpose/process/runtime.h"
 
 namespace memguard::hip {
 namespace {
 
-using Answer = Backend::Located::Answer;
+using Answer = Located::Answer;
+
+constexpr auto kRejections =
+    std::to_array<Status>({kInvalidValue, kInvalidPitch, kInvalidDevicePointer, kNotRegistered});
+constexpr auto kGpuFaults = std::to_array<Status>({kIllegalAddress, kLaunchFailure});
 
 Answer answer_for_failure(Error error) {
   return error == kInvalidValue || error == kNotFound || error == kInvalidDevicePointer ? Answer::absent
@@ -34,16 +39,22 @@ int current_device() {
   return real::hipGetDevice(&device) == kSuccess ? device : kNoDevice;
 }
 
-HipBackend& HipBackend::of(Runtime& runtime) {
-  static constinit PerProcess<HipBackend> backend;
-  return backend.get(runtime);
+Hip& Hip::of(Runtime& runtime) {
+  static constinit PerProcess<Hip> hip;
+  return hip.get(runtime);
 }
 
-HipBackend::HipBackend(Runtime&)
-    : Backend({.vendor = Vendor::hip,
+Hip::Hip(Runtime&)
+    : backend{{.vendor = Vendor::hip,
                .span_rule = SpanRule::one_mapping,
                .predicts = true,
-               .blocking_calls_always_wait = true}) {
+               .blocking_calls_always_wait = true},
+              {kRejections, kGpuFaults, kDeinitialized},
+              questions,
+              actions,
+              cpu_access::watch} {}
+
+HipQuestions::HipQuestions() {
   int count = 0;
   if (real::hipGetDeviceCount(&count) != kSuccess) return;
   cut_off_.resize(count);
@@ -59,7 +70,7 @@ HipBackend::HipBackend(Runtime&)
   }
 }
 
-Backend::Located HipBackend::locate(Address address) {
+Located HipQuestions::locate(Address address) {
   Located located{.what = Place::What::device};
   PointerAttributes attributes{};
   if (layouts_are_known()) {
@@ -85,7 +96,7 @@ Backend::Located HipBackend::locate(Address address) {
   return located;
 }
 
-std::optional<bool> HipBackend::any_device_may(Access access, Address address) {
+std::optional<bool> HipQuestions::any_device_may(Access access, Address address) {
   if (!layouts_are_known() || cut_off_.empty()) return std::nullopt;
   const unsigned long long wanted =
       access == Access::write ? AccessRequest::kReadWrite : AccessRequest::kRead;
@@ -98,34 +109,31 @@ std::optional<bool> HipBackend::any_device_may(Access access, Address address) {
   return false;
 }
 
-int HipBackend::device_of(const Stream& stream) {
+int HipQuestions::device_of(const Stream& stream) {
   // ROCm 6.3 crashes if it is asked about the default streams by their handles.
   if (stream.handle <= kPerThreadStream) return current_device();
   return std::max(real::hipGetStreamDeviceId(handle_of(stream)), kNoDevice);
 }
 
-// HIP's mapping calls do not check alignment, so it explains no rejection.
-Size HipBackend::granule(int) { return 0; }
-
-DeviceMask HipBackend::cut_off_from(int device) const {
+DeviceMask HipQuestions::cut_off_from(int device) const {
   return device >= 0 && device < static_cast<int>(cut_off_.size()) ? cut_off_[device] : 0;
 }
 
-DeviceMask HipBackend::out_of_reach(const Transfer& transfer) {
+DeviceMask HipQuestions::out_of_reach(const Transfer& transfer) {
   return !all_connected_ && needs_own_reach(transfer) ? cut_off_from(device_of(transfer.stream)) : 0;
 }
 
 // Not shielded(), which costs too much for every fill. Only making the backend can throw.
-bool HipBackend::may_be_out_of_reach(ThreadState& thread, const Transfer& transfer) {
+bool may_be_out_of_reach(ThreadState& thread, const Transfer& transfer) {
   try {
-    return of(*thread.runtime).names_foreign_memory(thread, transfer);
+    return Hip::of(*thread.runtime).questions.names_foreign_memory(thread, transfer);
   } catch (const std::exception& trouble) {
     thread.runtime->give_up(trouble);
     return false;
   }
 }
 
-bool HipBackend::names_foreign_memory(ThreadState& thread, const Transfer& transfer) {
+bool HipQuestions::names_foreign_memory(ThreadState& thread, const Transfer& transfer) {
   if (cut_off_.size() < 2) return false;
   for (const Side side : kSides) {
     if (!transfer.addresses(side) || !thread.table->may_hold(transfer[side].base)) continue;
@@ -137,7 +145,7 @@ bool HipBackend::names_foreign_memory(ThreadState& thread, const Transfer& trans
   return false;
 }
 
-bool HipBackend::peer_copy_would_fail(const Transfer& transfer, const Places& places) {
+bool HipQuestions::peer_copy_would_fail(const Transfer& transfer, const Places& places) {
   const auto can_do_it = [&](int device) {
     return has_right(places.source, Side::source, device) &&
            has_right(places.destination, Side::destination, device);
@@ -150,7 +158,7 @@ bool HipBackend::peer_copy_would_fail(const Transfer& transfer, const Places& pl
 
 // Whatever the runtime rejects cleanly is left for it to reject, since some releases and machines accept
 // more.
-bool HipBackend::would_fail(const Transfer& transfer, const Places& places, const Verdict& verdict) {
+bool HipQuestions::would_fail(const Transfer& transfer, const Places& places, const Verdict& verdict) {
   switch (verdict.rule) {
     case Rule::peer_unreachable:
       return verdict.cause == Cause::out_of_reach || peer_copy_would_fail(transfer, places);
@@ -159,28 +167,14 @@ bool HipBackend::would_fail(const Transfer& transfer, const Places& places, cons
     case Rule::sparse_span:
     case Rule::split_registration:
       // A capture takes such a copy unchecked, and the graph crashes at its launch.
-      return !verdict.last_resort && !transfer.is_fill() && needs_own_reach(transfer) &&
-             capture_of(transfer.stream);
+      return verdict.weight != Verdict::Weight::last_resort && !transfer.is_fill() &&
+             needs_own_reach(transfer) && capture_of(transfer.stream);
     default:
       return false;
   }
 }
 
-Status HipBackend::refusal(const Verdict& verdict) {
-  disturb_last_error();
-  return verdict.rule == Rule::bad_pitch ? kInvalidPitch : kInvalidValue;
-}
-
-bool HipBackend::is_rejection(Status status) {
-  return status == kInvalidValue || status == kInvalidPitch || status == kInvalidDevicePointer ||
-         status == kNotRegistered;
-}
-
-bool HipBackend::is_gpu_fault(Status status) { return status == kIllegalAddress || status == kLaunchFailure; }
-
-bool HipBackend::is_shutdown(Status status) { return status == kDeinitialized; }
-
-std::string HipBackend::status_name(Status status) {
+std::string HipQuestions::status_name(Status status) {
   const char* name = real::hipGetErrorName(status);
   return name != nullptr ? name : "a HIP error";
 }

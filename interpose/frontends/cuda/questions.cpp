@@ -3,45 +3,58 @@
 
 #include <algorithm>
 
+#include "interpose/frontends/cpu_access/watch.h"
 #include "interpose/process/runtime.h"
 
 namespace memguard::cuda {
 namespace {
 
-bool is_among(Status status, std::initializer_list<CUresult> codes) {
-  return std::any_of(codes.begin(), codes.end(),
-                     [&](CUresult code) { return static_cast<Status>(code) == status; });
-}
+constexpr auto kRejections = std::to_array<Status>(
+    {CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_DEVICE, CUDA_ERROR_ALREADY_MAPPED, CUDA_ERROR_NOT_MAPPED,
+     CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED,
+     CUDA_ERROR_NOT_PERMITTED, CUDA_ERROR_NOT_SUPPORTED});
+constexpr auto kGpuFaults = std::to_array<Status>(
+    {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_MISALIGNED_ADDRESS,
+     CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_INVALID_PC,
+     CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ASSERT, CUDA_ERROR_LAUNCH_TIMEOUT});
 
 }  // namespace
 
 constinit Library g_library{"libcuda.so", CUDA_ERROR_NOT_INITIALIZED,
-                            [](Runtime& runtime) -> Backend& { return CudaBackend::of(runtime); }};
+                            [](Runtime& runtime) -> Backend& { return Cuda::of(runtime).backend; }};
 
-CudaBackend& CudaBackend::of(Runtime& runtime) {
-  static constinit PerProcess<CudaBackend> backend;
-  return backend.get(runtime);
+Cuda& Cuda::of(Runtime& runtime) {
+  static constinit PerProcess<Cuda> cuda;
+  return cuda.get(runtime);
 }
 
-Handle CudaBackend::current_context() const {
+Cuda::Cuda(Runtime&)
+    : backend{
+          {.vendor = Vendor::cuda, .span_rule = SpanRule::mapped_from_base, .batches_need_own_stream = true},
+          {kRejections, kGpuFaults, CUDA_ERROR_DEINITIALIZED},
+          questions,
+          actions,
+          cpu_access::watch} {}
+
+Handle CudaQuestions::current_context() {
   CUcontext context = nullptr;
   driver.cuCtxGetCurrent(&context);
   return address_of(context);
 }
 
-int CudaBackend::current_device() const {
+int CudaQuestions::current_device() const {
   CUdevice device = kNoDevice;
   return driver.cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : kNoDevice;
 }
 
-int CudaBackend::device_count() {
+int CudaQuestions::device_count() {
   int count = device_count_.load(std::memory_order_relaxed);
   if (count == 0 && driver.cuDeviceGetCount(&count) == CUDA_SUCCESS)
     device_count_.store(count, std::memory_order_relaxed);
   return count;
 }
 
-Handle CudaBackend::primary_context(int device) const {
+Handle CudaQuestions::primary_context(int device) {
   unsigned flags = 0;
   int active = 0;
   CUcontext context = nullptr;
@@ -51,17 +64,17 @@ Handle CudaBackend::primary_context(int device) const {
   return address_of(context);
 }
 
-bool CudaBackend::is_capturing(const Stream& stream) const {
+bool CudaQuestions::is_capturing(const Stream& stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   return driver.cuStreamIsCapturing(handle_of(stream), &status) == CUDA_SUCCESS &&
          status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-Backend::Located CudaBackend::locate(Address address) {
+Located CudaQuestions::locate(Address address) {
   CUdeviceptr base = 0;
   size_t size = 0;
   const CUresult found = driver.cuMemGetAddressRange_v2(&base, &size, address);
-  if (!is_among(found, {CUDA_SUCCESS, CUDA_ERROR_NOT_FOUND, CUDA_ERROR_INVALID_VALUE})) return {};
+  if (found != CUDA_SUCCESS && found != CUDA_ERROR_NOT_FOUND && found != CUDA_ERROR_INVALID_VALUE) return {};
 
   unsigned type = 0;
   unsigned managed = 0;
@@ -86,7 +99,7 @@ Backend::Located CudaBackend::locate(Address address) {
   return {found == CUDA_SUCCESS || type != 0 ? Located::Answer::cannot_tell : Located::Answer::absent};
 }
 
-std::optional<bool> CudaBackend::any_device_may(Access access, Address address) {
+std::optional<bool> CudaQuestions::any_device_may(Access access, Address address) {
   const unsigned long long wanted =
       access == Access::write ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
   std::optional<bool> answer;
@@ -99,18 +112,18 @@ std::optional<bool> CudaBackend::any_device_may(Access access, Address address) 
   return answer;
 }
 
-int CudaBackend::device_of(const Stream& stream) {
+int CudaQuestions::device_of(const Stream& stream) {
   CUcontext context = nullptr;
   if (device_count() == 1) return 0;
   if (driver.cuStreamGetCtx(handle_of(stream), &context) != CUDA_SUCCESS ||
-      push_context(address_of(context)) != 0)
+      driver.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS)
     return current_device();
   const int device = current_device();
-  pop_context();
+  driver.cuCtxPopCurrent_v2(&context);
   return device;
 }
 
-Size CudaBackend::granule(int device) {
+Size CudaQuestions::granule(int device) {
   const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
   size_t size = 0;
@@ -118,36 +131,10 @@ Size CudaBackend::granule(int device) {
   return size;
 }
 
-bool CudaBackend::is_rejection(Status status) {
-  return is_among(status,
-                  {CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_DEVICE, CUDA_ERROR_ALREADY_MAPPED,
-                   CUDA_ERROR_NOT_MAPPED, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, CUDA_ERROR_INVALID_HANDLE,
-                   CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, CUDA_ERROR_NOT_PERMITTED, CUDA_ERROR_NOT_SUPPORTED});
-}
-
-bool CudaBackend::is_gpu_fault(Status status) {
-  return is_among(status,
-                  {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_MISALIGNED_ADDRESS,
-                   CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_INVALID_PC,
-                   CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ASSERT, CUDA_ERROR_LAUNCH_TIMEOUT});
-}
-
-std::string CudaBackend::status_name(Status status) {
+std::string CudaQuestions::status_name(Status status) {
   const char* name = nullptr;
   driver.cuGetErrorName(static_cast<CUresult>(status), &name);
   return name != nullptr ? name : "unknown";
-}
-
-bool CudaBackend::kernel_reaches(const Record& allocation) {
-  // A kernel would migrate managed pages, and a copy does not.
-  if (allocation.kind == Kind::managed) return false;
-  if (allocation.kind != Kind::pinned && allocation.device != current_device()) return false;
-  if (allocation.context != 0 && allocation.context != current_context()) return false;
-  CUdeviceptr on_device = 0;
-  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-  void* answer = &on_device;
-  return driver.cuPointerGetAttributes(1, &asked, &answer, allocation.address) == CUDA_SUCCESS &&
-         on_device == allocation.address;
 }
 
 }  // namespace memguard::cuda

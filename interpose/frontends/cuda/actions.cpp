@@ -31,23 +31,33 @@ Parameters parameters_of(const Transfer& transfer) {
     return end.claim == Claim::device || end.claim == Claim::unified;
   };
   Parameters copy{};
-  copy.srcMemoryType = type_of(from), copy.dstMemoryType = type_of(to);
-  copy.srcHost = pointer_to(only(from, from.claim == Claim::host)),
+  copy.srcMemoryType = type_of(from);
+  copy.dstMemoryType = type_of(to);
+  copy.srcHost = pointer_to(only(from, from.claim == Claim::host));
   copy.dstHost = pointer_to(only(to, to.claim == Claim::host));
-  copy.srcDevice = only(from, on_device(from)), copy.dstDevice = only(to, on_device(to));
-  copy.srcArray = as<CUarray>(only(from, !from.addressed())),
+  copy.srcDevice = only(from, on_device(from));
+  copy.dstDevice = only(to, on_device(to));
+  copy.srcArray = as<CUarray>(only(from, !from.addressed()));
   copy.dstArray = as<CUarray>(only(to, !to.addressed()));
-  copy.srcXInBytes = from.offset.x, copy.dstXInBytes = to.offset.x;
-  copy.srcY = from.offset.y, copy.dstY = to.offset.y;
-  copy.srcPitch = from.pitch, copy.dstPitch = to.pitch;
-  copy.WidthInBytes = transfer.extent.width, copy.Height = transfer.extent.height;
+  copy.srcXInBytes = from.offset.x;
+  copy.dstXInBytes = to.offset.x;
+  copy.srcY = from.offset.y;
+  copy.dstY = to.offset.y;
+  copy.srcPitch = from.pitch;
+  copy.dstPitch = to.pitch;
+  copy.WidthInBytes = transfer.extent.width;
+  copy.Height = transfer.extent.height;
   if constexpr (requires { copy.Depth; }) {
-    copy.srcZ = from.offset.z, copy.dstZ = to.offset.z;
-    copy.srcHeight = from.slice_rows, copy.dstHeight = to.slice_rows;
+    copy.srcZ = from.offset.z;
+    copy.dstZ = to.offset.z;
+    copy.srcHeight = from.slice_rows;
+    copy.dstHeight = to.slice_rows;
     copy.Depth = transfer.extent.depth;
   }
-  if constexpr (requires { copy.srcContext; })
-    copy.srcContext = as<CUcontext>(from.context), copy.dstContext = as<CUcontext>(to.context);
+  if constexpr (requires { copy.srcContext; }) {
+    copy.srcContext = as<CUcontext>(from.context);
+    copy.dstContext = as<CUcontext>(to.context);
+  }
   return copy;
 }
 
@@ -65,7 +75,7 @@ Status issue_fill(const Driver& driver, const Transfer& fill) {
 
 }  // namespace
 
-Status CudaBackend::issue(const Transfer& transfer) {
+Status CudaActions::issue(const Transfer& transfer) {
   if (transfer.is_fill()) return issue_fill(driver, transfer);
   const Endpoint& from = transfer.source;
   const Endpoint& to = transfer.destination;
@@ -90,7 +100,7 @@ Status CudaBackend::issue(const Transfer& transfer) {
   return send(driver.cuMemcpy3D_v2, stream, &copy);
 }
 
-Status CudaBackend::issue_labelled(const Transfer& transfer) {
+Status CudaActions::issue_labelled(const Transfer& transfer) {
   const Address to = transfer.destination.base;
   const Address from = transfer.source.base;
   return transfer.source.claim == Claim::host
@@ -98,7 +108,19 @@ Status CudaBackend::issue_labelled(const Transfer& transfer) {
              : driver.cuMemcpyDtoH_v2(pointer_to(to), from, transfer.extent.width);
 }
 
-std::optional<Backend::Visit> CudaBackend::enter(const Stream& stream) {
+bool CudaActions::kernel_reaches(const Record& allocation) {
+  // A kernel would migrate managed pages, and a copy does not.
+  if (allocation.kind == Kind::managed) return false;
+  if (allocation.kind != Kind::pinned && allocation.device != questions_.current_device()) return false;
+  if (allocation.context != 0 && allocation.context != questions_.current_context()) return false;
+  CUdeviceptr on_device = 0;
+  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+  void* answer = &on_device;
+  return driver.cuPointerGetAttributes(1, &asked, &answer, allocation.address) == CUDA_SUCCESS &&
+         on_device == allocation.address;
+}
+
+std::optional<Actions::Visit> CudaActions::enter(const Stream& stream) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
   CUcontext context = nullptr;
@@ -111,43 +133,41 @@ std::optional<Backend::Visit> CudaBackend::enter(const Stream& stream) {
   }
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   // In another mode, an allocation of scratch memory would spoil a capture.
-  if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) return pop_context(), std::nullopt;
+  if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) {
+    pop_context();
+    return std::nullopt;
+  }
   return Visit{address_of(context),
                capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional<uint64_t>(id) : std::nullopt, mode};
 }
 
-void CudaBackend::leave(const Visit& visit) {
+void CudaActions::leave(const Visit& visit) {
   auto mode = static_cast<CUstreamCaptureMode>(visit.saved_mode);
   driver.cuThreadExchangeStreamCaptureMode(&mode);
   pop_context();
 }
 
-Handle CudaBackend::context_for(const Place& place) {
+Handle CudaActions::context_for(const Place& place) {
   if (place.record && place.record->context != 0 && place.record->kind != Kind::import)
     return place.record->context;
-  if (place.device == current_device()) return current_context();
-  if (const Handle active = primary_context(place.device)) return active;
+  if (place.device == questions_.current_device()) return questions_.current_context();
+  if (const Handle active = questions_.primary_context(place.device)) return active;
   // Mappings need no context, so the device may have none yet. This reference is kept for the queued work.
   CUcontext context = nullptr;
   driver.cuDevicePrimaryCtxRetain(&context, place.device);
   return address_of(context);
 }
 
-Status CudaBackend::push_context(Handle context) {
+Status CudaActions::push_context(Handle context) {
   return driver.cuCtxPushCurrent_v2(as<CUcontext>(context));
 }
 
-void CudaBackend::pop_context() {
+void CudaActions::pop_context() {
   CUcontext popped = nullptr;
   driver.cuCtxPopCurrent_v2(&popped);
 }
 
-void CudaBackend::forget_context(Handle context) {
-  Backend::forget_context(context);
-  kernel_.forget(context);
-}
-
-Address CudaBackend::allocate_scratch(Staging staging, Size bytes) {
+Address CudaActions::allocate_scratch(Staging staging, Size bytes) {
   if (staging == Staging::through_host) {
     void* pinned = nullptr;
     return driver.cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS
@@ -158,25 +178,25 @@ Address CudaBackend::allocate_scratch(Staging staging, Size bytes) {
   return driver.cuMemAlloc_v2(&memory, bytes) == CUDA_SUCCESS ? memory : 0;
 }
 
-Handle CudaBackend::create_stream() {
+Handle CudaActions::create_stream() {
   CUstream stream = nullptr;
   return driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS ? address_of(stream) : 0;
 }
 
-Handle CudaBackend::create_event() {
+Handle CudaActions::create_event() {
   CUevent event = nullptr;
   return driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? address_of(event) : 0;
 }
 
-Status CudaBackend::record(Handle event, const Stream& stream) {
+Status CudaActions::record(Handle event, const Stream& stream) {
   return driver.cuEventRecord(as<CUevent>(event), handle_of(stream));
 }
-Status CudaBackend::wait(const Stream& stream, Handle event) {
+Status CudaActions::wait(const Stream& stream, Handle event) {
   return driver.cuStreamWaitEvent(handle_of(stream), as<CUevent>(event), 0);
 }
-bool CudaBackend::has_passed(Handle event) { return driver.cuEventQuery(as<CUevent>(event)) == CUDA_SUCCESS; }
+bool CudaActions::has_passed(Handle event) { return driver.cuEventQuery(as<CUevent>(event)) == CUDA_SUCCESS; }
 
-bool CudaBackend::hold_for_graph(const Stream& stream, std::atomic<bool>& held) {
+bool CudaActions::hold_for_graph(const Stream& stream, std::atomic<bool>& held) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   CUgraph graph = nullptr;
   CUuserObject object = nullptr;

@@ -1,4 +1,4 @@
-// Judges a cuBLAS call, and then refuses or forwards it.
+// Hands a cuBLAS call to the engine, and forwards it unless that refuses.
 #pragma once
 
 #include "interpose/frontends/cublas/calls.h"

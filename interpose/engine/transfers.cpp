@@ -1,0 +1,71 @@
+#include "interpose/engine/transfers.h"
+
+#include "analysis/explain/transfers.h"
+#include "analysis/text.h"
+
+namespace memguard {
+namespace {
+
+Result guard(ThreadState& thread, const Route& route, const Operation& operation,
+             std::optional<Status> answered, FunctionRef<Status()> forward) {
+  Pipeline pipeline({{thread, route.name}, *route.library, operation});
+  const Result result = answered ? pipeline.after_call(*answered) : pipeline.run(forward);
+  const std::span<const Use> uses = operation.uses;
+  trace_call(thread, route, result.status, [&] {
+    return uses.size() == 1 ? transfer_text(uses[0].transfer, {})
+                            : count_text(uses.size(), "entry", "entries");
+  });
+  return result;
+}
+
+}  // namespace
+
+Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
+                      std::optional<Status> answered, FunctionRef<Status()> forward) {
+  Use use{transfer};
+  use.transfer.stream.per_thread = route.per_thread;
+  return guard(thread, route, {Work::transfer, {&use, 1}, use.transfer.stream}, answered, forward).status;
+}
+
+Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
+                  FunctionRef<Status()> forward) {
+  const Use use{transfer};
+  return guard(thread, route, {Work::node, {&use, 1}, {}, When::captured}, std::nullopt, forward).status;
+}
+
+Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
+                   FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
+                   size_t* failed_index) {
+  bool readable = true;
+  bool clear = !thread.tracing;
+  bool first_write = false;
+  for (size_t i = 0; i < count && readable; ++i) {
+    const std::optional<BatchEntry> entry = entry_at(i);
+    const Clearance clearance =
+        entry && clear ? clear_quickly(*thread.table, thread.ranges, entry->transfer, thread.stages_peers)
+                       : Clearance{};
+    readable = entry.has_value();
+    clear = clearance.clear && !entry->doubtful;
+    first_write = first_write || clearance.first_write;
+  }
+  thread.copies.add(readable ? count : 1);
+  if (!readable) thread.table->note_launch();  // it writes where memguard cannot see
+
+  std::optional<Status> answered;
+  if (clear || !readable) answered = forward();
+  if (answered == 0 && !(readable && first_write)) return 0;
+
+  std::vector<Use> uses;
+  shielded(*thread.runtime, [&] {
+    for (size_t i = 0; i < count && readable; ++i) {
+      const BatchEntry entry = entry_at(i).value_or(BatchEntry{});
+      uses.push_back({.transfer = entry.transfer, .read_source_now = entry.read_source_now});
+    }
+  });
+  const Result result = guard(thread, route, {Work::batch, uses, stream}, answered, forward);
+  if (failed_index != nullptr && (result.failed_use || result.repaired))
+    *failed_index = result.failed_use.value_or(SIZE_MAX);
+  return result.status;
+}
+
+}  // namespace memguard
