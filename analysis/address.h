@@ -24,6 +24,8 @@ inline constexpr Status kInvalidArgument = 1;
 inline constexpr Status kNotInCapture = 900;
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+// For code that serves both vendors: CUDA's device pointers are numbers, where HIP's are pointers.
+inline Address address_of(unsigned long long pointer) { return pointer; }
 inline void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
 
 // The bytes from `begin` up to, but without, `end`.

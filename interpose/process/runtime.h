@@ -93,4 +93,13 @@ class PerProcess {
   std::atomic<Holder*> holder_{nullptr};
 };
 
+// Gives `T::of(runtime)` to a class of which a process has one.
+template <class T>
+struct OnePerProcess {
+  static T& of(Runtime& runtime) {
+    static constinit PerProcess<T> one;
+    return one.get(runtime);
+  }
+};
+
 }  // namespace memguard

@@ -32,11 +32,6 @@ Call call_of(ThreadState& thread, StackId stack, Library& library, const CpuAcce
           {.work = Work::cpu_access, .details = access}};
 }
 
-OpenPages& OpenPages::of(Runtime& runtime) {
-  static constinit PerProcess<OpenPages> pages;
-  return pages.get(runtime);
-}
-
 RepairResult OpenPages::open(ThreadState& thread, const Request& request) {
   {
     const std::lock_guard lock(mutex_);

@@ -13,9 +13,8 @@ namespace memguard::cpu_access {
 // The CPU's access, as the engine takes it. `library` made the memory.
 Call call_of(ThreadState& thread, StackId stack, Library& library, const CpuAccess& access);
 
-class OpenPages {
+class OpenPages : public OnePerProcess<OpenPages> {
  public:
-  static OpenPages& of(Runtime& runtime);
   explicit OpenPages(Runtime& runtime) : runtime_(runtime) {}
 
   struct Request {

@@ -3,6 +3,7 @@
 
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/frontends/cuda/strided_kernel.h"
+#include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
 
 namespace memguard::cuda {
@@ -76,8 +77,7 @@ class CudaActions final : public Actions {
   StridedKernel kernel_{driver};
 };
 
-struct Cuda {
-  static Cuda& of(Runtime& runtime);
+struct Cuda : OnePerProcess<Cuda> {
   explicit Cuda(Runtime&);
 
   const Driver driver;

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "interpose/frontends/cpu_access/watch.h"
-#include "interpose/process/runtime.h"
 
 namespace memguard::cuda {
 namespace {
@@ -22,11 +21,6 @@ constexpr auto kGpuFaults = std::to_array<Status>(
 
 constinit Library g_library{"libcuda.so", CUDA_ERROR_NOT_INITIALIZED,
                             [](Runtime& runtime) -> Backend& { return Cuda::of(runtime).backend; }};
-
-Cuda& Cuda::of(Runtime& runtime) {
-  static constinit PerProcess<Cuda> cuda;
-  return cuda.get(runtime);
-}
 
 Cuda::Cuda(Runtime&)
     : backend{

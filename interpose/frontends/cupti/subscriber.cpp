@@ -1,11 +1,11 @@
-#include "interpose/frontends/cupti/subscriber.h"
-
+// Finds CUPTI as the driver starts, and takes its one subscriber's place.
 #include <dlfcn.h>
 
 #include <cstdlib>
 
 #include "analysis/text.h"
-#include "interpose/attach/entry_point.h"
+#include "interpose/engine/hooks.h"
+#include "interpose/frontends/cuda/driver.h"
 #include "interpose/frontends/cupti/callbacks.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/unwind.h"
@@ -105,8 +105,7 @@ std::string try_to_subscribe() {
   return "CUPTI's callbacks could not be enabled: " + result_text(library, result);
 }
 
-}  // namespace
-
+// With MEMGUARD_CUPTI=1, the first call subscribes, or says why it cannot.
 void subscribe(Runtime& runtime) {
   // Other threads go on without waiting: one of them may hold the loader's lock, which this one needs.
   static constinit std::atomic<bool> tried{false};
@@ -120,5 +119,16 @@ void subscribe(Runtime& runtime) {
       runtime.log.warn("MEMGUARD_CUPTI is set, but " + trouble + ". memguard goes on without it.");
   });
 }
+
+// The runtime starts the driver before it looks for CUPTI's subscriber, so this is in time for its first
+// call.
+Status init(const Route& call, unsigned flags) {
+  if (const Scope scope; scope) subscribe(*scope.thread().runtime);
+  return Opaque<decltype(::cuInit)>::start(call, flags);
+}
+
+}  // namespace
+
+CUDA_ENTRY(cuInit, init);
 
 }  // namespace memguard::cupti

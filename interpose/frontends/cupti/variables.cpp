@@ -20,11 +20,6 @@ Range Lookup::on_device() const {
   return get_global(&address, &size, owner, name) == CUDA_SUCCESS ? Range::of(address, size) : Range{};
 }
 
-Variables& Variables::of(Runtime& runtime) {
-  static constinit PerProcess<Variables> variables;
-  return variables.get(runtime);
-}
-
 std::optional<Variable> Variables::declared(Address symbol) {
   constexpr size_t kMostKept = 1024;
   const uint64_t unloads = modules_unloaded();

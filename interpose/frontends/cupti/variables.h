@@ -23,9 +23,8 @@ struct Lookup {
   Range on_device() const;
 };
 
-class Variables {
+class Variables : public OnePerProcess<Variables> {
  public:
-  static Variables& of(Runtime& runtime);
   explicit Variables(Runtime&) {}
 
   // Turns a rejected use that names the symbol into one that names the variable.

@@ -6,7 +6,11 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "interpose/frontends/common/batch_abi.h"
+
 namespace memguard::hip {
+
+using namespace batch_abi;
 
 enum Error : int {
   kSuccess = 0,
@@ -77,10 +81,6 @@ struct Position {
   std::size_t x, y, z;
 };
 
-struct Size3 {
-  std::size_t width, height, depth;
-};
-
 struct PitchedPointer {
   void* pointer;
   std::size_t pitch, width, height;
@@ -143,11 +143,6 @@ struct PeerCopy3D {
   Size3 extent;
 };
 
-struct Location {
-  static constexpr int kDevice = 1;
-  int type, id;
-};
-
 // hipMemAccessDesc
 struct AccessRequest {
   static constexpr int kRead = 1, kReadWrite = 3;
@@ -184,31 +179,6 @@ struct PointerAttributes {
 
 struct IpcHandle {
   char bytes[64];
-};
-
-enum SourceOrder : int { kInStreamOrder = 1, kDuringCall = 2, kAnyTime = 3 };
-
-// hipMemcpyAttributes
-struct BatchAttributes {
-  static constexpr unsigned kHints = 0x101;  // the other flags change what an entry means
-  SourceOrder order;
-  Location source_hint, destination_hint;
-  unsigned flags;
-};
-
-// hipMemcpy3DBatchOp
-struct BatchCopy3D {
-  struct End {
-    static constexpr int kPointer = 1;
-    int type;
-    void* pointer;  // or an array, followed by an offset
-    std::size_t row_length, layer_height;
-    Location hint;
-  };
-  End source, destination;
-  Size3 extent;
-  SourceOrder order;
-  unsigned flags;
 };
 
 }  // namespace memguard::hip

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "interpose/frontends/hip/library.h"
-#include "interpose/process/thread_state.h"
+#include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
 
 namespace memguard::hip {
@@ -91,8 +91,7 @@ class HipActions final : public Actions {
   std::map<std::pair<int, int>, Detour> detours_;  // by the stream's device and the memory's
 };
 
-struct Hip {
-  static Hip& of(Runtime& runtime);
+struct Hip : OnePerProcess<Hip> {
   explicit Hip(Runtime&);
 
   HipQuestions questions;

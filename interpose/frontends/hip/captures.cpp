@@ -123,34 +123,6 @@ void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer) {
   });
 }
 
-MEMGUARD_HIP_ENTRY_WITH_SPT(hipStreamBeginCapture, begin_capture);
-MEMGUARD_HIP_ENTRY_WITH_SPT(hipStreamEndCapture, end_capture);
-MEMGUARD_HIP_ENTRY(hipGraphInstantiate, instantiate<void*, char*, size_t>);
-MEMGUARD_HIP_ENTRY(hipGraphInstantiateWithFlags, instantiate<unsigned long long>);
-MEMGUARD_HIP_ENTRY(hipGraphInstantiateWithParams, instantiate<void*>);
-MEMGUARD_HIP_ENTRY(hipGraphDestroy, destroy_graph);
-MEMGUARD_HIP_ENTRY_WITH_SPT(hipGraphLaunch, launch_graph<GraphExec, StreamHandle>);
-
-#define CHANGE(name) MEMGUARD_HIP_ENTRY(name, Change<decltype(real::name)::Pointer>::handler)
-
-CHANGE(hipGraphDestroyNode);
-CHANGE(hipGraphNodeSetParams);
-CHANGE(hipGraphMemcpyNodeSetParams);
-CHANGE(hipGraphMemcpyNodeSetParams1D);
-CHANGE(hipGraphMemcpyNodeSetParamsFromSymbol);
-CHANGE(hipGraphMemcpyNodeSetParamsToSymbol);
-CHANGE(hipGraphMemsetNodeSetParams);
-CHANGE(hipDrvGraphMemcpyNodeSetParams);
-CHANGE(hipGraphExecDestroy);
-CHANGE(hipGraphExecUpdate);
-CHANGE(hipGraphNodeSetEnabled);
-CHANGE(hipGraphExecNodeSetParams);
-CHANGE(hipGraphExecMemcpyNodeSetParams);
-CHANGE(hipGraphExecMemcpyNodeSetParams1D);
-CHANGE(hipGraphExecMemcpyNodeSetParamsFromSymbol);
-CHANGE(hipGraphExecMemcpyNodeSetParamsToSymbol);
-CHANGE(hipGraphExecMemsetNodeSetParams);
-CHANGE(hipDrvGraphExecMemcpyNodeSetParams);
-CHANGE(hipDrvGraphExecMemsetNodeSetParams);
+#include "interpose/frontends/hip/captures.inc"
 
 }  // namespace memguard::hip

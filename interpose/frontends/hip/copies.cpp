@@ -1,5 +1,6 @@
 // The entry points that copy or fill.
 #include "interpose/engine/hooks.h"
+#include "interpose/frontends/common/batch_calls.h"
 #include "interpose/frontends/hip/backend.h"
 #include "interpose/frontends/hip/captures.h"
 #include "interpose/frontends/hip/translation.h"
@@ -107,48 +108,38 @@ struct Capturable<kTranslate> {
   }
 };
 
+// ROCm 7's batch copies. The runtime carries out the entries before a bad one; memguard judges all of them
+// first.
+struct BatchApi {
+  using Pointer = void*;
+  using StreamType = StreamHandle;
+
+  static bool takes(std::span<const size_t>, size_t) { return layouts_are_known(); }
+
+  static std::optional<BatchEntry> entry(const Transfer& transfer, SourceOrder order, unsigned flags) {
+    constexpr unsigned kHints = 0x101;  // the other flags change what an entry means
+    if ((flags & ~kHints) != 0) return std::nullopt;
+    ThreadState& thread = *t_thread;
+    const bool clear_of_peers = clear_quickly(*thread.table, thread.ranges, transfer, true).clear;
+    return BatchEntry{transfer, order == kDuringCall, !clear_of_peers || doubts_reach(thread, transfer)};
+  }
+
+  static std::optional<Transfer> box(const BatchCopy3D& copy) {
+    using End = BatchCopy3D::End;
+    if (!layouts_are_known() || copy.source.type != End::kPointer || copy.destination.type != End::kPointer)
+      return std::nullopt;
+    const Extent extent{copy.extent.width, copy.extent.height, copy.extent.depth};
+    const auto end = [&](const End& side) {
+      return Endpoint{address_of(side.pointer), Claim::unified,
+                      side.row_length != 0 ? side.row_length : extent.width, side.layer_height};
+    };
+    return boxed(end(copy.destination), end(copy.source), extent);
+  }
+};
+using Batches = BatchCalls<BatchApi, size_t*>;
+
 }  // namespace
 
-#define WITH_ASYNC(name, ...)                       \
-  MEMGUARD_HIP_ENTRY(name, kBlocking<__VA_ARGS__>); \
-  MEMGUARD_HIP_ENTRY(name##Async, Capturable<__VA_ARGS__>::handler)
-#define WITH_BOTH(name, ...)                                 \
-  MEMGUARD_HIP_ENTRY_WITH_SPT(name, kBlocking<__VA_ARGS__>); \
-  MEMGUARD_HIP_ENTRY_WITH_SPT(name##Async, Capturable<__VA_ARGS__>::handler)
-
-WITH_BOTH(hipMemcpy, copy);
-MEMGUARD_HIP_ENTRY(hipMemcpyWithStream, kBlocking<copy_and_wait>);
-WITH_ASYNC(hipMemcpyHtoD, directed<kHostToDevice>);
-WITH_ASYNC(hipMemcpyDtoH, directed<kDeviceToHost>);
-WITH_ASYNC(hipMemcpyDtoD, directed<kDeviceToDevice>);
-WITH_BOTH(hipMemcpy2D, copy_2d);
-WITH_ASYNC(hipMemcpyParam2D, described_2d);
-MEMGUARD_HIP_ENTRY(hipDrvMemcpy2DUnaligned, kBlocking<described_2d>);
-WITH_BOTH(hipMemcpy3D, described_3d);
-
-// Some releases carry these out at once under capture, so a graph cannot be held to them.
-MEMGUARD_HIP_ENTRY(hipMemcpyPeer, kBlocking<peer>);
-MEMGUARD_HIP_ENTRY(hipMemcpyPeerAsync, kQueued<peer>);
-MEMGUARD_HIP_ENTRY(hipDrvMemcpy3D, kBlocking<driver_3d>);
-MEMGUARD_HIP_ENTRY(hipDrvMemcpy3DAsync, kQueued<driver_3d>);
-MEMGUARD_HIP_ENTRY(hipMemcpy3DPeer, kBlocking<peer_3d>);
-MEMGUARD_HIP_ENTRY(hipMemcpy3DPeerAsync, kQueued<peer_3d>);
-
-WITH_BOTH(hipMemcpyToSymbol, to_symbol);
-WITH_BOTH(hipMemcpyFromSymbol, from_symbol);
-WITH_BOTH(hipMemcpy2DToArray, to_array_2d);
-WITH_BOTH(hipMemcpy2DFromArray, from_array_2d);
-WITH_ASYNC(hipMemcpyHtoA, to_array<kHostToDevice>);
-WITH_ASYNC(hipMemcpyAtoH, from_array<kDeviceToHost>);
-MEMGUARD_HIP_ENTRY(hipMemcpyDtoA, kBlocking<to_array<kDeviceToDevice>>);
-MEMGUARD_HIP_ENTRY(hipMemcpyAtoD, kBlocking<from_array<kDeviceToDevice>>);
-
-WITH_BOTH(hipMemset, fill<int, uint8_t>);
-WITH_ASYNC(hipMemsetD8, fill<unsigned char>);
-WITH_ASYNC(hipMemsetD16, fill<unsigned short>);
-WITH_ASYNC(hipMemsetD32, fill<int, uint32_t>);
-WITH_BOTH(hipMemset2D, fill_2d);
-WITH_ASYNC(hipMemsetD2D8, fill_2d_bytes);
-WITH_BOTH(hipMemset3D, fill_3d);
+#include "interpose/frontends/hip/copies.inc"
 
 }  // namespace memguard::hip

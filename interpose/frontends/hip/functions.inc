@@ -1,130 +1,17 @@
-// The signature of each HIP call that memguard wraps or makes: HIP_FUNCTION(name, parameter types...).
-// All return Error. A `void*` stands for a structure whose layout depends on the release.
+// Each HIP call that memguard wraps or makes. All return Error. A `void*` stands for a structure whose layout
+// depends on the release. Define HIP_FUNCTION(name, parameter types...) before including this; a row with a handler,
+// HIP_ENTRY(name, handler, parameter types...), is then one of those too.
+#define HIP_ENTRY(name, handler, ...) HIP_FUNCTION(name __VA_OPT__(,) __VA_ARGS__)
+#define HIP_ENTRY_WITH_SPT(name, ...) HIP_ENTRY(name, __VA_ARGS__) HIP_ENTRY(name##_spt, __VA_ARGS__)
+#include "interpose/frontends/hip/captures.inc"
+#include "interpose/frontends/hip/copies.inc"
+#include "interpose/frontends/hip/launches.inc"
+#include "interpose/frontends/hip/memory.inc"
+#undef HIP_ENTRY
 
-#define HIP_WITH_SPT(name, ...) HIP_FUNCTION(name, __VA_ARGS__) HIP_FUNCTION(name##_spt, __VA_ARGS__)
-#define HIP_WITH_ASYNC(name, ...) HIP_FUNCTION(name, __VA_ARGS__) HIP_FUNCTION(name##Async, __VA_ARGS__, StreamHandle)
-#define HIP_WITH_BOTH(name, ...) HIP_WITH_SPT(name, __VA_ARGS__) HIP_WITH_SPT(name##Async, __VA_ARGS__, StreamHandle)
-
-// Copies
-HIP_WITH_BOTH(hipMemcpy, void*, const void*, size_t, CopyKind)
-HIP_FUNCTION(hipMemcpyWithStream, void*, const void*, size_t, CopyKind, StreamHandle)
-HIP_WITH_ASYNC(hipMemcpyHtoD, void*, const void*, size_t)
-HIP_WITH_ASYNC(hipMemcpyDtoH, void*, const void*, size_t)
-HIP_WITH_ASYNC(hipMemcpyDtoD, void*, const void*, size_t)
-HIP_WITH_ASYNC(hipMemcpyPeer, void*, int, const void*, int, size_t)
-HIP_WITH_BOTH(hipMemcpy2D, void*, size_t, const void*, size_t, size_t, size_t, CopyKind)
-HIP_WITH_ASYNC(hipMemcpyParam2D, const Copy2D*)
-HIP_FUNCTION(hipDrvMemcpy2DUnaligned, const Copy2D*)
-HIP_WITH_BOTH(hipMemcpy3D, const Copy3D*)
-HIP_WITH_ASYNC(hipDrvMemcpy3D, const void*)
-HIP_WITH_ASYNC(hipMemcpy3DPeer, const PeerCopy3D*)
-HIP_FUNCTION(hipMemcpyBatchAsync, void**, void**, size_t*, size_t, BatchAttributes*, size_t*, size_t, size_t*, StreamHandle)
-HIP_FUNCTION(hipMemcpy3DBatchAsync, size_t, BatchCopy3D*, size_t*, unsigned long long, StreamHandle)
-
-// Copies with a symbol or an array at one end
-HIP_WITH_BOTH(hipMemcpyToSymbol, const void*, const void*, size_t, size_t, CopyKind)
-HIP_WITH_BOTH(hipMemcpyFromSymbol, void*, const void*, size_t, size_t, CopyKind)
-HIP_WITH_BOTH(hipMemcpy2DToArray, Array, size_t, size_t, const void*, size_t, size_t, size_t, CopyKind)
-HIP_WITH_BOTH(hipMemcpy2DFromArray, void*, size_t, Array, size_t, size_t, size_t, size_t, CopyKind)
-HIP_WITH_SPT(hipMemcpyFromArray, void*, Array, size_t, size_t, size_t, CopyKind)
-HIP_WITH_ASYNC(hipMemcpyHtoA, Array, size_t, const void*, size_t)
-HIP_WITH_ASYNC(hipMemcpyAtoH, void*, Array, size_t, size_t)
-HIP_FUNCTION(hipMemcpyDtoA, Array, size_t, const void*, size_t)
-HIP_FUNCTION(hipMemcpyAtoD, void*, Array, size_t, size_t)
-
-// Fills
-HIP_WITH_BOTH(hipMemset, void*, int, size_t)
-HIP_WITH_ASYNC(hipMemsetD8, void*, unsigned char, size_t)
-HIP_WITH_ASYNC(hipMemsetD16, void*, unsigned short, size_t)
-HIP_WITH_ASYNC(hipMemsetD32, void*, int, size_t)
-HIP_WITH_BOTH(hipMemset2D, void*, size_t, int, size_t, size_t)
-HIP_WITH_BOTH(hipMemset3D, PitchedPointer, int, Size3)
-HIP_WITH_ASYNC(hipMemsetD2D8, void*, size_t, unsigned char, size_t, size_t)
-HIP_WITH_ASYNC(hipMemsetD2D16, void*, size_t, unsigned short, size_t, size_t)
-HIP_WITH_ASYNC(hipMemsetD2D32, void*, size_t, unsigned, size_t, size_t)
-
-// Allocation
-HIP_WITH_ASYNC(hipMalloc, void**, size_t)
-HIP_FUNCTION(hipExtMallocWithFlags, void**, size_t, unsigned)
-HIP_FUNCTION(hipMallocManaged, void**, size_t, unsigned)
-HIP_FUNCTION(hipMallocPitch, void**, size_t*, size_t, size_t)
-HIP_FUNCTION(hipMemAllocPitch, void**, size_t*, size_t, size_t, unsigned)
-HIP_FUNCTION(hipMalloc3D, PitchedPointer*, Size3)
-HIP_FUNCTION(hipMallocFromPoolAsync, void**, size_t, void*, StreamHandle)
-HIP_FUNCTION(hipHostMalloc, void**, size_t, unsigned)
-HIP_FUNCTION(hipHostAlloc, void**, size_t, unsigned)
-HIP_FUNCTION(hipMallocHost, void**, size_t)
-HIP_FUNCTION(hipMemAllocHost, void**, size_t)
-HIP_WITH_ASYNC(hipFree, void*)
-HIP_FUNCTION(hipHostFree, void*)
-HIP_FUNCTION(hipFreeHost, void*)
-HIP_FUNCTION(hipHostRegister, void*, size_t, unsigned)
-HIP_FUNCTION(hipHostUnregister, void*)
-HIP_FUNCTION(hipDeviceReset)
-
-// Mapping and sharing
-HIP_FUNCTION(hipMemAddressReserve, void**, size_t, size_t, void*, unsigned long long)
-HIP_FUNCTION(hipMemAddressFree, void*, size_t)
-HIP_FUNCTION(hipMemCreate, MemoryHandle*, size_t, const void*, unsigned long long)
-HIP_FUNCTION(hipMemImportFromShareableHandle, MemoryHandle*, void*, int)
-HIP_FUNCTION(hipMemExportToShareableHandle, void*, MemoryHandle, int, unsigned long long)
-HIP_FUNCTION(hipMemRetainAllocationHandle, MemoryHandle*, void*)
-HIP_FUNCTION(hipMemRelease, MemoryHandle)
-HIP_FUNCTION(hipMemMap, void*, size_t, size_t, MemoryHandle, unsigned long long)
-HIP_FUNCTION(hipMemUnmap, void*, size_t)
-HIP_FUNCTION(hipMemSetAccess, void*, size_t, const AccessRequest*, size_t)
-HIP_FUNCTION(hipIpcGetMemHandle, IpcHandle*, void*)
-HIP_FUNCTION(hipIpcOpenMemHandle, void**, IpcHandle, unsigned)
-HIP_FUNCTION(hipIpcCloseMemHandle, void*)
-
-// Launches
-HIP_WITH_SPT(hipLaunchKernel, const void*, Dim3, Dim3, void**, size_t, StreamHandle)
-HIP_WITH_SPT(hipLaunchCooperativeKernel, const void*, Dim3, Dim3, void**, unsigned, StreamHandle)
-HIP_WITH_SPT(hipGraphLaunch, GraphExec, StreamHandle)
-HIP_FUNCTION(hipLaunchByPtr, const void*)
-HIP_FUNCTION(hipLaunchKernelExC, const void*, const void*, void**)
-HIP_FUNCTION(hipDrvLaunchKernelEx, const void*, void*, void**, void**)
-HIP_FUNCTION(hipLaunchCooperativeKernelMultiDevice, void*, int, unsigned)
-HIP_FUNCTION(hipExtLaunchMultiKernelMultiDevice, void*, int, unsigned)
-HIP_FUNCTION(hipExtLaunchKernel, const void*, Dim3, Dim3, void**, size_t, StreamHandle, Event, Event, int)
-HIP_FUNCTION(hipModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**, void**)
-HIP_FUNCTION(hipModuleLaunchCooperativeKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**)
-HIP_FUNCTION(hipModuleLaunchCooperativeKernelMultiDevice, void*, unsigned, unsigned)
-HIP_FUNCTION(hipExtModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, size_t, StreamHandle, void**, void**, Event, Event, unsigned)
-HIP_FUNCTION(hipHccModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, size_t, StreamHandle, void**, void**, Event, Event)
-
-// Graphs
-HIP_WITH_SPT(hipStreamEndCapture, StreamHandle, Graph*)
-HIP_WITH_SPT(hipStreamBeginCapture, StreamHandle, int)
-HIP_FUNCTION(hipGraphInstantiate, GraphExec*, Graph, void*, char*, size_t)
-HIP_FUNCTION(hipGraphInstantiateWithFlags, GraphExec*, Graph, unsigned long long)
-HIP_FUNCTION(hipGraphInstantiateWithParams, GraphExec*, Graph, void*)
-HIP_FUNCTION(hipGraphDestroy, Graph)
-HIP_FUNCTION(hipGraphDestroyNode, void*)
-HIP_FUNCTION(hipGraphNodeSetParams, void*, void*)
-HIP_FUNCTION(hipGraphMemcpyNodeSetParams, void*, void*)
-HIP_FUNCTION(hipGraphMemcpyNodeSetParams1D, void*, void*, void*, size_t, CopyKind)
-HIP_FUNCTION(hipGraphMemcpyNodeSetParamsFromSymbol, void*, void*, void*, size_t, size_t, CopyKind)
-HIP_FUNCTION(hipGraphMemcpyNodeSetParamsToSymbol, void*, void*, void*, size_t, size_t, CopyKind)
-HIP_FUNCTION(hipGraphMemsetNodeSetParams, void*, void*)
-HIP_FUNCTION(hipDrvGraphMemcpyNodeSetParams, void*, void*)
-HIP_FUNCTION(hipGraphExecDestroy, GraphExec)
-HIP_FUNCTION(hipGraphExecUpdate, GraphExec, Graph, void*, void*)
-HIP_FUNCTION(hipGraphNodeSetEnabled, GraphExec, void*, unsigned)
-HIP_FUNCTION(hipGraphExecNodeSetParams, GraphExec, void*, void*)
-HIP_FUNCTION(hipGraphExecMemcpyNodeSetParams, GraphExec, void*, void*)
-HIP_FUNCTION(hipGraphExecMemcpyNodeSetParams1D, GraphExec, void*, void*, void*, size_t, CopyKind)
-HIP_FUNCTION(hipGraphExecMemcpyNodeSetParamsFromSymbol, GraphExec, void*, void*, void*, size_t, size_t, CopyKind)
-HIP_FUNCTION(hipGraphExecMemcpyNodeSetParamsToSymbol, GraphExec, void*, void*, void*, size_t, size_t, CopyKind)
-HIP_FUNCTION(hipGraphExecMemsetNodeSetParams, GraphExec, void*, void*)
-HIP_FUNCTION(hipDrvGraphExecMemcpyNodeSetParams, GraphExec, void*, void*, void*)
-HIP_FUNCTION(hipDrvGraphExecMemsetNodeSetParams, GraphExec, void*, void*, void*)
-
-// Errors and resolvers
+// Wrapped in last_error.cpp
 HIP_FUNCTION(hipGetLastError)
 HIP_FUNCTION(hipPeekAtLastError)
-HIP_FUNCTION(hipGetProcAddress, const char*, void**, int, uint64_t, int*)
-HIP_WITH_SPT(hipGetDriverEntryPoint, const char*, void**, unsigned long long, int*)
 
 // Only called
 HIP_FUNCTION(hipRuntimeGetVersion, int*)
@@ -146,7 +33,3 @@ HIP_FUNCTION(hipThreadExchangeStreamCaptureMode, int*)
 HIP_FUNCTION(hipEventCreateWithFlags, Event*, unsigned)
 HIP_FUNCTION(hipEventRecord, Event, StreamHandle)
 HIP_FUNCTION(hipEventQuery, Event)
-
-#undef HIP_WITH_SPT
-#undef HIP_WITH_ASYNC
-#undef HIP_WITH_BOTH

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include "interpose/frontends/hip/backend.h"
-#include "interpose/process/runtime.h"
 
 namespace memguard::hip {
 

@@ -61,12 +61,7 @@ bool layouts_are_known();
 
 }  // namespace memguard::hip
 
-// Wraps `name`, whose handler must take the parameters that functions.inc gives it.
-#define MEMGUARD_HIP_ENTRY(name, ...)                                                                   \
-  static_assert(::memguard::Hook<__VA_ARGS__>::fits(decltype(::memguard::hip::real::name)::Pointer{})); \
-  MEMGUARD_ENTRY(::memguard::hip::library, name, ::memguard::hip::Traceless<__VA_ARGS__>::handler)
-
-// The forms of one call, as functions.inc has them.
-#define MEMGUARD_HIP_ENTRY_WITH_SPT(name, ...) \
-  MEMGUARD_HIP_ENTRY(name, __VA_ARGS__);       \
-  MEMGUARD_HIP_ENTRY(name##_spt, __VA_ARGS__)
+// From here on a row wraps `name`, whose handler must take the row's parameters.
+#define HIP_ENTRY(name, wrapper, ...)                                  \
+  static_assert(Hook<wrapper>::fits(decltype(real::name)::Pointer{})); \
+  MEMGUARD_ENTRY(library, name, Traceless<wrapper>::handler);

@@ -1,7 +1,6 @@
 // What the HIP runtime knows of an address, and what it would do with a call.
 #include "interpose/frontends/cpu_access/watch.h"
 #include "interpose/frontends/hip/backend.h"
-#include "interpose/process/runtime.h"
 
 namespace memguard::hip {
 namespace {
@@ -37,11 +36,6 @@ bool has_right(const Place& place, Side side, int device) {
 int current_device() {
   int device = kNoDevice;
   return real::hipGetDevice(&device) == kSuccess ? device : kNoDevice;
-}
-
-Hip& Hip::of(Runtime& runtime) {
-  static constinit PerProcess<Hip> hip;
-  return hip.get(runtime);
 }
 
 Hip::Hip(Runtime&)

@@ -1,0 +1,28 @@
+// The entry points of launches.cpp.
+HIP_ENTRY(hipGetProcAddress, (resolve<int, uint64_t, int*>), const char*, void**, int, uint64_t, int*)
+HIP_ENTRY_WITH_SPT(hipGetDriverEntryPoint, (resolve<unsigned long long, int*>), const char*, void**, unsigned long long, int*)
+
+#define HIP_LAUNCH(name, ...) HIP_ENTRY(name, Opaque<Error(__VA_ARGS__)>::launch, __VA_ARGS__)
+HIP_LAUNCH(hipLaunchKernel, const void*, Dim3, Dim3, void**, size_t, StreamHandle)
+HIP_LAUNCH(hipLaunchKernel_spt, const void*, Dim3, Dim3, void**, size_t, StreamHandle)
+HIP_LAUNCH(hipLaunchCooperativeKernel, const void*, Dim3, Dim3, void**, unsigned, StreamHandle)
+HIP_LAUNCH(hipLaunchCooperativeKernel_spt, const void*, Dim3, Dim3, void**, unsigned, StreamHandle)
+HIP_LAUNCH(hipLaunchByPtr, const void*)
+HIP_LAUNCH(hipLaunchKernelExC, const void*, const void*, void**)
+HIP_LAUNCH(hipDrvLaunchKernelEx, const void*, void*, void**, void**)
+HIP_LAUNCH(hipLaunchCooperativeKernelMultiDevice, void*, int, unsigned)
+HIP_LAUNCH(hipExtLaunchMultiKernelMultiDevice, void*, int, unsigned)
+HIP_LAUNCH(hipExtLaunchKernel, const void*, Dim3, Dim3, void**, size_t, StreamHandle, Event, Event, int)
+HIP_LAUNCH(hipModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**, void**)
+HIP_LAUNCH(hipModuleLaunchCooperativeKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**)
+HIP_LAUNCH(hipModuleLaunchCooperativeKernelMultiDevice, void*, unsigned, unsigned)
+HIP_LAUNCH(hipExtModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, size_t, StreamHandle, void**, void**, Event, Event, unsigned)
+HIP_LAUNCH(hipHccModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, size_t, StreamHandle, void**, void**, Event, Event)
+
+// How many bytes these write depends on an array's shape, or on a width whose unit AMD's source leaves in doubt.
+HIP_LAUNCH(hipMemcpyFromArray, void*, Array, size_t, size_t, size_t, CopyKind)
+HIP_LAUNCH(hipMemcpyFromArray_spt, void*, Array, size_t, size_t, size_t, CopyKind)
+HIP_LAUNCH(hipMemsetD2D16, void*, size_t, unsigned short, size_t, size_t)
+HIP_LAUNCH(hipMemsetD2D16Async, void*, size_t, unsigned short, size_t, size_t, StreamHandle)
+HIP_LAUNCH(hipMemsetD2D32, void*, size_t, unsigned, size_t, size_t)
+HIP_LAUNCH(hipMemsetD2D32Async, void*, size_t, unsigned, size_t, size_t, StreamHandle)
