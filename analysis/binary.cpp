@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -152,12 +153,8 @@ std::string build_id_in(std::span<const std::byte> notes, size_t alignment) {
     if (start + note.n_descsz > notes.size()) break;
     if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == 4 &&
         std::memcmp(&notes[sizeof note], "GNU", 4) == 0) {
-      std::string hex;
-      for (const std::byte byte : notes.subspan(start, note.n_descsz)) {
-        for (const int shift : {4, 0})
-          hex += "0123456789abcdef"[std::to_integer<unsigned>(byte >> shift) & 15];
-      }
-      return hex;
+      const auto* id = reinterpret_cast<const unsigned char*>(notes.data() + start);
+      return fmt::format("{:02x}", fmt::join(id, id + note.n_descsz, ""));
     }
     notes = notes.subspan(std::min(notes.size(), aligned(start + note.n_descsz)));
   }

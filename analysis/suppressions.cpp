@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -15,23 +16,14 @@ namespace {
 constexpr Size kLargestFile = 4 * kMiB;
 constexpr size_t kMostComplaints = 20;
 
-void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  std::string out;
-  size_t done = 0;
-  for (size_t at = 0; (at = text.find(from, done)) != std::string::npos; done = at + from.size()) {
-    out.append(text, done, at - done).append(to);
-  }
-  text = out.append(text, done);
-}
-
 // UTF-8 with plain spaces, \n line ends and no byte order mark, not even where two files were joined.
 std::string normalised(std::string_view raw) {
   const auto order = utf16_order(raw);
   std::string text = order ? take_utf16(raw, *order) : std::string(raw);
-  replace_all(text, "\xef\xbb\xbf", "");
-  replace_all(text, "\xc2\xa0", " ");
-  replace_all(text, "\r\n", "\n");
-  replace_all(text, "\r", "\n");
+  boost::replace_all(text, "\xef\xbb\xbf", "");
+  boost::replace_all(text, "\xc2\xa0", " ");
+  boost::replace_all(text, "\r\n", "\n");
+  boost::replace_all(text, "\r", "\n");
   return text;
 }
 

@@ -1,8 +1,7 @@
 // A sentence for each cause.
 #include <fmt/format.h>
 
-#include "analysis/explain/transfers.h"
-#include "analysis/geometry.h"
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 
 namespace memguard {
@@ -10,21 +9,7 @@ namespace {
 
 using fmt::format;
 
-class Wording {
- public:
-  Wording(const Table::View& table, const Transfer& transfer, const Places& places, const Verdict& verdict)
-      : table_(table),
-        extent_(transfer.extent),
-        end_(transfer[verdict.side]),
-        places_(places),
-        verdict_(verdict),
-        side_(name(verdict.side)),
-        at_(hex_text(verdict.address)),
-        owner_(verdict.owner.value_or(Record{})),
-        owner_text_(verdict.owner ? range_text(owner_) : "range"),
-        span_{bounds_of(end_, extent_).first.saturated(), bounds_of(end_, extent_).end.saturated()},
-        distance_(distance(transfer)) {}
-
+struct Wording {
   std::string text() const {
     switch (verdict_.cause) {
       case Cause::size_overflow:
@@ -55,7 +40,7 @@ class Wording {
                       size_text(verdict_.address - owner_.address), owner_text_, ending_text(owner_));
       case Cause::intersects:
         return format("Source and destination overlap, {} apart, and the runtime copies in no fixed order.",
-                      size_text(distance_));
+                      size_text(distance(transfer_)));
       case Cause::linear_over_padding:
         return format(
             "The {} is a {}: {} of {}, with a pitch of {}.\nA linear copy takes the {} of padding after each "
@@ -125,7 +110,6 @@ class Wording {
     }
   }
 
- private:
   static Size distance(const Transfer& transfer) {
     const Address from = bounds_of(transfer.source, transfer.extent).first.saturated();
     const Address to = bounds_of(transfer.destination, transfer.extent).first.saturated();
@@ -206,23 +190,23 @@ class Wording {
   }
 
   const Table::View& table_;
-  const Extent& extent_;
-  const Endpoint& end_;
+  const Transfer& transfer_;
   const Places& places_;
   const Verdict& verdict_;
-  std::string_view side_;
-  std::string at_;
-  Record owner_;
-  std::string owner_text_;
-  Range span_;
-  Size distance_;
+  const Extent& extent_ = transfer_.extent;
+  const Endpoint& end_ = transfer_[verdict_.side];
+  std::string_view side_ = name(verdict_.side);
+  std::string at_ = hex_text(verdict_.address);
+  Record owner_ = verdict_.owner.value_or(Record{});
+  std::string owner_text_ = verdict_.owner ? range_text(owner_) : "range";
+  Range span_{bounds_of(end_, extent_).first.saturated(), bounds_of(end_, extent_).end.saturated()};
 };
 
 }  // namespace
 
 std::string cause_text(const Table::View& table, const Transfer& transfer, const Places& places,
                        const Verdict& verdict) {
-  return Wording(table, transfer, places, verdict).text();
+  return Wording{table, transfer, places, verdict}.text();
 }
 
 }  // namespace memguard

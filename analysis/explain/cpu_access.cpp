@@ -1,5 +1,5 @@
-#include "analysis/explain/cpu_access.h"
-
+// Puts a verdict on an access by the CPU into words.
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 
 namespace memguard {
@@ -13,7 +13,7 @@ std::string why_not_completed(const CpuAccess& access, Cause cause, const Handli
     return "it begins a memcpy of " + size_text(access.whole.size()) + ", which would run " +
            size_text(access.whole.end - access.record.range().end) + " past the end";
   }
-  if (access.what == What::ended) return "that memory " + std::string(ending_text(access.record));
+  if (access.what == What::ended) return "that memory " + ending_text(access.record);
   if (access.what == What::reserved) return "nothing is mapped there";
   if (access.what == What::beside) return "no allocation holds that byte";
   return std::string(handling.why_not.empty() ? "the mode or MEMGUARD_RULES says not to" : handling.why_not);

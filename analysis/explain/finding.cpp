@@ -7,30 +7,30 @@
 namespace memguard {
 namespace {
 
-struct Words {
-  std::string_view noun;
-  std::string_view made;
-  std::string_view freed;
-};
-
 // In the order of Kind.
-constexpr std::array<Words, kKindNames.size()> kWords = {{
-    {"reservation", "reserved at", "freed at"},
-    {"mapping", "mapped at", "unmapped at"},
+constexpr std::array<KindWords, kKindNames.size()> kWords = {{
+    {"reservation", "reserved at", "freed at", {"cuMemAddressFree", "hipMemAddressFree"}},
+    {"mapping", "mapped at", "unmapped at", {"cuMemUnmap", "hipMemUnmap"}},
     {"physical handle", "created at", "released at"},
     {"plain allocation", "allocated at", "freed at"},
     {"pitched allocation", "allocated at", "freed at"},
     {"managed allocation", "allocated at", "freed at"},
     {"pool allocation", "allocated at", "freed at"},
-    {"pinned allocation", "allocated at", "freed at"},
-    {"host registration", "registered at", "unregistered at"},
-    {"imported allocation", "imported at", "closed at"},
+    {"pinned allocation", "allocated at", "freed at", {"cuMemFreeHost or cudaFreeHost", "hipHostFree"}},
+    {"host registration",
+     "registered at",
+     "unregistered at",
+     {"cuMemHostUnregister or cudaHostUnregister", "hipHostUnregister"}},
+    {"imported allocation",
+     "imported at",
+     "closed at",
+     {"cuIpcCloseMemHandle or cudaIpcCloseMemHandle", "hipIpcCloseMemHandle"}},
     {"driver-owned range", "made at", "freed at"},
 }};
 
-const Words& words_for(Kind kind) { return kWords[static_cast<size_t>(kind)]; }
-
 }  // namespace
+
+const KindWords& words_for(Kind kind) { return kWords[static_cast<size_t>(kind)]; }
 
 void Finding::attach(const Record& record, std::optional<Side> side, int owner_pid) {
   const auto same = [&](const RangeNote& note) {
@@ -81,7 +81,7 @@ std::string position_text(Address address, const Record& record) {
                                : size_text(address - range.end) + " past the end of " + what;
 }
 
-std::string_view ending_text(const Record& record) {
+std::string ending_text(const Record& record) {
   switch (record.state) {
     case State::unmapped:
       return "was unmapped";

@@ -63,11 +63,17 @@ struct Finding {
 // Gives a stack with its functions resolved.
 using StackSource = std::function<Stack(StackId)>;
 
+struct KindWords {
+  std::string_view noun, made, freed;
+  std::array<std::string_view, 2> ended_by = {"cuMemFree or cudaFree", "hipFree"};  // by Vendor
+};
+const KindWords& words_for(Kind kind);
+
 // "plain allocation of 256 B at 0x7f40a0000000 on device 0".
 std::string range_text(const Record& record);
 // "at offset 12 of the plain allocation of ...", "4 KiB past the end of the ...".
 std::string position_text(Address address, const Record& record);
 // "was freed", "ended with its context".
-std::string_view ending_text(const Record& record);
+std::string ending_text(const Record& record);
 
 }  // namespace memguard

@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "analysis/explain/cpu_access.h"
-#include "analysis/explain/ownership.h"
-#include "analysis/explain/transfers.h"
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 
 namespace memguard {

@@ -1,30 +1,9 @@
-#include "analysis/explain/ownership.h"
-
+// Explains rejected calls that free, map or export memory, and faults of the GPU itself.
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 
 namespace memguard {
 namespace {
-
-std::string call_name(Vendor vendor, std::string_view cuda, std::string_view hip) {
-  return std::string(vendor == Vendor::cuda ? cuda : hip);
-}
-
-std::string ending_call(Vendor vendor, Kind kind) {
-  switch (kind) {
-    case Kind::reservation:
-      return call_name(vendor, "cuMemAddressFree", "hipMemAddressFree");
-    case Kind::mapping:
-      return call_name(vendor, "cuMemUnmap", "hipMemUnmap");
-    case Kind::pinned:
-      return call_name(vendor, "cuMemFreeHost or cudaFreeHost", "hipHostFree");
-    case Kind::registration:
-      return call_name(vendor, "cuMemHostUnregister or cudaHostUnregister", "hipHostUnregister");
-    case Kind::import:
-      return call_name(vendor, "cuIpcCloseMemHandle or cudaIpcCloseMemHandle", "hipIpcCloseMemHandle");
-    default:
-      return call_name(vendor, "cuMemFree or cudaFree", "hipFree");
-  }
-}
 
 // The conditions that a free or a mapping must meet. Each says its sentence, and returns true, if it is
 // broken.
@@ -53,7 +32,7 @@ class Conditions {
       say("No call that memguard saw gave the handle " + hex_text(value) + '.');
       return blame([](const Failure& failure) { return failure.kind == Kind::handle; });
     }
-    say("The " + range_text(*handle) + ' ' + std::string(ending_text(*handle)) + " before.", handle);
+    say("The " + range_text(*handle) + ' ' + ending_text(*handle) + " before.", handle);
     for (const Record& ended : table_.ended_in({0, kLastAddress}, RecordStore::kHistory)) {
       if (ended.kind != Kind::mapping || ended.handle != value) continue;
       finding_.cite(ended);
@@ -82,16 +61,14 @@ class Conditions {
     const bool fits = live != nullptr && live->address == call.address && call.kinds.contains(live->kind);
     if (fits) return say("The " + range_text(*live) + " is live, and the call fits it.", live);
     if (live != nullptr && !call.kinds.contains(live->kind)) {
-      return say(hex_text(call.address) + " is in the " + range_text(*live) + ", which needs " +
-                     ending_call(vendor_, live->kind) + " instead.",
+      return say(concat(hex_text(call.address), " is in the ", range_text(*live), ", which needs ",
+                        words_for(live->kind).ended_by[static_cast<size_t>(vendor_)], " instead."),
                  live);
     }
     for (const Record& ended : table_.ended_in(Range::of(call.address, 1), RecordStore::kHistory)) {
       if (ended.address == call.address && (live == nullptr || ended.serial < live->serial) &&
           ended.kind != Kind::mapping) {
-        say("The " + range_text(ended) + ' ' + std::string(ending_text(ended)) +
-                ", so this is a second free.",
-            &ended);
+        say("The " + range_text(ended) + ' ' + ending_text(ended) + ", so this is a second free.", &ended);
         if (live == nullptr) return true;
         break;
       }
@@ -108,8 +85,8 @@ class Conditions {
   bool already_ended(Address address) {
     const Record* ended = table_.at(address);
     return ended != nullptr && !ended->live() &&
-           say(hex_text(address) + " was in the " + range_text(*ended) + ", which " +
-                   std::string(ending_text(*ended)) + " before.",
+           say(hex_text(address) + " was in the " + range_text(*ended) + ", which " + ending_text(*ended) +
+                   " before.",
                ended);
   }
 
@@ -173,12 +150,12 @@ class Conditions {
     if (owner == nullptr)
       return already_ended(address) || say(hex_text(address) + " is in no allocation that memguard knows.");
     std::string sentence = hex_text(address) + " is in the " + range_text(*owner);
+    const char* prefix = vendor_ == Vendor::cuda ? "cu" : "hip";
     if (owner->kind == Kind::mapping) {
-      sentence += ", which this call cannot export. Export its physical handle with " +
-                  call_name(vendor_, "cuMemExportToShareableHandle", "hipMemExportToShareableHandle");
+      append(sentence, ", which this call cannot export. Export its physical handle with ", prefix,
+             "MemExportToShareableHandle");
     } else if (owner->kind == Kind::pool) {
-      sentence += ", which this call cannot export. Use " +
-                  call_name(vendor_, "cuMemPoolExportPointer", "hipMemPoolExportPointer");
+      append(sentence, ", which this call cannot export. Use ", prefix, "MemPoolExportPointer");
     } else if (owner->kind != Kind::plain && owner->kind != Kind::pitched) {
       sentence += ", and only plain device allocations can be exported";
     }
@@ -244,7 +221,7 @@ void explain_gpu_fault(Finding& finding, const Table::View& table) {
   finding.say(ended.empty() ? "No range was unmapped or freed before."
                             : "These ranges were unmapped or freed last, newest first:");
   for (const Record& record : ended) {
-    finding.say("  the " + range_text(record) + ' ' + std::string(ending_text(record)));
+    finding.say("  the " + range_text(record) + ' ' + ending_text(record));
     finding.cite(record);
   }
 }

@@ -1,7 +1,7 @@
-#include "analysis/explain/picture.h"
-
+// One-line pictures of a side of a transfer over the memory that it touches.
 #include <numeric>
 
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 
 namespace memguard {
@@ -14,18 +14,12 @@ constexpr Size kUsualBlock = 2 * kMiB;
 char letter_of(Side side) { return side == Side::source ? 'r' : 'w'; }
 const char* verb_of(Side side) { return side == Side::source ? " read" : " written"; }
 
-template <class Visit>
-void each_mapped(const Table::View& table, Range range, Visit visit) {
-  for (auto cursor = table.seek(range.begin); cursor && (*cursor).range.begin < range.end; cursor.advance()) {
-    if (((*cursor).flags & flag::kLive) != 0) visit((*cursor).range.clipped_to(range));
-  }
-}
-
 char mark_for(const Table::View& table, Range part, const Rows& rows, Side side) {
   Size mapped = 0;
   bool missing = false;
   Address at = part.begin;
-  each_mapped(table, part, [&](Range block) {
+  each_live_in(table, part, [&](const Table::Entry& entry) {
+    const Range block = entry.range.clipped_to(part);
     missing = missing || rows.touches({at, block.begin});
     mapped += block.size();
     at = block.end;
@@ -40,7 +34,8 @@ char mark_for(const Table::View& table, Range part, const Rows& rows, Side side)
 std::string reservation_picture(const Table::View& table, Range reservation, const Rows& rows, Side side) {
   Size block = std::gcd(kUsualBlock, reservation.size());
   Size mapped = 0;
-  each_mapped(table, reservation, [&](Range range) {
+  each_live_in(table, reservation, [&](const Table::Entry& entry) {
+    const Range range = entry.range.clipped_to(reservation);
     block = std::gcd(block, std::gcd(range.begin - reservation.begin, range.size()));
     mapped += range.size();
   });

@@ -1,6 +1,5 @@
-#include "analysis/explain/transfers.h"
-
-#include "analysis/explain/picture.h"
+// Puts a verdict on a copy or fill into words, with every number.
+#include "analysis/explain/parts.h"
 #include "analysis/log_format.h"
 #include "analysis/text.h"
 
@@ -11,25 +10,14 @@ constexpr size_t kMostEndedForSide = 8;
 constexpr size_t kMostPieces = 64;
 
 std::string end_text(const Endpoint& endpoint, const Extent& extent, const Place& place) {
-  std::string text;
-  switch (place.what) {
-    case Place::What::pageable:
-      text = "pageable host memory ";
-      break;
-    case Place::What::pinned:
-      text = place.record && place.record->kind == Kind::registration ? "registered host memory "
-                                                                      : "pinned host memory ";
-      break;
-    case Place::What::managed:
-      text = "managed memory ";
-      break;
-    case Place::What::device:
-      text = "device ";
-      break;
-    default:
-      text = endpoint.claim == Claim::unified ? "address " : std::string(name(endpoint.claim)) + ' ';
-  }
-  text += hex_text(endpoint.base);
+  // In the order of Place::What. Where that says nothing, the call's own word is used.
+  constexpr std::array<std::string_view, 7> kWords = {
+      "", "", "pageable host memory", "pinned host memory", "managed memory", "device", ""};
+  std::string_view what = kWords[static_cast<size_t>(place.what)];
+  if (what.empty()) what = endpoint.claim == Claim::unified ? "address" : name(endpoint.claim);
+  if (place.what == Place::What::pinned && place.record && place.record->kind == Kind::registration)
+    what = "registered host memory";
+  std::string text = concat(what, ' ', hex_text(endpoint.base));
   const Offset& offset = endpoint.offset;
   if (offset != Offset{}) {
     text += " at x " + std::to_string(offset.x) + ", y " + std::to_string(offset.y);
@@ -53,15 +41,11 @@ void attach_surroundings(Finding& finding, const Table::View& table, Range span,
   if (reservation != nullptr) finding.attach(*reservation, side);
   size_t attached = 0;
   const auto attach_live = [&](Range part) {
-    for (auto cursor = table.seek(part.begin); !part.empty() && cursor && (*cursor).range.begin < part.end;
-         cursor.advance()) {
-      if (((*cursor).flags & flag::kLive) == 0) continue;
-      if (++attached > kMostRangesForSide) {
-        ++finding.ranges_omitted;
-      } else {
-        finding.attach(table.record(*cursor), side);
-      }
-    }
+    if (part.empty()) return;
+    each_live_in(table, part, [&](const Table::Entry& entry) {
+      if (++attached <= kMostRangesForSide) return finding.attach(table.record(entry), side);
+      ++finding.ranges_omitted;
+    });
   };
   attach_live(span);
   if (reservation != nullptr) {

@@ -2,6 +2,6 @@
 find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 
-add_library(memguard_logs STATIC bytes.cpp fragments.cpp lines.cpp parser.cpp reader.cpp records.cpp summary.cpp)
+add_library(memguard_logs STATIC fragments.cpp lines.cpp parser.cpp reader.cpp records.cpp summary.cpp)
 target_compile_definitions(memguard_logs PRIVATE ZLIB_CONST)
 target_link_libraries(memguard_logs PUBLIC memguard_analysis PRIVATE simdjson::simdjson ZLIB::ZLIB)

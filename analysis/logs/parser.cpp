@@ -68,7 +68,7 @@ Stack read_stack(const Value& list) {
   return stack;
 }
 
-Shape read_shape(Element object) {
+Extent read_shape(Element object) {
   return {number(object["width"]).value_or(0), number(object["height"]).value_or(1),
           number(object["depth"]).value_or(1)};
 }

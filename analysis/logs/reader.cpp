@@ -10,7 +10,6 @@
 #include <cstring>
 
 #include "analysis/log_format.h"
-#include "analysis/logs/lines.h"
 #include "analysis/text.h"
 
 namespace memguard::logs {
@@ -96,9 +95,6 @@ Listing list_folder(std::string folder) {
 
 }  // namespace
 
-LogReader::LogReader(Summarizer& summarizer, Progress progress)
-    : summarizer_(summarizer), progress_(std::move(progress)) {}
-
 void LogReader::read_paths(const std::vector<std::string>& paths) {
   std::vector<std::pair<std::string, Listing>> folders;
   std::vector<std::string> files;
@@ -161,19 +157,21 @@ void LogReader::read_file(const std::string& path, uint64_t offset) {
   if (descriptor >= 0) close(descriptor);
 }
 
-std::unique_ptr<ByteSource> LogReader::watched(int descriptor) {
-  return descriptor_source(descriptor, [this](size_t count) {
+ByteSource LogReader::watched(int descriptor) {
+  return [this, descriptor](char* into, size_t capacity) -> size_t {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor, into, capacity));
+    if (count < 0) throw ReadError(concat("cannot be read: ", std::strerror(errno)));
     bytes_done_ += count;
     if (progress_) progress_(bytes_done_, bytes_done_ <= bytes_total_ ? bytes_total_ : 0);
-  });
+    return count;
+  };
 }
 
-void LogReader::read(std::unique_ptr<ByteSource> raw, std::string name) {
+void LogReader::read(ByteSource raw, std::string name) {
   Input& input = inputs_.emplace_back(Input{.name = std::move(name)});
   bool indented = false;
   try {
-    const std::unique_ptr<ByteSource> text = decoded(std::move(raw));
-    LineReader lines(*text);
+    LineReader lines(std::move(raw));
     while (input.records != 0 || input.bytes < patience_) {
       const std::optional<Line> line = lines.next();
       if (!line) break;
@@ -182,7 +180,7 @@ void LogReader::read(std::unique_ptr<ByteSource> raw, std::string name) {
       if (line->too_long) note(input.too_long, input);
       if (!blank(line->text)) read_line(line->text, input);
     }
-    input.cut_short = text->cut_short();
+    input.cut_short = lines.cut_short();
   } catch (const ReadError& error) {
     input.error = error.what();
   }

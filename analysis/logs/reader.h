@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/logs/bytes.h"
 #include "analysis/logs/fragments.h"
+#include "analysis/logs/lines.h"
 #include "analysis/logs/parser.h"
 #include "analysis/logs/summary.h"
 
@@ -42,13 +42,14 @@ using Progress = std::function<void(uint64_t done, uint64_t total)>;
 
 class LogReader {
  public:
-  explicit LogReader(Summarizer& summarizer, Progress progress = {});
+  explicit LogReader(Summarizer& summarizer, Progress progress = {})
+      : summarizer_(summarizer), progress_(std::move(progress)) {}
 
   // Each path is a file, a folder to search, or "-" for standard input.
   void read_paths(const std::vector<std::string>& paths);
   // Reads what was appended to a file after it had `offset` bytes.
   void read_file(const std::string& path, uint64_t offset = 0);
-  void read(std::unique_ptr<ByteSource> raw, std::string name);
+  void read(ByteSource raw, std::string name);
 
   const std::vector<Input>& inputs() const { return inputs_; }
 
@@ -57,7 +58,7 @@ class LogReader {
   // What a line held; of several things, the greatest counts.
   enum class Content : uint8_t { kOther, kRecord, kDamage };
 
-  std::unique_ptr<ByteSource> watched(int descriptor);
+  ByteSource watched(int descriptor);
   void read_folder(const std::string& folder, const std::vector<std::string>& files);
   void read_line(std::string_view line, Input& input);
   Content read_piece(std::string_view piece, Input& input);

@@ -8,14 +8,13 @@ void Totals::add(const Totals& other) {
   for (const auto& [key, field] : kTotalsKeys) this->*field = capped_sum(this->*field, other.*field);
 }
 
-uint64_t span(const Shape& shape, uint64_t pitch, uint64_t slice_pitch) {
-  if (shape.width == 0 || shape.height == 0 || shape.depth == 0) return 0;
-  return capped_sum(
-      capped_sum(capped_product(shape.depth - 1, slice_pitch), capped_product(shape.height - 1, pitch)),
-      shape.width);
+uint64_t span(const Extent& shape, uint64_t pitch, uint64_t slice_pitch) {
+  if (shape.empty()) return 0;
+  return (Checked(shape.depth - 1) * slice_pitch + Checked(shape.height - 1) * pitch + shape.width)
+      .saturated();
 }
 
-bool names_byte(const Shape& shape, const End& end, uint64_t byte) {
+bool names_byte(const Extent& shape, const End& end, uint64_t byte) {
   if (end.memory == "array" || byte < end.first) return false;
   uint64_t offset = byte - end.first;
   if (offset >= span(shape, end.pitch, end.slice_pitch)) return false;

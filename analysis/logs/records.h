@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/address.h"
-#include "analysis/stack.h"
+#include "analysis/transfer.h"
 
 namespace memguard::logs {
 
@@ -20,14 +19,8 @@ struct End {
   std::string memory;
 };
 
-struct Shape {
-  uint64_t width = 0;
-  uint64_t height = 1;
-  uint64_t depth = 1;
-};
-
 struct Transfer {
-  Shape shape;
+  Extent shape;
   std::optional<End> source;  // absent for a fill
   End destination;
 };
@@ -54,7 +47,7 @@ struct Range {
 
 struct Piece {
   std::string step;
-  Shape shape;
+  Extent shape;
   std::optional<uint64_t> source;
   std::optional<uint64_t> destination;
 };
@@ -112,9 +105,9 @@ inline uint64_t capped_sum(uint64_t a, uint64_t b) { return (Checked(a) + b).sat
 inline uint64_t capped_product(uint64_t a, uint64_t b) { return (Checked(a) * b).saturated(); }
 
 // Bytes from the first one named to just past the last.
-uint64_t span(const Shape& shape, uint64_t pitch, uint64_t slice_pitch);
+uint64_t span(const Extent& shape, uint64_t pitch, uint64_t slice_pitch);
 
 // Whether `byte` lies in one of the rows at this end, rather than between them.
-bool names_byte(const Shape& shape, const End& end, uint64_t byte);
+bool names_byte(const Extent& shape, const End& end, uint64_t byte);
 
 }  // namespace memguard::logs

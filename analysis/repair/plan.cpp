@@ -121,51 +121,36 @@ void order_like_memmove(std::vector<Transfer>& chunks) {
   }
 }
 
-class Planner {
- public:
-  Planner(const Table::View& table, const Method& method) : table_(table), method_(method) {}
+void add_steps(const Table::View& table, const Method& method, const Step& whole, std::vector<Step>& steps) {
+  const Transfer& transfer = whole.transfer;
+  if (whole.strided) return steps.push_back({simplified(transfer), true, whole.chunk});
+  const auto first = static_cast<ptrdiff_t>(steps.size());
+  Cutter(table, transfer, method.span_rule, whole.chunk, steps).run();
+  // Only the driver knows an array's size. Sending the far corner first lets it object before a byte has
+  // moved.
+  if (transfer.source.claim == Claim::array || transfer.destination.claim == Claim::array)
+    std::reverse(steps.begin() + first, steps.end());
+}
 
-  Plan direct(const Transfer& transfer) {
-    add(transfer, (transfer.is_fill() || method_.kernel.source) && method_.kernel.destination, 0);
-    return std::move(plan_);
-  }
-
-  Plan staged(const Transfer& transfer, Staging staging, bool overlaps) {
-    const bool halves = staging == Staging::through_host;
-    const Size limit = halves ? method_.host_scratch / 2 : method_.device_scratch;
-    std::vector<Transfer> chunks = chunks_of(transfer, limit);
-    if (overlaps) order_like_memmove(chunks);
-    plan_.staging = staging;
-    for (unsigned i = 0; i < chunks.size(); ++i) {
-      const Extent& extent = chunks[i].extent;
-      const Endpoint scratch{halves ? i % 2 * limit : 0, Claim::scratch, extent.width, extent.height};
-      plan_.scratch_bytes = std::max(plan_.scratch_bytes, scratch.base + extent.bytes());
-      for (const Side side : kSides) {
-        Transfer leg = chunks[i];
-        leg[other(side)] = scratch;
-        leg[side].context = 0;
-        add(leg, !halves && method_.kernel[side], i);
-      }
-    }
-    return std::move(plan_);
-  }
-
- private:
-  void add(const Transfer& transfer, bool strided, unsigned chunk) {
-    if (strided) return plan_.steps.push_back({simplified(transfer), true, chunk});
-    const auto first = static_cast<ptrdiff_t>(plan_.steps.size());
-    Cutter(table_, transfer, method_.span_rule, chunk, plan_.steps).run();
-    // Only the driver knows an array's size. Sending the far corner first lets it object before a byte has
-    // moved.
-    if (transfer.source.claim == Claim::array || transfer.destination.claim == Claim::array) {
-      std::reverse(plan_.steps.begin() + first, plan_.steps.end());
+Plan staged(const Table::View& table, const Transfer& transfer, const Method& method, bool overlaps) {
+  const bool halves = method.through_host;
+  const Size limit = halves ? method.host_scratch / 2 : method.device_scratch;
+  std::vector<Transfer> chunks = chunks_of(transfer, limit);
+  if (overlaps) order_like_memmove(chunks);
+  Plan plan{.staging = halves ? Staging::through_host : Staging::through_device};
+  for (unsigned i = 0; i < chunks.size(); ++i) {
+    const Extent& extent = chunks[i].extent;
+    const Endpoint scratch{halves ? i % 2 * limit : 0, Claim::scratch, extent.width, extent.height};
+    plan.scratch_bytes = std::max(plan.scratch_bytes, scratch.base + extent.bytes());
+    for (const Side side : kSides) {
+      Transfer leg = chunks[i];
+      leg[other(side)] = scratch;
+      leg[side].context = 0;
+      add_steps(table, method, {leg, !halves && method.kernel[side], i}, plan.steps);
     }
   }
-
-  const Table::View& table_;
-  const Method& method_;
-  Plan plan_;
-};
+  return plan;
+}
 
 }  // namespace
 
@@ -180,12 +165,12 @@ Plan plan(const Table::View& table, const Transfer& transfer, const Method& meth
   if (transfer.extent.empty()) return {};
   const Transfer simple = simplified(transfer);
   const bool overlaps = overlapping(table, simple).has_value();
-  Planner planner(table, method);
-  if (method.through_host) return planner.staged(simple, Staging::through_host, overlaps);
-  if (overlaps || (!simple.is_fill() && method.kernel.source != method.kernel.destination)) {
-    return planner.staged(simple, Staging::through_device, overlaps);
-  }
-  return planner.direct(simple);
+  if (method.through_host || overlaps ||
+      (!simple.is_fill() && method.kernel.source != method.kernel.destination))
+    return staged(table, simple, method, overlaps);
+  Plan direct;
+  add_steps(table, method, {simple, method.kernel.destination}, direct.steps);
+  return direct;
 }
 
 }  // namespace memguard

@@ -1,6 +1,6 @@
 #include "interpose/engine/transfers.h"
 
-#include "analysis/explain/transfers.h"
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 
 namespace memguard {

@@ -34,7 +34,7 @@ void measure(benchmark::State& state, const std::string& stored, size_t size) {
   const size_t times = 1 + state.range(0) * 1'000'000 / std::max<size_t>(size, 1);
   while (state.KeepRunning()) {
     Summarizer summarizer;
-    LogReader(summarizer).read(std::make_unique<test::TextSource>(stored, SIZE_MAX, times), "log");
+    LogReader(summarizer).read(test::TextSource(stored, SIZE_MAX, times), "log");
     if (std::move(summarizer).finish().sites.empty())
       state.SkipWithError("no finding was read from " FIXTURE);
   }

@@ -26,7 +26,7 @@ std::string stack(int offset) {
 std::pair<Summary, Input> read(std::string_view text, size_t piece = SIZE_MAX) {
   Summarizer summarizer;
   LogReader reader(summarizer);
-  reader.read(std::make_unique<TextSource>(text, piece), "log");
+  reader.read(TextSource(text, piece), "log");
   return {std::move(summarizer).finish(), reader.inputs().front()};
 }
 
@@ -127,7 +127,7 @@ TEST(Summary, DoesNotDependOnTheOrderOfRecords) {
 TEST(Rows, NameExactlyTheBytesOfAModel) {
   std::mt19937 random(4);
   for (int round = 0; round < 300; ++round) {
-    const Shape shape{1 + random() % 4, 1 + random() % 3, 1 + random() % 3};
+    const Extent shape{1 + random() % 4, 1 + random() % 3, 1 + random() % 3};
     End end{.first = 5, .pitch = shape.width + random() % 3};
     end.slice_pitch = end.pitch * (shape.height + random() % 2);
     std::vector<bool> named(100);

@@ -6,17 +6,15 @@
 #include <algorithm>
 #include <string>
 
-#include "analysis/logs/bytes.h"
-
 namespace memguard::test {
 
 // Gives `text`, `times` over, at most `piece` bytes at a time.
-class TextSource final : public logs::ByteSource {
+class TextSource {
  public:
   explicit TextSource(std::string_view text, size_t piece = SIZE_MAX, size_t times = 1)
       : text_(text), piece_(piece), times_(times) {}
 
-  size_t read(char* into, size_t capacity) override {
+  size_t operator()(char* into, size_t capacity) {
     if (rest_.empty() && times_ != 0) {
       rest_ = text_;
       --times_;

@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(memguard_command ${sources})
 # It finds the functions of libdw by name, as the library does.
 target_link_libraries(memguard_command PRIVATE
-  memguard_logs cuda_headers CLI11::CLI11 -Wl,--push-state,--no-as-needed ${LIBDW} ${LIBELF} -Wl,--pop-state ${CMAKE_DL_LIBS})
+  memguard_logs cuda_headers Boost::headers CLI11::CLI11 -Wl,--push-state,--no-as-needed ${LIBDW} ${LIBELF} -Wl,--pop-state ${CMAKE_DL_LIBS})
 target_link_options(memguard_command PRIVATE -Wl,--gc-sections)
 # The hot path is in memguard_logs; this code, and CLI11 above all, builds far faster with less optimisation.
 target_compile_options(memguard_command PRIVATE $<$<CONFIG:RelWithDebInfo>:-O1>)

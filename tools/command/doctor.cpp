@@ -93,8 +93,7 @@ class Doctor {
   void check_log() {
     const std::string pattern = options_.log.value_or(std::string(kDefaultLogPath));
     if (pattern.empty()) return say(Health::kNote, "log", "none is written, as MEMGUARD_LOG asks");
-    const std::string problem =
-        write_problem(expand_log_path(pattern, getpid(), host_name(), launcher_rank(environ)));
+    const std::string problem = write_problem(own_log_path(pattern));
     say(problem.empty() ? Health::kGood : Health::kBad, "log",
         problem.empty() ? pattern + " can be written" : problem + ". Set MEMGUARD_LOG to another path");
   }

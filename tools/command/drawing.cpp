@@ -32,13 +32,12 @@ Range around(Range range, uint64_t margin) {
 
 // The rows of a copy, or of one of its pieces.
 struct Rows {
-  logs::Shape shape;
+  Extent shape;
   uint64_t first = 0;
   uint64_t pitch = 0;
   uint64_t slice_pitch = 0;
 
   Range span() const { return Range::of(first, logs::span(shape, pitch, slice_pitch)); }
-  uint64_t count() const { return capped_product(shape.height, shape.depth); }
   uint64_t stride() const { return shape.height > 1 ? pitch : slice_pitch; }
 
   // The rows that reach into `window`, with their numbers.
@@ -118,7 +117,7 @@ class Drawing {
   // The bytes of data in each row, if the copy is a linear one that takes the range's padding for data. Its
   // first faulty byte is then the first byte of padding.
   uint64_t data_width(const logs::Range& range) const {
-    if (range.pitch == 0 || !range.live() || fault_.empty() || rows_.count() != 1 ||
+    if (range.pitch == 0 || !range.live() || fault_.empty() || rows_.shape.rows() != 1 ||
         rows_.first != range.address)
       return 0;
     const uint64_t width = fault_.begin - range.address;
@@ -134,7 +133,7 @@ class Drawing {
     const Range span = rows_.span();
     if (span.empty()) return whole_;
     const uint64_t focus = fault_.empty() ? span.begin : fault_.begin;
-    if (rows_.count() > kMostRows && rows_.stride() != 0) {
+    if (rows_.shape.rows() > kMostRows && rows_.stride() != 0) {
       const uint64_t size = capped_product(kZoomedRows, rows_.stride());
       const uint64_t begin = focus - std::min(focus - span.begin, size / 2);
       return Range::of(begin, size).clipped_to(whole_);
@@ -151,7 +150,7 @@ class Drawing {
   std::string caption() const {
     if (end_ == nullptr) return "<b>Memory</b> around the call";
     std::string shape = size_text(rows_.shape.width);
-    if (rows_.count() > 1)
+    if (rows_.shape.rows() > 1)
       shape = concat(counted(rows_.shape.height, "row"), " of ", shape, ", pitch ", size_text(rows_.pitch));
     if (rows_.shape.depth > 1) shape = concat(counted(rows_.shape.depth, "slice"), " of ", shape);
     return concat("<b>", side_ == "source" ? "Source" : "Destination", "</b> ", shape, " at <code>",
@@ -183,7 +182,8 @@ class Drawing {
     lane("all of it", kHeight);
     canvas_.text(
         "end note", kLeft + kWidth, y_ - 5,
-        concat(short_size(whole_.size()), rows_.count() > 1 ? ", " + counted(rows_.count(), "row") : "",
+        concat(short_size(whole_.size()),
+               rows_.shape.rows() > 1 ? ", " + counted(rows_.shape.rows(), "row") : "",
                !unlogged_.empty() ? "; the log leaves out " + counted(detail_.ranges_omitted, "range") : ""));
     canvas_.box("host", whole_, y_, kHeight);
     // From the back to the front: reservations, ended ranges, live blocks.
@@ -344,7 +344,7 @@ class Drawing {
     const double least = rows.size() > kMostRows ? 1 : kThinnest;
     for (const auto& [number, row] : rows) {
       const std::string size = short_size(rows_.shape.width);
-      const std::string name = rows_.count() > 1 ? concat("row ", number) : size;
+      const std::string name = rows_.shape.rows() > 1 ? concat("row ", number) : size;
       canvas_.box("beam", row, top + kHeight,
                   memory_top - top - kHeight + (canvas_.width(row) < 40 ? memory_height_ : 0), {}, least);
       canvas_.box("row", row, top, kHeight, concat(name, " at ", hex_text(row.begin)), least);
@@ -363,7 +363,7 @@ class Drawing {
                       {short_size(gaps[0].size()) + (in_blocks ? " unmapped" : " too many"),
                        short_size(gaps[0].size())});
       } else if (!canvas_.label("on", row, top + 15,
-                                {rows_.count() > 1 ? concat(name, ", ", size) : name, name})) {
+                                {rows_.shape.rows() > 1 ? concat(name, ", ", size) : name, name})) {
         label_beside(row, rows_.stride(), top + 15, name);
       }
     }
@@ -408,7 +408,7 @@ class Drawing {
       const std::string& step = detail_.pieces[index].step;
       const std::string name = concat(step == "strided" ? "kernel" : step, ' ', index + 1);
       const std::string about =
-          concat(name, ": ", rows.count() > 1 ? counted(rows.count(), "row") + " of " : "",
+          concat(name, ": ", rows.shape.rows() > 1 ? counted(rows.shape.rows(), "row") + " of " : "",
                  size_text(rows.shape.width));
       canvas_.box("piece", rows.span(), y_, kHeight, about, kThinnest);
       if (!rows.span().intersects(window_) ||

@@ -14,7 +14,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "analysis/text.h"
+#include "analysis/options.h"
 #include "tools/command/terminal.h"
 
 namespace memguard::command {
@@ -25,9 +25,8 @@ constexpr std::string_view kLibraryName = "libmemguard.so";
 constexpr int kForwardedSignals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,  SIGUSR2,
                                      SIGALRM, SIGABRT, SIGXCPU, SIGURG,  SIGWINCH, SIGCONT};
 
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
+std::string folder_of(const std::filesystem::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
 }
 
 void append_to_variable(const char* name, std::string_view item) {
@@ -45,10 +44,10 @@ std::string own_executable() {
   return path;
 }
 
-std::string host_name() {
+std::string own_log_path(std::string_view pattern) {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);
-  return name.data();
+  return expand_log_path(pattern, getpid(), name.data(), launcher_rank(environ));
 }
 
 std::string find_library() {

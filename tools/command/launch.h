@@ -8,7 +8,8 @@
 namespace memguard::command {
 
 std::string own_executable();
-std::string host_name();
+// The log that this process would write.
+std::string own_log_path(std::string_view pattern);
 
 // The library that was installed or built with this command, wherever that tree lies now. Throws Error.
 std::string find_library();

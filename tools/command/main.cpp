@@ -12,10 +12,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-template <typename Views>
-Words words(const Views& views) {
-  return {views.begin(), views.end()};
-}
+Words words(std::span<const std::string_view> views) { return {views.begin(), views.end()}; }
 
 // Help that wraps, with each option's text under its name.
 class HelpFormatter : public CLI::Formatter {

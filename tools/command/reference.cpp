@@ -11,17 +11,9 @@ std::string generated_notice(std::string_view page, std::string_view table) {
   return concat("<!-- Written by `memguard generate ", page, "` from analysis/", table, ". -->\n");
 }
 
-std::string_view severity_text(Severity severity) {
-  switch (severity) {
-    case Severity::call_fails:
-      return "the call fails";
-    case Severity::wrong_data:
-      return "data may be wrong";
-    case Severity::corrupts_or_crashes:
-      return "memory may be corrupted, or the program may crash";
-  }
-  return {};
-}
+// In the order of Severity.
+constexpr std::array kConsequences = {"the call fails", "data may be wrong",
+                                      "memory may be corrupted, or the program may crash"};
 
 std::string values_cell(std::string_view values) {
   std::vector<std::string> cells;
@@ -115,8 +107,10 @@ std::string rules_page() {
   }
   for (const RuleInfo& rule : all_rules()) {
     append(page, "\n## ", rule.name, "\n\n",
-           wrapped(concat(rule.meaning, " Without memguard, ", severity_text(rule.severity), '.'), ""), '\n',
-           wrapped(rule.cause, ""), "\n```cpp\n", rule.example, "\n```\n\n",
+           wrapped(concat(rule.meaning, " Without memguard, ",
+                          kConsequences[static_cast<size_t>(rule.severity)], '.'),
+                   ""),
+           '\n', wrapped(rule.cause, ""), "\n```cpp\n", rule.example, "\n```\n\n",
            wrapped(concat("To fix the program, ", rule.advice, '.'), ""));
   }
   return page;

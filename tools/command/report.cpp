@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <chrono>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 
-#include "analysis/logs/lines.h"
 #include "analysis/rules.h"
 #include "analysis/text.h"
 #include "tools/command/symbols.h"
@@ -16,6 +17,8 @@
 
 namespace memguard::command {
 namespace {
+
+namespace fs = std::filesystem;
 
 std::string chosen(std::string_view flag, const std::string& typed,
                    const std::vector<std::string_view>& names) {
@@ -144,14 +147,9 @@ std::vector<std::string> reading_notes(const logs::Summary& summary, const std::
 }
 
 void refuse_to_overwrite_logs(const std::string& output, const std::vector<logs::Input>& inputs) {
-  struct stat target {};
-  if (stat(output.c_str(), &target) != 0) return;
   for (const logs::Input& input : inputs) {
-    struct stat log {};
-    if (input.records != 0 && stat(input.name.c_str(), &log) == 0 && log.st_dev == target.st_dev &&
-        log.st_ino == target.st_ino) {
+    if (std::error_code absent; input.records != 0 && fs::equivalent(input.name, output, absent))
       throw Error(concat("--output: ", output, " is one of the logs, and would be overwritten."));
-    }
   }
 }
 
@@ -174,26 +172,21 @@ uint64_t parse_address(const std::string& text) {
 }
 
 std::vector<SourceLine> source_lines(const Frame& frame, uint64_t context) {
-  constexpr off_t kLargestSource = 16 * kMiB;
+  constexpr Size kLargestSource = 16 * kMiB;
   constexpr size_t kLongestLine = 200;
-  struct stat source {};
-  struct stat binary {};
-  if (!frame.file_from_binary || stat(frame.file.c_str(), &source) != 0 || !S_ISREG(source.st_mode) ||
-      source.st_size > kLargestSource || stat(frame.module.c_str(), &binary) != 0 ||
-      std::pair(source.st_mtim.tv_sec, source.st_mtim.tv_nsec) >
-          std::pair(binary.st_mtim.tv_sec, binary.st_mtim.tv_nsec)) {
+  // A file that is missing has the largest size and the earliest time.
+  std::error_code missing;
+  if (!frame.file_from_binary || fs::file_size(frame.file, missing) > kLargestSource ||
+      fs::last_write_time(frame.file, missing) > fs::last_write_time(frame.module, missing))
     return {};
-  }
   std::vector<SourceLine> lines;
   std::ifstream file(frame.file);
   std::string text;
   for (uint64_t number = 1; number <= frame.line + context && std::getline(file, text); ++number) {
     if (number + context < frame.line) continue;
-    std::string line;
-    for (const char letter : text.substr(0, kLongestLine)) {
-      if (letter != '\r') line += letter == '\t' ? std::string(4, ' ') : std::string(1, letter);
-    }
-    lines.push_back({number, std::move(line)});
+    text = text.substr(0, kLongestLine);
+    std::erase(text, '\r');
+    lines.push_back({number, boost::replace_all_copy(text, "\t", "    ")});
   }
   return lines;
 }
@@ -201,8 +194,7 @@ std::vector<SourceLine> source_lines(const Frame& frame, uint64_t context) {
 int report(const ReportArguments& arguments) {
   const std::string format = format_of(arguments);
   for (const std::string& folder : arguments.binaries) {
-    struct stat status {};
-    if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode))
+    if (std::error_code absent; !fs::is_directory(folder, absent))
       throw Error("--binaries: " + folder + " is not a folder.");
   }
   std::vector<std::string> paths = arguments.paths;
@@ -240,13 +232,12 @@ int report(const ReportArguments& arguments) {
   const Report made = make_report(std::move(summarizer).finish(), std::move(inputs), arguments.binaries);
   const bool to_stdout = arguments.output.empty() || arguments.output == "-";
   const Palette palette(arguments.colour, to_stdout ? STDOUT_FILENO : -1);
-  Output output(arguments.output);
-  const TextSink sink = [&](std::string_view text) { output.write(text); };
-  if (format == "json") json_report(made, sink);
-  if (format == "sarif") sarif_report(made, arguments.source_root, sink);
-  if (format == "html") sink(html_report(made));
-  if (format == "text") sink(text_report(made, palette, arguments.full));
-  output.close();
+  write_to(arguments.output, [&](const TextSink& sink) {
+    if (format == "json") json_report(made, sink);
+    if (format == "sarif") sarif_report(made, arguments.source_root, sink);
+    if (format == "html") sink(html_report(made));
+    if (format == "text") sink(text_report(made, palette, arguments.full));
+  });
   return failed ? kExitTrouble : made.summary.sites.empty() ? kExitClean : kExitFindings;
 }
 

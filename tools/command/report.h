@@ -45,6 +45,11 @@ std::vector<SourceLine> source_lines(const Frame& frame, uint64_t context);
 std::string text_report(const Report& report, const Palette& palette, bool full);
 // One line for each site, as `memguard run` ends with.
 std::string site_lines(const logs::Summary& summary, const Palette& palette, size_t most);
+// Adds a row of label, function and place for the user's own frame, or with `full` for every frame.
+void add_stack_rows(std::string_view label, const Stack& stack, const Palette& palette, bool full,
+                    std::vector<Row>& rows);
+// The lines that say where a range was made and ended.
+std::string range_sites(const logs::Range& range, const Palette& palette, bool full, std::string_view indent);
 void json_report(const Report& report, const TextSink& sink);
 void sarif_report(const Report& report, const std::string& source_root, const TextSink& sink);
 std::string html_report(const Report& report);

@@ -17,7 +17,7 @@ void add_frame(JsonWriter& json, const Frame& frame) {
                                                                 : "missing");
 }
 
-JsonWriter& add_shape(JsonWriter& json, const logs::Shape& shape) {
+JsonWriter& add_shape(JsonWriter& json, const Extent& shape) {
   return json.add("width", shape.width).add("height", shape.height).add("depth", shape.depth);
 }
 

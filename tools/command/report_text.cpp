@@ -1,5 +1,4 @@
-#include "tools/command/report_text.h"
-
+// The text report, and the parts of it that `run` and `inspect` share.
 #include <algorithm>
 
 #include "analysis/text.h"

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <random>
 
 #include "analysis/options.h"
@@ -28,11 +30,10 @@ constexpr size_t kMostSiteLines = 10;
 
 // The program may change its folder before it opens the file.
 std::string absolute(const std::string& path, bool is_pattern) {
-  const std::unique_ptr<char, void (*)(void*)> folder(getcwd(nullptr, 0), std::free);
-  if (path.starts_with('/') || !folder) return path;
-  std::string full;
-  for (const char letter : std::string_view(folder.get()))
-    full.append(is_pattern && letter == '%' ? 2 : 1, letter);
+  std::error_code gone;
+  std::string full = std::filesystem::current_path(gone);
+  if (path.starts_with('/') || gone) return path;
+  if (is_pattern) boost::replace_all(full, "%", "%%");
   return concat(full, full == "/" ? "" : "/", path);
 }
 
@@ -42,10 +43,8 @@ std::string shell_word(std::string path) {
   const auto plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::strchr("/._-+:@,=", letter) != nullptr;
   };
-  if (std::ranges::all_of(path, plain)) return path;
-  std::string quoted = "'";
-  for (const char letter : path) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return quoted + "'";
+  return std::ranges::all_of(path, plain) ? path
+                                          : concat('\'', boost::replace_all_copy(path, "'", "'\\''"), '\'');
 }
 
 // Puts the flags into the environment, and checks every setting before the program starts.
@@ -100,7 +99,7 @@ class RunLogs {
   // Whether the log goes to a terminal, a pipe or the like.
   bool unreadable() const {
     struct stat status {};
-    return stat(own_path().c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+    return stat(own_log_path(pattern_).c_str(), &status) == 0 && !S_ISREG(status.st_mode);
   }
 
   logs::Summary read() {
@@ -136,15 +135,11 @@ class RunLogs {
   }
 
  private:
-  std::string own_path() const {
-    return expand_log_path(pattern_, getpid(), host_name(), launcher_rank(environ));
-  }
-
   std::string problem() const {
     // A folder with a placeholder in its name is not known yet.
     const std::string folder = pattern_.substr(0, pattern_.rfind('/'));
     return expand_log_path(folder, 1, "a", 1) == expand_log_path(folder, 2, "b", 2)
-               ? write_problem(own_path())
+               ? write_problem(own_log_path(pattern_))
                : "";
   }
 

@@ -45,22 +45,21 @@ std::string wrapped(std::string_view text, std::string_view indent) {
   return concat(lines, indent, line, '\n');
 }
 
-void Output::check(bool written) const {
-  if (!written)
-    throw Error(concat("cannot write ", path_.empty() ? "the output" : path_, ": ", std::strerror(errno)));
+void write_to(const std::string& path, const std::function<void(const TextSink&)>& produce) {
+  std::FILE* file = path.empty() || path == "-" ? stdout : nullptr;
+  const auto check = [&](bool written) {
+    if (!written)
+      throw Error(concat("cannot write ", file == stdout ? "the output" : path, ": ", std::strerror(errno)));
+  };
+  produce([&](std::string_view text) {
+    if (file == nullptr) file = std::fopen(path.c_str(), "we");
+    check(file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size());
+  });
+  check((file == stdout ? std::fflush(file) : std::fclose(file)) == 0);
 }
-
-void Output::write(std::string_view text) {
-  if (file_ == nullptr) file_ = path_.empty() ? stdout : std::fopen(path_.c_str(), "we");
-  check(file_ != nullptr && std::fwrite(text.data(), 1, text.size(), file_) == text.size());
-}
-
-void Output::close() { check((path_.empty() ? std::fflush(file_) : std::fclose(file_)) == 0); }
 
 void write_output(std::string_view text) {
-  Output output("-");
-  output.write(text);
-  output.close();
+  write_to("-", [&](const TextSink& sink) { sink(text); });
 }
 
 void complain(std::string_view text) {

@@ -1,10 +1,9 @@
 // Colouring text, and writing it out.
 #pragma once
 
-#include <cstdio>
 #include <stdexcept>
 
-#include "analysis/text.h"
+#include "analysis/json.h"
 
 namespace memguard::command {
 
@@ -41,19 +40,9 @@ class Palette {
 // A paragraph broken at spaces.
 std::string wrapped(std::string_view text, std::string_view indent);
 
-// Writes to the file, or to stdout if `path` is empty or "-". A file is made at the first write. Throws
-// Error.
-class Output {
- public:
-  explicit Output(const std::string& path) : path_(path == "-" ? "" : path) {}
-  void write(std::string_view text);
-  void close();
-
- private:
-  void check(bool written) const;
-  std::string path_;
-  std::FILE* file_ = nullptr;
-};
+// Writes all that `produce` gives its sink to the file, or to stdout if `path` is empty or "-". A file is
+// made at the first write. Throws Error.
+void write_to(const std::string& path, const std::function<void(const TextSink&)>& produce);
 // To stdout, at once.
 void write_output(std::string_view text);
 // "memguard: ..." on stderr, made printable.

@@ -1,10 +1,9 @@
 #include "tools/command/wording.h"
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 #include <map>
 #include <set>
 
@@ -41,6 +40,25 @@ KindWords words_for(std::string_view kind) {
   return found != std::end(kKindWords) ? *found : KindWords{kind, kind, "made", "ended"};
 }
 
+// "0-3, 7", or empty if a process has no rank.
+std::string rank_list(const logs::Summary& summary, const logs::ProcessSet& set) {
+  std::vector<std::pair<uint64_t, uint64_t>> spans;
+  for (const size_t index : set) {
+    const std::optional<uint64_t>& rank = summary.processes[index].rank;
+    if (!rank) return {};
+    if (spans.empty() || *rank - spans.back().second > 1) spans.emplace_back(*rank, *rank);
+    spans.back().second = *rank;
+  }
+  constexpr size_t kMostSpans = 12;
+  std::string text;
+  for (size_t i = 0; i < spans.size(); ++i) {
+    if (i == kMostSpans) return concat(text, " ... ", spans.back().second, " (", set.size(), " in all)");
+    append(text, i == 0 ? "" : ", ", spans[i].first);
+    if (spans[i].second != spans[i].first) append(text, '-', spans[i].second);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string grouped(uint64_t number) {
@@ -66,34 +84,12 @@ std::string short_size(uint64_t bytes) {
 }
 
 std::string time_text(uint64_t time) {
-  const auto seconds = static_cast<time_t>(time / 1'000'000);
-  std::tm parts{};
-  std::array<char, 48> text{};
-  std::strftime(text.data(), text.size(), "%F %T UTC", gmtime_r(&seconds, &parts));
-  return text.data();
+  return fmt::format("{:%F %T} UTC", fmt::gmtime(static_cast<time_t>(time / 1'000'000)));
 }
 
 std::string process_text(const logs::Process& process) {
   const std::string text = concat("pid ", process.pid, process.host.empty() ? "" : " on ", process.host);
   return process.rank ? concat("rank ", *process.rank, " (", text, ')') : text;
-}
-
-std::string rank_list(const logs::Summary& summary, const logs::ProcessSet& set) {
-  std::vector<std::pair<uint64_t, uint64_t>> spans;
-  for (const size_t index : set) {
-    const std::optional<uint64_t>& rank = summary.processes[index].rank;
-    if (!rank) return {};
-    if (spans.empty() || *rank - spans.back().second > 1) spans.emplace_back(*rank, *rank);
-    spans.back().second = *rank;
-  }
-  constexpr size_t kMostSpans = 12;
-  std::string text;
-  for (size_t i = 0; i < spans.size(); ++i) {
-    if (i == kMostSpans) return concat(text, " ... ", spans.back().second, " (", set.size(), " in all)");
-    append(text, i == 0 ? "" : ", ", spans[i].first);
-    if (spans[i].second != spans[i].first) append(text, '-', spans[i].second);
-  }
-  return text;
 }
 
 std::string processes_text(const logs::Summary& summary, const logs::ProcessSet& set) {

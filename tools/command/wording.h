@@ -19,8 +19,6 @@ std::string time_text(uint64_t time);
 
 // "rank 3 (pid 4121 on node7)".
 std::string process_text(const logs::Process& process);
-// "0-3, 7", or empty if a process has no rank.
-std::string rank_list(const logs::Summary& summary, const logs::ProcessSet& set);
 // "ranks 0-63", "pid 4121", "5 processes".
 std::string processes_text(const logs::Summary& summary, const logs::ProcessSet& set);
 // "ranks 0-63, 12,800 times".

@@ -1,5 +1,6 @@
 // The real calls by which the CUDA backend carries out a plan.
 #include "interpose/frontends/cuda/backend.h"
+#include "interpose/frontends/cuda/strided_kernel.h"
 
 namespace memguard::cuda {
 namespace {
@@ -73,139 +74,164 @@ Status issue_fill(const Driver& driver, const Transfer& fill) {
   return in(driver.cuMemsetD2D32_v2, fill.fill.value);
 }
 
+class CudaActions final : public Actions {
+ public:
+  explicit CudaActions(CudaQuestions& questions) : driver(questions.driver), questions_(questions) {}
+
+  bool kernel_ready(Size pieces, bool at_any_cost) override {
+    return kernel_.ready(questions_.current_context(), pieces, at_any_cost);
+  }
+  Status issue_strided(const Transfer& transfer) override {
+    return kernel_.launch(questions_.current_context(), transfer, handle_of(transfer.stream));
+  }
+
+  void forget_context(Handle context) override { kernel_.forget(context); }
+
+  Status synchronize(const Stream& stream) override { return driver.cuStreamSynchronize(handle_of(stream)); }
+  Status synchronize_context() override { return driver.cuCtxSynchronize(); }
+
+  Status issue(const Transfer& transfer) override {
+    if (transfer.is_fill()) return issue_fill(driver, transfer);
+    const Endpoint& from = transfer.source;
+    const Endpoint& to = transfer.destination;
+    const Stream& stream = transfer.stream;
+    const bool addressed = from.addressed() && to.addressed();
+    const bool peers = from.context != 0 && to.context != 0;
+    if (addressed && transfer.extent.linear()) {
+      if (!peers || from.claim != Claim::device || to.claim != Claim::device)
+        return send(driver.cuMemcpy, stream, to.base, from.base, transfer.extent.width);
+      return send(driver.cuMemcpyPeer, stream, to.base, as<CUcontext>(to.context), from.base,
+                  as<CUcontext>(from.context), transfer.extent.width);
+    }
+    if (peers) {
+      const auto copy = parameters_of<CUDA_MEMCPY3D_PEER>(transfer);
+      return send(driver.cuMemcpy3DPeer, stream, &copy);
+    }
+    if (addressed && transfer.extent.depth == 1) {
+      const auto copy = parameters_of<CUDA_MEMCPY2D>(transfer);
+      return send(driver.cuMemcpy2DUnaligned_v2, stream, &copy);
+    }
+    const auto copy = parameters_of<CUDA_MEMCPY3D>(transfer);
+    return send(driver.cuMemcpy3D_v2, stream, &copy);
+  }
+
+  Status issue_labelled(const Transfer& transfer) override {
+    const Address to = transfer.destination.base;
+    const Address from = transfer.source.base;
+    return transfer.source.claim == Claim::host
+               ? driver.cuMemcpyHtoD_v2(to, pointer_to(from), transfer.extent.width)
+               : driver.cuMemcpyDtoH_v2(pointer_to(to), from, transfer.extent.width);
+  }
+
+  bool kernel_reaches(const Record& allocation) override {
+    // A kernel would migrate managed pages, and a copy does not.
+    if (allocation.kind == Kind::managed) return false;
+    if (allocation.kind != Kind::pinned && allocation.device != questions_.current_device()) return false;
+    if (allocation.context != 0 && allocation.context != questions_.current_context()) return false;
+    CUdeviceptr on_device = 0;
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    void* answer = &on_device;
+    return driver.cuPointerGetAttributes(1, &asked, &answer, allocation.address) == CUDA_SUCCESS &&
+           on_device == allocation.address;
+  }
+
+  std::optional<Visit> enter(const Stream& stream) override {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    CUcontext context = nullptr;
+    if (driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, &id, nullptr, nullptr, nullptr) !=
+            CUDA_SUCCESS ||
+        capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED ||
+        driver.cuStreamGetCtx(handle_of(stream), &context) != CUDA_SUCCESS ||
+        push_context(address_of(context)) != 0) {
+      return std::nullopt;
+    }
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    // In another mode, an allocation of scratch memory would spoil a capture.
+    if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) {
+      pop_context();
+      return std::nullopt;
+    }
+    return Visit{address_of(context),
+                 capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional<uint64_t>(id) : std::nullopt,
+                 mode};
+  }
+
+  void leave(const Visit& visit) override {
+    auto mode = static_cast<CUstreamCaptureMode>(visit.saved_mode);
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    pop_context();
+  }
+
+  Handle context_for(const Place& place) override {
+    if (place.record && place.record->context != 0 && place.record->kind != Kind::import)
+      return place.record->context;
+    if (place.device == questions_.current_device()) return questions_.current_context();
+    if (const Handle active = questions_.primary_context(place.device)) return active;
+    // Mappings need no context, so the device may have none yet. This reference is kept for the queued work.
+    CUcontext context = nullptr;
+    driver.cuDevicePrimaryCtxRetain(&context, place.device);
+    return address_of(context);
+  }
+
+  Status push_context(Handle context) override { return driver.cuCtxPushCurrent_v2(as<CUcontext>(context)); }
+
+  void pop_context() override {
+    CUcontext popped = nullptr;
+    driver.cuCtxPopCurrent_v2(&popped);
+  }
+
+  Address allocate_scratch(Staging staging, Size bytes) override {
+    if (staging == Staging::through_host) {
+      void* pinned = nullptr;
+      return driver.cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS
+                 ? address_of(pinned)
+                 : 0;
+    }
+    CUdeviceptr memory = 0;
+    return driver.cuMemAlloc_v2(&memory, bytes) == CUDA_SUCCESS ? memory : 0;
+  }
+
+  Handle create_stream() override {
+    CUstream stream = nullptr;
+    return driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS ? address_of(stream) : 0;
+  }
+
+  Handle create_event() override {
+    CUevent event = nullptr;
+    return driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? address_of(event) : 0;
+  }
+
+  Status record(Handle event, const Stream& stream) override {
+    return driver.cuEventRecord(as<CUevent>(event), handle_of(stream));
+  }
+  Status wait(const Stream& stream, Handle event) override {
+    return driver.cuStreamWaitEvent(handle_of(stream), as<CUevent>(event), 0);
+  }
+  bool has_passed(Handle event) override { return driver.cuEventQuery(as<CUevent>(event)) == CUDA_SUCCESS; }
+
+  bool hold_for_graph(const Stream& stream, std::atomic<bool>& held) override {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = nullptr;
+    CUuserObject object = nullptr;
+    const auto let_go = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->store(false); };
+    return driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, nullptr, &graph, nullptr, nullptr) ==
+               CUDA_SUCCESS &&
+           driver.cuUserObjectCreate(&object, &held, let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) ==
+               CUDA_SUCCESS &&
+           driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE) == CUDA_SUCCESS;
+  }
+
+ private:
+  const Driver& driver;
+  CudaQuestions& questions_;
+  StridedKernel kernel_{driver};
+};
+
 }  // namespace
 
-Status CudaActions::issue(const Transfer& transfer) {
-  if (transfer.is_fill()) return issue_fill(driver, transfer);
-  const Endpoint& from = transfer.source;
-  const Endpoint& to = transfer.destination;
-  const Stream& stream = transfer.stream;
-  const bool addressed = from.addressed() && to.addressed();
-  const bool peers = from.context != 0 && to.context != 0;
-  if (addressed && transfer.extent.linear()) {
-    if (!peers || from.claim != Claim::device || to.claim != Claim::device)
-      return send(driver.cuMemcpy, stream, to.base, from.base, transfer.extent.width);
-    return send(driver.cuMemcpyPeer, stream, to.base, as<CUcontext>(to.context), from.base,
-                as<CUcontext>(from.context), transfer.extent.width);
-  }
-  if (peers) {
-    const auto copy = parameters_of<CUDA_MEMCPY3D_PEER>(transfer);
-    return send(driver.cuMemcpy3DPeer, stream, &copy);
-  }
-  if (addressed && transfer.extent.depth == 1) {
-    const auto copy = parameters_of<CUDA_MEMCPY2D>(transfer);
-    return send(driver.cuMemcpy2DUnaligned_v2, stream, &copy);
-  }
-  const auto copy = parameters_of<CUDA_MEMCPY3D>(transfer);
-  return send(driver.cuMemcpy3D_v2, stream, &copy);
-}
-
-Status CudaActions::issue_labelled(const Transfer& transfer) {
-  const Address to = transfer.destination.base;
-  const Address from = transfer.source.base;
-  return transfer.source.claim == Claim::host
-             ? driver.cuMemcpyHtoD_v2(to, pointer_to(from), transfer.extent.width)
-             : driver.cuMemcpyDtoH_v2(pointer_to(to), from, transfer.extent.width);
-}
-
-bool CudaActions::kernel_reaches(const Record& allocation) {
-  // A kernel would migrate managed pages, and a copy does not.
-  if (allocation.kind == Kind::managed) return false;
-  if (allocation.kind != Kind::pinned && allocation.device != questions_.current_device()) return false;
-  if (allocation.context != 0 && allocation.context != questions_.current_context()) return false;
-  CUdeviceptr on_device = 0;
-  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-  void* answer = &on_device;
-  return driver.cuPointerGetAttributes(1, &asked, &answer, allocation.address) == CUDA_SUCCESS &&
-         on_device == allocation.address;
-}
-
-std::optional<Actions::Visit> CudaActions::enter(const Stream& stream) {
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  cuuint64_t id = 0;
-  CUcontext context = nullptr;
-  if (driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, &id, nullptr, nullptr, nullptr) !=
-          CUDA_SUCCESS ||
-      capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED ||
-      driver.cuStreamGetCtx(handle_of(stream), &context) != CUDA_SUCCESS ||
-      push_context(address_of(context)) != 0) {
-    return std::nullopt;
-  }
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  // In another mode, an allocation of scratch memory would spoil a capture.
-  if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) {
-    pop_context();
-    return std::nullopt;
-  }
-  return Visit{address_of(context),
-               capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional<uint64_t>(id) : std::nullopt, mode};
-}
-
-void CudaActions::leave(const Visit& visit) {
-  auto mode = static_cast<CUstreamCaptureMode>(visit.saved_mode);
-  driver.cuThreadExchangeStreamCaptureMode(&mode);
-  pop_context();
-}
-
-Handle CudaActions::context_for(const Place& place) {
-  if (place.record && place.record->context != 0 && place.record->kind != Kind::import)
-    return place.record->context;
-  if (place.device == questions_.current_device()) return questions_.current_context();
-  if (const Handle active = questions_.primary_context(place.device)) return active;
-  // Mappings need no context, so the device may have none yet. This reference is kept for the queued work.
-  CUcontext context = nullptr;
-  driver.cuDevicePrimaryCtxRetain(&context, place.device);
-  return address_of(context);
-}
-
-Status CudaActions::push_context(Handle context) {
-  return driver.cuCtxPushCurrent_v2(as<CUcontext>(context));
-}
-
-void CudaActions::pop_context() {
-  CUcontext popped = nullptr;
-  driver.cuCtxPopCurrent_v2(&popped);
-}
-
-Address CudaActions::allocate_scratch(Staging staging, Size bytes) {
-  if (staging == Staging::through_host) {
-    void* pinned = nullptr;
-    return driver.cuMemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS
-               ? address_of(pinned)
-               : 0;
-  }
-  CUdeviceptr memory = 0;
-  return driver.cuMemAlloc_v2(&memory, bytes) == CUDA_SUCCESS ? memory : 0;
-}
-
-Handle CudaActions::create_stream() {
-  CUstream stream = nullptr;
-  return driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS ? address_of(stream) : 0;
-}
-
-Handle CudaActions::create_event() {
-  CUevent event = nullptr;
-  return driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? address_of(event) : 0;
-}
-
-Status CudaActions::record(Handle event, const Stream& stream) {
-  return driver.cuEventRecord(as<CUevent>(event), handle_of(stream));
-}
-Status CudaActions::wait(const Stream& stream, Handle event) {
-  return driver.cuStreamWaitEvent(handle_of(stream), as<CUevent>(event), 0);
-}
-bool CudaActions::has_passed(Handle event) { return driver.cuEventQuery(as<CUevent>(event)) == CUDA_SUCCESS; }
-
-bool CudaActions::hold_for_graph(const Stream& stream, std::atomic<bool>& held) {
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  CUgraph graph = nullptr;
-  CUuserObject object = nullptr;
-  const auto let_go = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->store(false); };
-  return driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, nullptr, &graph, nullptr, nullptr) ==
-             CUDA_SUCCESS &&
-         driver.cuUserObjectCreate(&object, &held, let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) ==
-             CUDA_SUCCESS &&
-         driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE) == CUDA_SUCCESS;
+std::unique_ptr<Actions> make_actions(CudaQuestions& questions) {
+  return std::make_unique<CudaActions>(questions);
 }
 
 }  // namespace memguard::cuda

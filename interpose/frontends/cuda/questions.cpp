@@ -27,7 +27,7 @@ Cuda::Cuda(Runtime&)
           {.vendor = Vendor::cuda, .span_rule = SpanRule::mapped_from_base, .batches_need_own_stream = true},
           {kRejections, kGpuFaults, CUDA_ERROR_DEINITIALIZED},
           questions,
-          actions,
+          *actions,
           cpu_access::watch} {}
 
 Handle CudaQuestions::current_context() {

@@ -86,11 +86,6 @@ struct PitchedPointer {
   std::size_t pitch, width, height;
 };
 
-struct ChannelFormat {
-  int bits[4];
-  int kind;
-};
-
 // hip_Memcpy2D
 struct Copy2D {
   struct End {

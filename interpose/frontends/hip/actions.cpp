@@ -1,9 +1,9 @@
 // The real calls with which a plan is carried out.
 #include <climits>
+#include <map>
 
 #include "analysis/geometry.h"
 #include "interpose/frontends/hip/backend.h"
-#include "interpose/frontends/hip/captures.h"
 
 namespace memguard::hip {
 namespace {
@@ -141,6 +141,145 @@ Error queue_as_single_rows(const Transfer& copy) {
   return kSuccess;
 }
 
+class HipActions final : public Actions {
+ public:
+  explicit HipActions(HipQuestions& questions) : questions_(questions) {}
+
+  void between_calls(FunctionRef<void()> work) override { keep_last_error(work); }
+
+  Status refuse(const Verdict& verdict) override {
+    disturb_last_error();
+    return verdict.rule == Rule::bad_pitch ? kInvalidPitch : kInvalidValue;
+  }
+
+  Status issue(const Transfer& transfer) override {
+    Status status = 0;
+    if (transfer.is_fill()) {
+      const DeviceMask unreachable = questions_.out_of_reach(transfer);
+      const int owner = unreachable != 0 ? questions_.locate(transfer.destination.base).device : kNoDevice;
+      const bool foreign = owner != kNoDevice && (unreachable & mask_of(owner)) != 0;
+      status = foreign ? fill_by_detour(transfer, questions_.device_of(transfer.stream), owner)
+                       : queue_fill(transfer);
+    } else if (in_lane_of_another_device() && !transfer.extent.linear() && capture_of(transfer.stream)) {
+      // A graph runs its 2D nodes on the device that it is launched on, whichever stream they were captured
+      // from.
+      status = in_parts(transfer, {transfer.extent.width}, queue_copy);
+    } else if (in_lane() && transfer.extent.linear() && !capture_of(transfer.stream)) {
+      status = queue_as_single_rows(transfer);
+    } else {
+      status = queue_copy(transfer);
+    }
+    return status == 0 && transfer.stream.blocking ? synchronize(transfer.stream) : status;
+  }
+
+  std::optional<Visit> enter(const Stream& stream) override {
+    Visit visit{context_of(questions_.device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
+    if (visit.context == 0 || push_context(visit.context) != 0) return std::nullopt;
+    t_visit_is_captured = visit.capture.has_value();
+    real::hipThreadExchangeStreamCaptureMode(&visit.saved_mode);
+    return visit;
+  }
+
+  void leave(const Visit& visit) override {
+    int mode = visit.saved_mode;
+    real::hipThreadExchangeStreamCaptureMode(&mode);
+    pop_context();
+  }
+
+  Handle context_for(const Place& place) override {
+    return context_of(place.what == Place::What::device && place.device != kNoDevice ? place.device
+                                                                                     : current_device());
+  }
+
+  Status push_context(Handle context) override {
+    const int before = current_device();
+    const Error error = real::hipSetDevice(static_cast<int>(context) - 1);
+    if (error == kSuccess) t_saved_devices.at(t_saved_count++) = before;
+    return error;
+  }
+
+  void pop_context() override { real::hipSetDevice(t_saved_devices.at(--t_saved_count)); }
+
+  Address allocate_scratch(Staging staging, Size bytes) override {
+    void* memory = nullptr;
+    const Error error = staging == Staging::through_host ? real::hipHostMalloc(&memory, bytes, kHostPortable)
+                                                         : real::hipMalloc(&memory, bytes);
+    return error == kSuccess ? address_of(memory) : 0;
+  }
+
+  Handle create_stream() override {
+    StreamHandle stream = nullptr;
+    return real::hipStreamCreateWithFlags(&stream, kStreamNonBlocking) == kSuccess ? address_of(stream) : 0;
+  }
+
+  Handle create_event() override {
+    Event event = nullptr;
+    return real::hipEventCreateWithFlags(&event, kEventWithoutTiming) == kSuccess ? address_of(event) : 0;
+  }
+
+  Status record(Handle event, const Stream& stream) override {
+    return real::hipEventRecord(event_of(event), handle_of(stream));
+  }
+
+  Status wait(const Stream& stream, Handle event) override {
+    return real::hipStreamWaitEvent(handle_of(stream), event_of(event), 0);
+  }
+
+  // Asking about an event breaks any capture that its stream has begun since.
+  bool has_passed(Handle event) override {
+    return !t_visit_is_captured && !any_capture_is_open() && real::hipEventQuery(event_of(event)) == kSuccess;
+  }
+
+  Status synchronize(const Stream& stream) override { return real::hipStreamSynchronize(handle_of(stream)); }
+
+  Status synchronize_context() override {
+    return any_capture_is_open() ? kNotInCapture : real::hipDeviceSynchronize();
+  }
+
+  // Held for good. ROCm 5.2 cannot tell when a graph ends, and reusing the memory too early would corrupt a
+  // copy.
+  bool hold_for_graph(const Stream&, std::atomic<bool>&) override { return true; }
+
+  void forget_context(Handle context) override {
+    const std::lock_guard lock(detours_mutex_);
+    std::erase_if(detours_, [&](const auto& entry) {
+      return context_of(entry.first.first) == context || context_of(entry.first.second) == context;
+    });
+  }
+
+ private:
+  // Lets one device do a fill in the order of another's stream.
+  struct Detour {
+    Stream lane;
+    Handle started = 0;
+    Handle finished = 0;
+  };
+
+  Status fill_by_detour(const Transfer& fill, int worker, int owner) {
+    // A graph would bring the fill back to the device that cannot do it.
+    if (capture_of(fill.stream)) return kNotSupported;
+    const std::lock_guard lock(detours_mutex_);
+    Detour& detour = detours_[{worker, owner}];
+    if (detour.started == 0) detour.started = create_event();
+    Status status = record(detour.started, fill.stream);
+    if (status != 0 || (status = push_context(context_of(owner))) != 0) return status;
+
+    if (detour.lane.handle == 0) detour.lane = {create_stream(), false};
+    if (detour.finished == 0) detour.finished = create_event();
+    Transfer moved = fill;
+    moved.stream = detour.lane;
+    status = detour.lane.handle != 0 ? wait(detour.lane, detour.started) : kOutOfMemory;
+    if (status == 0) status = queue_fill(moved);
+    if (status == 0) status = record(detour.finished, detour.lane);
+    pop_context();
+    return status == 0 ? wait(fill.stream, detour.finished) : status;
+  }
+
+  HipQuestions& questions_;
+  std::mutex detours_mutex_;
+  std::map<std::pair<int, int>, Detour> detours_;  // by the stream's device and the memory's
+};
+
 }  // namespace
 
 StreamHandle handle_of(const Stream& stream) {
@@ -158,124 +297,8 @@ std::optional<uint64_t> capture_of(const Stream& stream) {
   return active ? std::optional<uint64_t>(id) : std::nullopt;
 }
 
-Status HipActions::refuse(const Verdict& verdict) {
-  disturb_last_error();
-  return verdict.rule == Rule::bad_pitch ? kInvalidPitch : kInvalidValue;
-}
-
-Status HipActions::issue(const Transfer& transfer) {
-  Status status = 0;
-  if (transfer.is_fill()) {
-    const DeviceMask unreachable = questions_.out_of_reach(transfer);
-    const int owner = unreachable != 0 ? questions_.locate(transfer.destination.base).device : kNoDevice;
-    const bool foreign = owner != kNoDevice && (unreachable & mask_of(owner)) != 0;
-    status = foreign ? fill_by_detour(transfer, questions_.device_of(transfer.stream), owner)
-                     : queue_fill(transfer);
-  } else if (in_lane_of_another_device() && !transfer.extent.linear() && capture_of(transfer.stream)) {
-    // A graph runs its 2D nodes on the device that it is launched on, whichever stream they were captured
-    // from.
-    status = in_parts(transfer, {transfer.extent.width}, queue_copy);
-  } else if (in_lane() && transfer.extent.linear() && !capture_of(transfer.stream)) {
-    status = queue_as_single_rows(transfer);
-  } else {
-    status = queue_copy(transfer);
-  }
-  return status == 0 && transfer.stream.blocking ? synchronize(transfer.stream) : status;
-}
-
-Status HipActions::fill_by_detour(const Transfer& fill, int worker, int owner) {
-  // A graph would bring the fill back to the device that cannot do it.
-  if (capture_of(fill.stream)) return kNotSupported;
-  const std::lock_guard lock(detours_mutex_);
-  Detour& detour = detours_[{worker, owner}];
-  if (detour.started == 0) detour.started = create_event();
-  Status status = record(detour.started, fill.stream);
-  if (status != 0 || (status = push_context(context_of(owner))) != 0) return status;
-
-  if (detour.lane.handle == 0) detour.lane = {create_stream(), false};
-  if (detour.finished == 0) detour.finished = create_event();
-  Transfer moved = fill;
-  moved.stream = detour.lane;
-  status = detour.lane.handle != 0 ? wait(detour.lane, detour.started) : kOutOfMemory;
-  if (status == 0) status = queue_fill(moved);
-  if (status == 0) status = record(detour.finished, detour.lane);
-  pop_context();
-  return status == 0 ? wait(fill.stream, detour.finished) : status;
-}
-
-std::optional<Actions::Visit> HipActions::enter(const Stream& stream) {
-  Visit visit{context_of(questions_.device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
-  if (visit.context == 0 || push_context(visit.context) != 0) return std::nullopt;
-  t_visit_is_captured = visit.capture.has_value();
-  real::hipThreadExchangeStreamCaptureMode(&visit.saved_mode);
-  return visit;
-}
-
-void HipActions::leave(const Visit& visit) {
-  int mode = visit.saved_mode;
-  real::hipThreadExchangeStreamCaptureMode(&mode);
-  pop_context();
-}
-
-Handle HipActions::context_for(const Place& place) {
-  return context_of(place.what == Place::What::device && place.device != kNoDevice ? place.device
-                                                                                   : current_device());
-}
-
-Status HipActions::push_context(Handle context) {
-  const int before = current_device();
-  const Error error = real::hipSetDevice(static_cast<int>(context) - 1);
-  if (error == kSuccess) t_saved_devices.at(t_saved_count++) = before;
-  return error;
-}
-
-void HipActions::pop_context() { real::hipSetDevice(t_saved_devices.at(--t_saved_count)); }
-
-Address HipActions::allocate_scratch(Staging staging, Size bytes) {
-  void* memory = nullptr;
-  const Error error = staging == Staging::through_host ? real::hipHostMalloc(&memory, bytes, kHostPortable)
-                                                       : real::hipMalloc(&memory, bytes);
-  return error == kSuccess ? address_of(memory) : 0;
-}
-
-Handle HipActions::create_stream() {
-  StreamHandle stream = nullptr;
-  return real::hipStreamCreateWithFlags(&stream, kStreamNonBlocking) == kSuccess ? address_of(stream) : 0;
-}
-
-Handle HipActions::create_event() {
-  Event event = nullptr;
-  return real::hipEventCreateWithFlags(&event, kEventWithoutTiming) == kSuccess ? address_of(event) : 0;
-}
-
-Status HipActions::record(Handle event, const Stream& stream) {
-  return real::hipEventRecord(event_of(event), handle_of(stream));
-}
-
-Status HipActions::wait(const Stream& stream, Handle event) {
-  return real::hipStreamWaitEvent(handle_of(stream), event_of(event), 0);
-}
-
-// Asking about an event breaks any capture that its stream has begun since.
-bool HipActions::has_passed(Handle event) {
-  return !t_visit_is_captured && !any_capture_is_open() && real::hipEventQuery(event_of(event)) == kSuccess;
-}
-
-Status HipActions::synchronize(const Stream& stream) { return real::hipStreamSynchronize(handle_of(stream)); }
-
-Status HipActions::synchronize_context() {
-  return any_capture_is_open() ? kNotInCapture : real::hipDeviceSynchronize();
-}
-
-// Held for good. ROCm 5.2 cannot tell when a graph ends, and reusing the memory too early would corrupt a
-// copy.
-bool HipActions::hold_for_graph(const Stream&, std::atomic<bool>&) { return true; }
-
-void HipActions::forget_context(Handle context) {
-  const std::lock_guard lock(detours_mutex_);
-  std::erase_if(detours_, [&](const auto& entry) {
-    return context_of(entry.first.first) == context || context_of(entry.first.second) == context;
-  });
+std::unique_ptr<Actions> make_actions(HipQuestions& questions) {
+  return std::make_unique<HipActions>(questions);
 }
 
 }  // namespace memguard::hip

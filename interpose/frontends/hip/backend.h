@@ -1,10 +1,6 @@
 // Answers the engine's questions about HIP, and carries out its plans. HIP has one context for each device.
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <vector>
-
 #include "interpose/frontends/hip/library.h"
 #include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
@@ -16,6 +12,10 @@ int current_device();
 StreamHandle handle_of(const Stream& stream);
 // The capture's id, if the stream is being captured.
 std::optional<uint64_t> capture_of(const Stream& stream);
+
+bool any_capture_is_open();
+// Call outside a Scope, after the copy or fill has been accepted.
+void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer);
 
 // The runtime moves a linear copy to a device that can do it, or sends it through the host. It gives
 // everything else to the stream's own device, and a copy made by a 2D call counts as 2D even if it has one
@@ -51,51 +51,13 @@ class HipQuestions final : public Questions {
   bool all_connected_ = true;
 };
 
-class HipActions final : public Actions {
- public:
-  explicit HipActions(HipQuestions& questions) : questions_(questions) {}
-
-  Status refuse(const Verdict& verdict) override;
-  void between_calls(FunctionRef<void()> work) override { keep_last_error(work); }
-  Status issue(const Transfer& transfer) override;
-
-  std::optional<Visit> enter(const Stream& stream) override;
-  void leave(const Visit& visit) override;
-  Handle context_for(const Place& place) override;
-  Status push_context(Handle context) override;
-  void pop_context() override;
-
-  Address allocate_scratch(Staging staging, Size bytes) override;
-  Handle create_stream() override;
-  Handle create_event() override;
-  Status record(Handle event, const Stream& stream) override;
-  Status wait(const Stream& stream, Handle event) override;
-  bool has_passed(Handle event) override;
-  Status synchronize(const Stream& stream) override;
-  Status synchronize_context() override;
-  bool hold_for_graph(const Stream& stream, std::atomic<bool>& held) override;
-  void forget_context(Handle context) override;
-
- private:
-  // Lets one device do a fill in the order of another's stream.
-  struct Detour {
-    Stream lane;
-    Handle started = 0;
-    Handle finished = 0;
-  };
-
-  Status fill_by_detour(const Transfer& fill, int worker, int owner);
-
-  HipQuestions& questions_;
-  std::mutex detours_mutex_;
-  std::map<std::pair<int, int>, Detour> detours_;  // by the stream's device and the memory's
-};
+std::unique_ptr<Actions> make_actions(HipQuestions& questions);
 
 struct Hip : OnePerProcess<Hip> {
   explicit Hip(Runtime&);
 
   HipQuestions questions;
-  HipActions actions{questions};
+  const std::unique_ptr<Actions> actions = make_actions(questions);
   Backend backend;
 };
 

@@ -1,6 +1,5 @@
-// Follows captured copies to their graph, and on to its launches.
-#include "interpose/frontends/hip/captures.h"
-
+// HIP does not tell truly what a copy node holds, so copies are noted as they are captured, and followed to
+// their graph and its launches.
 #include "interpose/engine/graphs.h"
 #include "interpose/engine/tracker.h"
 #include "interpose/frontends/hip/backend.h"

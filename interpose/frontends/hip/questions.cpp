@@ -45,7 +45,7 @@ Hip::Hip(Runtime&)
                .blocking_calls_always_wait = true},
               {kRejections, kGpuFaults, kDeinitialized},
               questions,
-              actions,
+              *actions,
               cpu_access::watch} {}
 
 HipQuestions::HipQuestions() {

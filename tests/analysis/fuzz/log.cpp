@@ -4,30 +4,16 @@
 
 #include "analysis/logs/reader.h"
 #include "tests/analysis/fuzz/harness.h"
+#include "tests/command/text_source.h"
 
 namespace memguard::logs {
 namespace {
-
-class Pieces : public ByteSource {
- public:
-  Pieces(std::string_view text, size_t piece) : text_(text), piece_(piece) {}
-
-  size_t read(char* into, size_t capacity) override {
-    const size_t size = text_.copy(into, std::min(capacity, piece_));
-    text_.remove_prefix(size);
-    return size;
-  }
-
- private:
-  std::string_view text_;
-  size_t piece_;
-};
 
 auto read_log(std::string_view text, size_t piece) {
   Summarizer summarizer(
       {.address = text.size() % 2 != 0 ? std::optional<uint64_t>(0x7e9000000000) : std::nullopt});
   LogReader reader(summarizer);
-  reader.read(std::make_unique<Pieces>(text, piece), "input");
+  reader.read(test::TextSource(text, piece), "input");
   const Summary summary = std::move(summarizer).finish();
   const auto known = [&](size_t process) { return process < summary.processes.size(); };
   for (const Site& site : summary.sites) {

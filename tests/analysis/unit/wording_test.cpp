@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "analysis/explain/message.h"
-#include "analysis/explain/picture.h"
+#include "analysis/explain/parts.h"
 #include "analysis/text.h"
 #include "tests/analysis/unit/scenes.h"
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "interpose/frontends/hip/abi.h"
+#include "tests/frontends/hip/more_abi.h"
 
 namespace memguard::hip {
 namespace {

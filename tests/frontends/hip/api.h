@@ -2,7 +2,7 @@
 // and the names are weak because each release lacks some.
 #pragma once
 
-#include "interpose/frontends/hip/abi.h"
+#include "tests/frontends/hip/more_abi.h"
 
 namespace memguard::hip {
 

@@ -10,7 +10,7 @@
 
 #include <cstddef>
 
-#include "interpose/frontends/hip/abi.h"
+#include "tests/frontends/hip/more_abi.h"
 
 namespace fake_hip {
 
