@@ -39,14 +39,18 @@ CUstream begin_thread() {
 int main(int count, char** words) {
   using namespace memguard::bench;
   const std::vector<std::string> arguments(words + 1, words + count);
-  if (arguments.size() == 3 && arguments[0] == "count")
-    return count_hot_copies(arguments[1] == "guarded", std::stoul(arguments[2])), 0;
+  if (arguments.size() == 3 && arguments[0] == "count") {
+    count_hot_copies(arguments[1] == "guarded", std::stoul(arguments[2]));
+    return 0;
+  }
   const std::map<std::string, void (*)()> benchmarks = {
       {"hot", hot_copies},  {"random", random_copies}, {"threads", threaded_copies},
       {"pool", pool_pairs}, {"launch", launches},      {"repair", repairs}};
   for (const std::string& name : arguments) {
-    if (!benchmarks.contains(name))
-      return std::fprintf(stderr, "no benchmark is named %s\n", name.c_str()), 2;
+    if (!benchmarks.contains(name)) {
+      std::fprintf(stderr, "no benchmark is named %s\n", name.c_str());
+      return 2;
+    }
     benchmarks.at(name)();
   }
 }

@@ -19,23 +19,34 @@ CUresult give(Handle* handle) {
 }  // namespace
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 1, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) {
+  *count = 1;
+  return CUDA_SUCCESS;
+}
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context); }
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context); }
-CUresult cuCtxGetDevice(CUdevice* device) { return *device = 0, CUDA_SUCCESS; }
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = 0;
+  return CUDA_SUCCESS;
+}
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream); }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
-  return *status = CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
 }
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return give(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function); }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { return CUDA_SUCCESS; }
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
-  return *pointer = g_next.fetch_add((size + 511) / 512 * 512), CUDA_SUCCESS;
+  *pointer = g_next.fetch_add((size + 511) / 512 * 512);
+  return CUDA_SUCCESS;
 }
-CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream) { return t_last_freed = pointer, CUDA_SUCCESS; }
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream) {
+  t_last_freed = pointer;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream) {
   *pointer = t_last_freed != 0 ? t_last_freed : g_next.fetch_add(size);

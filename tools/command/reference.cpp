@@ -94,7 +94,7 @@ std::string default_text(const RuleInfo& rule) {
 
 std::string rules_page() {
   std::string page =
-      generated_notice("rules", "rules.cpp") + "# Rules\n\n" +
+      generated_notice("rules", "checks/rules.cpp") + "# Rules\n\n" +
       wrapped(
           "Every finding names one rule. `memguard explain RULE` prints the same text, and "
           "[`MEMGUARD_RULES`](options.md) changes a rule's action. A call that the driver itself "

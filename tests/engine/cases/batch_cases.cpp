@@ -189,6 +189,14 @@ CASE_AND_TWIN(third_entry_past_the_end) {
 }
 
 // Splitting the first entry must neither move its bytes nor shift the number of the bad one.
+// The first entry lies in a hole, and the second leaves its allocation.
+CASE(two_faulty_entries) {
+  Scene scene;
+  const Copies copies{{on_device(scene.blocks("#.") + kGranule), on_host(scene.pinned(kEntry)), {kEntry}},
+                      {on_device(scene.device(1000)), on_host(scene.pinned(kEntry)), {kEntry}}};
+  conclude(scene, copies, send_batch(kOldAbi, copies, scene.stream));
+}
+
 CASE(bad_entry_after_a_repairable_one) {
   Scene scene;
   Copies copies{upload_across_registrations(scene, true), upload(scene, kEntry)};

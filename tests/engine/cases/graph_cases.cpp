@@ -98,6 +98,18 @@ CASE_AND_TWIN(second_launch_after_unmap) {
   launch(scene, executable, copy);
 }
 
+// Nothing waits between the two launches, so the first has not yet killed the context.
+CASE(faulty_graph_launched_twice) {
+  Scene scene;
+  const Address block = scene.blocks("#");
+  CUgraphNode node = nullptr;
+  CUgraphExec executable =
+      instantiate(graph_of(linear(on_device(scene.device(kSize)), on_device(block)), &node));
+  scene.unmap_early(block);
+  for (int i = 0; i < 2; ++i) OK(cuGraphLaunch(executable, scene.stream));
+  scene.conclude(cuStreamSynchronize(scene.stream));
+}
+
 CASE_AND_TWIN(fill_node_after_free) {
   Scene scene;
   const Address to = scene.device(kLarge);

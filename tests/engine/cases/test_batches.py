@@ -55,3 +55,10 @@ class TestBatches(CaseTests):
         bad_entry("third_entry_past_the_end", 2, bare=STOPS_MIDWAY),
         bad_entry("bad_entry_after_a_repairable_one", 1, twin=None),
     ]
+    tested_elsewhere = ["two_faulty_entries"]
+
+
+def test_a_lenient_rule_does_not_hide_a_strict_one_on_a_later_entry():
+    run = harness.guarded("batch_cases", "two_faulty_entries", rules="unmapped=report")
+    assert run.verdicts == [("out-of-bounds", "refused")], str(run)
+    assert (run.facts["failed_entry"], run.facts["bytes"]) == (1, "untouched"), str(run)

@@ -1,5 +1,7 @@
 """Graph nodes, when they are added and when they are launched."""
 
+import harness
+import pytest
 from case_checks import LAUNCH_FAILS, UNGUARDED, CaseTests, Correct, Fault
 
 # The destination has gone, so the model has nothing to expect: any change at all would be "wrong".
@@ -44,3 +46,10 @@ class TestGraphs(CaseTests):
         Correct("memory_that_the_graph_owns"),
         Correct("captured_free_changes_nothing_yet"),
     ]
+    tested_elsewhere = ["faulty_graph_launched_twice"]
+
+
+@pytest.mark.simulator
+def test_a_graph_that_was_only_reported_is_still_faulty():
+    run = harness.guarded("graph_cases", "faulty_graph_launched_twice", mode="report")
+    assert run.verdicts == [("unmapped", "reported")] * 2 + [("driver-error", "reported")], str(run)

@@ -332,6 +332,9 @@ CASE(without_proc_mem) {
 // Stands in for a kernel that forbids writes to /proc/self/mem.
 extern "C" ssize_t forbiddable_pwrite(int file, const void* bytes, size_t size, off_t offset) asm("pwrite");
 ssize_t forbiddable_pwrite(int file, const void* bytes, size_t size, off_t offset) {
-  if (memguard::test::g_forbid_pwrite) return errno = EIO, -1;
+  if (memguard::test::g_forbid_pwrite) {
+    errno = EIO;
+    return -1;
+  }
   return syscall(SYS_pwrite64, file, bytes, size, offset);
 }

@@ -17,7 +17,11 @@ thread_local sigjmp_buf t_escape;
 template <class Work>
 bool faults(Work work) {
   const auto before = signal(SIGSEGV, [](int) { siglongjmp(t_escape, 1); });
-  if (sigsetjmp(t_escape, 1) == 0) return work(), signal(SIGSEGV, before), false;
+  if (sigsetjmp(t_escape, 1) == 0) {
+    work();
+    signal(SIGSEGV, before);
+    return false;
+  }
   signal(SIGSEGV, before);
   return true;
 }

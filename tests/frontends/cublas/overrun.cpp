@@ -15,7 +15,10 @@ static float* allocate(int count, unsigned bits) {
 
 int main() {
   Blas blas = nullptr;
-  if (cublasCreate_v2(&blas) != 0) return std::puts("cuBLAS did not start"), 1;
+  if (cublasCreate_v2(&blas) != 0) {
+    std::puts("cuBLAS did not start");
+    return 1;
+  }
   float* gradients = allocate(300, 0);
   float* bias = allocate(10, 0);
   float* weights = allocate(10, 0x3f800000);  // 1.0

@@ -22,7 +22,10 @@ int main(int argc, char** argv) {
   for (int i = 2; i < argc; ++i) {
     const bool global = *argv[i] == '+';
     plugins.push_back(dlopen(argv[i] + global, RTLD_NOW | (global ? RTLD_GLOBAL : RTLD_LOCAL)));
-    if (plugins.back() == nullptr) return std::puts(dlerror()), 1;
+    if (plugins.back() == nullptr) {
+      std::puts(dlerror());
+      return 1;
+    }
   }
   std::printf("visible_after=%d\n", dlsym(RTLD_DEFAULT, "cublasScopy_v2") != nullptr);
   std::printf("visible_in_program=%d\n", dlsym(dlopen(nullptr, RTLD_LAZY), "cublasScopy_v2") != nullptr);

@@ -39,7 +39,9 @@ class Hip : public Vendor {
     Captured sent{};
     if (captured) {
       sent = capture(stream_, [&] { return send(request); });
-      OK(hipGraphLaunch(sent.graph, stream_));
+      // A hole may yet be mapped while the graph is captured, so it is the launch that is refused.
+      const Error launched = hipGraphLaunch(sent.graph, stream_);
+      if (sent.status == 0) sent.status = launched;
     } else {
       sent.status = send(request);
     }

@@ -52,7 +52,10 @@ int main(int argc, char** argv) {
   require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0, "make a socket pair");
   const pid_t exporter = fork();
   close(ends[exporter == 0 ? 0 : 1]);
-  if (exporter == 0) return export_buffer(ends[1], argv[1]), 0;
+  if (exporter == 0) {
+    export_buffer(ends[1], argv[1]);
+    return 0;
+  }
 
   IpcHandle handle{};
   void* buffer = nullptr;

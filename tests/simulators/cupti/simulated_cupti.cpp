@@ -77,7 +77,10 @@ int cuptiSubscribe(void** handle, Callback callback, void* user) {
   return 0;
 }
 
-int cuptiUnsubscribe(void*) { return subscriber = nullptr, 0; }
+int cuptiUnsubscribe(void*) {
+  subscriber = nullptr;
+  return 0;
+}
 
 int cuptiEnableDomain(uint32_t enable, void* handle, int domain) {
   if (handle != &subscriber || domain != kRuntime) return kInvalidParameter;

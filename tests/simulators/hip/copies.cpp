@@ -90,7 +90,10 @@ template <class CopyOne>
 Error each_entry(size_t count, size_t* failed, CopyOne copy_one) {
   *failed = SIZE_MAX;
   for (size_t index = 0; index < count; ++index) {
-    if (const Error status = copy_one(index)) return *failed = index, status;
+    if (const Error status = copy_one(index)) {
+      *failed = index;
+      return status;
+    }
   }
   return finish(count ? kSuccess : kInvalidValue);
 }
@@ -186,7 +189,8 @@ Error hipMemcpy2DToArrayAsync(Array to, size_t x, size_t y, const void* from, si
 }
 
 Error hipGetSymbolAddress(void** out, const void* symbol) {
-  return *out = *static_cast<void* const*>(symbol), finish(kSuccess);
+  *out = *static_cast<void* const*>(symbol);
+  return finish(kSuccess);
 }
 
 Error hipMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset, CopyKind kind) {

@@ -84,9 +84,18 @@ Error hipGetDriverEntryPoint(const char* name, void** out, unsigned long long fl
   return hipGetProcAddress(name, out, 0, flags, result);
 }
 
-Error hipGetDeviceCount(int* count) { return *count = 2, finish(kSuccess); }
-Error hipGetDevice(int* device) { return *device = device_in_use, finish(kSuccess); }
-Error hipDeviceCanAccessPeer(int* can, int, int) { return *can = 0, finish(kSuccess); }
+Error hipGetDeviceCount(int* count) {
+  *count = 2;
+  return finish(kSuccess);
+}
+Error hipGetDevice(int* device) {
+  *device = device_in_use;
+  return finish(kSuccess);
+}
+Error hipDeviceCanAccessPeer(int* can, int, int) {
+  *can = 0;
+  return finish(kSuccess);
+}
 
 Error hipSetDevice(int device) {
   if (device != 0 && device != 1) return finish(kInvalidDevice);
@@ -106,10 +115,12 @@ Error hipStreamCreateWithFlags(StreamHandle* out, unsigned) {
 }
 extern "C" int hipGetStreamDeviceId(StreamHandle stream) { return *reinterpret_cast<int*>(stream); }
 Error hipStreamGetCaptureInfo(StreamHandle, int* status, unsigned long long*) {
-  return *status = 0, finish(kSuccess);
+  *status = 0;
+  return finish(kSuccess);
 }
 Error hipEventCreateWithFlags(Event* out, unsigned) {
-  return *out = reinterpret_cast<Event>(&allocations), finish(kSuccess);
+  *out = reinterpret_cast<Event>(&allocations);
+  return finish(kSuccess);
 }
 Error hipStreamSynchronize(StreamHandle) { return finish(kSuccess); }
 Error hipStreamWaitEvent(StreamHandle, Event, unsigned) { return finish(kSuccess); }
@@ -130,7 +141,10 @@ Error hipHostRegister(void* address, size_t size, unsigned) {
   return finish(kSuccess);
 }
 
-Error hipHostGetDevicePointer(void** out, void* host, unsigned) { return *out = host, finish(kSuccess); }
+Error hipHostGetDevicePointer(void** out, void* host, unsigned) {
+  *out = host;
+  return finish(kSuccess);
+}
 
 Error hipMemGetAddressRange(void** base, size_t* size, const void* address) {
   const Allocation* allocation = allocation_at(address);
