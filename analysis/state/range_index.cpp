@@ -82,6 +82,7 @@ RangeIndex::Node* RangeIndex::new_node(bool leaf) {
     node = new (&chunks_.back().nodes()[used_in_chunk_++]) Node;
     node->leaf = leaf;
   }
+  node->none_live = false;
   node->count = 0;
   node->previous = nullptr;
   node->next = nullptr;
@@ -155,6 +156,31 @@ std::optional<RangeIndex::Entry> RangeIndex::last_from(Address address) const {
   return cursor ? std::optional(*cursor) : std::nullopt;
 }
 
+std::optional<RangeIndex::Entry> RangeIndex::find_live(const Node& node, Address address, bool upward) {
+  if (node.none_live) return std::nullopt;
+  for (uint32_t i = node.position_of(address); i < node.count; upward ? ++i : --i) {
+    if (!node.leaf) {
+      if (const std::optional<Entry> found = find_live(*node.child(i), address, upward)) return found;
+      continue;
+    }
+    const Entry entry = node.entry(i);
+    if ((entry.flags & kLive) != 0 && (upward ? entry.range.end > address : entry.range.begin <= address))
+      return entry;
+  }
+  bool none_live = true;
+  for (uint32_t i = 0; i < node.count && none_live; ++i)
+    none_live = node.leaf ? (node.entry(i).flags & kLive) == 0 : node.child(i)->none_live;
+  node.none_live = none_live;
+  return std::nullopt;
+}
+
+inline void RangeIndex::note_flags(const Node& leaf, Address begin, uint32_t flags) {
+  if (!leaf.none_live || (flags & kLive) == 0) return;
+  for (const Node* node = root_; !node->leaf; node = node->child(node->position_of(begin)))
+    node->none_live = false;
+  leaf.none_live = false;
+}
+
 void RangeIndex::split_child(Node& parent, uint32_t position, Address key) {
   Node& left = *parent.child(position);
   Node& right = *new_node(left.leaf);
@@ -167,6 +193,7 @@ void RangeIndex::split_child(Node& parent, uint32_t position, Address key) {
   }
   left.count = kept;
   right.count = kFanout - kept;
+  right.none_live = left.none_live;
   if (left.leaf) {
     right.previous = &left;
     right.next = left.next;
@@ -192,6 +219,7 @@ void RangeIndex::insert(const Entry& entry, uint64_t detail) {
   }
   const uint32_t position = node->position_of(key);
   node->insert(node->keys[position] < key ? position + 1 : position, key, entry.range.end, detail);
+  note_flags(*node, key, entry.flags);
 }
 
 void RangeIndex::put(const Entry& entry) {
@@ -202,12 +230,14 @@ void RangeIndex::put(const Entry& entry) {
   Node::Value& value = const_cast<Node*>(same.leaf_)->values[same.position_];
   value.target = entry.range.end;
   value.detail = detail;
+  note_flags(*same.leaf_, entry.range.begin, entry.flags);
 }
 
 void RangeIndex::set_flags(const Cursor& cursor, uint32_t flags) {
   const Entry entry = *cursor;
   const Change change(*this, entry.range.begin);
   const_cast<Node*>(cursor.leaf_)->values[cursor.position_].detail = uint64_t{flags} << 32 | entry.record;
+  note_flags(*cursor.leaf_, entry.range.begin, flags);
 }
 
 // Nodes are not merged, only recycled once empty: the tree never outgrows its peak.

@@ -18,6 +18,9 @@ class RangeIndex {
   struct Node;
 
  public:
+  // The one flag that the index knows.
+  static constexpr uint32_t kLive = 1;
+
   struct Entry {
     Range range;
     uint32_t record = 0;
@@ -57,6 +60,9 @@ class RangeIndex {
   // The rest needs the writer's lock.
   Cursor seek(Address address) const;                     // the first entry that ends after `address`
   std::optional<Entry> last_from(Address address) const;  // the last entry that begins at or before `address`
+  // The same two among live entries, however many others lie between.
+  std::optional<Entry> next_live(Address address) const { return find_live(*root_, address, true); }
+  std::optional<Entry> last_live(Address address) const { return find_live(*root_, address, false); }
   void put(const Entry& entry);  // replaces an entry with the same beginning; must overlap no other
   void set_flags(const Cursor& cursor, uint32_t flags);  // leaves cursors valid
   void erase(Address begin);
@@ -92,6 +98,8 @@ class RangeIndex {
       Cell<uint64_t> detail;
     };
     bool leaf = false;
+    // A search found no live entry under it, and none has come since. Then its children have the mark too.
+    mutable bool none_live = false;
     Cell<uint32_t> count;
     Cell<Node*> previous;
     Cell<Node*> next;
@@ -129,6 +137,8 @@ class RangeIndex {
   template <bool kPrefetch>
   Cursor descend(Address address) const;
   Cursor floor(Address address) const;
+  static std::optional<Entry> find_live(const Node& node, Address address, bool upward);
+  void note_flags(const Node& leaf, Address begin, uint32_t flags);
   Node* new_node(bool leaf);
   void split_child(Node& parent, uint32_t position, Address key);
   void insert(const Entry& entry, uint64_t detail);

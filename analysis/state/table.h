@@ -17,7 +17,7 @@ namespace memguard {
 
 // What the index says of a range, so that most copies never read its record.
 namespace flag {
-inline constexpr uint32_t kLive = 1 << 0;
+inline constexpr uint32_t kLive = RangeIndex::kLive;
 inline constexpr uint32_t kReadable = 1 << 1;  // by some device
 inline constexpr uint32_t kWritable = 1 << 2;
 inline constexpr uint32_t kHomeReadable = 1 << 3;  // by the device that holds it

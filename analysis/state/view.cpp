@@ -44,18 +44,12 @@ const Record* Table::View::handle(uint64_t value) const {
 }
 
 const Record* Table::View::nearest(Address address) const {
-  std::optional<Entry> below = table_->index_.last_from(address);
-  while (below && (below->flags & flag::kLive) == 0) {
-    const Address begin = below->range.begin;
-    below.reset();
-    if (begin != 0) below = table_->index_.last_from(begin - 1);
-  }
-  RangeIndex::Cursor above = seek(address);
-  while (above && ((*above).flags & flag::kLive) == 0) above.advance();
+  const std::optional<Entry> below = table_->index_.last_live(address);
+  const std::optional<Entry> above = table_->index_.next_live(address);
   if (!above) return below ? &record(*below) : nullptr;
   // An overrun is likelier than an underrun, so a tie goes to the range below.
   const bool below_wins =
-      below && (below->range.end > address || address - below->range.end <= (*above).range.begin - address);
+      below && (below->range.end > address || address - below->range.end <= above->range.begin - address);
   return &record(below_wins ? *below : *above);
 }
 

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <random>
+#include <set>
 #include <thread>
 
 namespace memguard::test {
@@ -48,6 +49,31 @@ TEST(RangeIndex, AgreesWithAMapWhileItGrowsAndEmpties) {
     }
   }
   expect_same_answers(index, model, kLastAddress);
+}
+
+TEST(RangeIndex, FindsTheNearestLiveEntriesAmongManyOthers) {
+  constexpr Size kSlots = 5000;
+  std::mt19937_64 random(1);
+  RangeIndex index;
+  std::set<Address> live;
+  const auto begin_of = [](std::optional<RangeIndex::Entry> entry) { return entry ? entry->range.begin : 0; };
+  for (int step = 0; step < 60000; ++step) {
+    // Few are live, so that whole nodes have none.
+    const bool ends_one = live.size() > random() % 8;
+    const Address begin = ends_one ? *std::next(live.begin(), static_cast<ptrdiff_t>(random() % live.size()))
+                                   : (1 + random() % kSlots) * kSlot;
+    const bool is_live = !ends_one && random() % 4 == 0;
+    live.erase(begin);
+    if (is_live) live.insert(begin);
+    index.put({Range::of(begin, kSlot), 0, is_live ? RangeIndex::kLive : 0});
+    if (!is_live && random() % 100 < (step / 10000 % 2 == 0 ? 10U : 95U)) index.erase(begin);
+
+    const Address address = random() % ((kSlots + 3) * kSlot);
+    const auto above = live.lower_bound(address - address % kSlot);
+    const auto after = live.upper_bound(address);
+    ASSERT_EQ(begin_of(index.next_live(address)), above != live.end() ? *above : 0);
+    ASSERT_EQ(begin_of(index.last_live(address)), after != live.begin() ? *std::prev(after) : 0);
+  }
 }
 
 TEST(RangeIndex, AddressesThatMoveOnReuseItsNodes) {
