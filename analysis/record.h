@@ -78,7 +78,7 @@ struct Record {
   StackId made = kNoStack;
   StackId ended = kNoStack;
   uint32_t launch_epoch = 0;  // tells whether anything was launched since it was made
-  uint32_t references = 0;    // of a handle: releases still allowed
+  uint32_t references = 0;    // of a handle: releases still allowed; of an import: opens after the first
   int16_t device = kNoDevice;
   Kind kind = Kind::plain;
   State state = State::unused;

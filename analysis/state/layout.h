@@ -12,7 +12,9 @@
 namespace memguard::layout {
 
 inline constexpr std::array<char, 8> kMagic = {'m', 'e', 'm', 'g', 'u', 'a', 'r', 'd'};
-inline constexpr uint32_t kTableVersion = 1;
+inline constexpr uint32_t kTableVersion = 2;
+// Version 1 lacks only Python code and the list of exports.
+inline constexpr uint32_t kOldestTableVersion = 1;
 // A segment's name is this, the pid, a dot and the run id.
 inline constexpr std::string_view kNamePrefix = "memguard.";
 inline constexpr const char* kFolder = "/dev/shm";
@@ -30,7 +32,7 @@ struct Header {
   int32_t rank;      // -1 for none
   uint32_t exited;
   uint32_t partial;  // shared memory ran out, so later blocks are private
-  uint32_t spare;
+  uint32_t exports;  // where the Exports lie, in words from the start; 0 until there is one
   std::array<char, 72> host;
   std::array<char, 376> program;
   uint64_t used;        // bytes, this header included
@@ -38,7 +40,7 @@ struct Header {
 };
 static_assert(sizeof(Header) == 512);
 
-enum class BlockType : uint32_t { padding = 1, slots, stack, module };
+enum class BlockType : uint32_t { padding = 1, slots, stack, module, python_code, exports };
 
 // Followed by `size` bytes, a multiple of 8.
 struct Block {
@@ -58,15 +60,32 @@ struct StackHead {
   uint32_t depth;
 };
 struct StackFrame {
-  uint64_t offset;
-  uint64_t module;  // 0 for none
+  uint64_t offset;  // in Python code, the line
+  uint64_t source;  // 0 for none
 };
 
-// A `module` block: this, then the path, then the build id in hex.
-struct ModuleHead {
+// A `module` block: this, then the path, then the build id in hex. A `python_code` block: this, then the
+// file, then the function.
+struct SourceHead {
   uint32_t id;
   uint16_t path_size;
-  uint16_t build_id_size;
+  uint16_t name_size;
+};
+
+inline Frame frame_in(BlockType source, const std::string& path, const std::string& name, uint64_t offset) {
+  if (source == BlockType::module) return {path, name, offset};
+  return {.function = name, .file = path, .line = offset};
+}
+
+// An `exports` block: a ring of the latest ranges that were given an IPC handle, so that an importer need not
+// read the whole table again.
+struct Exports {
+  struct Entry {
+    uint64_t digest;
+    uint64_t slot_offset;
+  };
+  uint64_t count;  // so far; it grows after its entry is written
+  std::array<Entry, 1024> latest;
 };
 
 // Zero for a slot that was never used.

@@ -23,10 +23,18 @@ namespace ipc = boost::interprocess;
 // Containers often have only 64 MB of shared memory, so start small. Extents are multiples of any page size.
 constexpr size_t kFirstExtent = 64 * kKiB;
 constexpr size_t kLargestExtent = 4 * kMiB;
-constexpr size_t kDeadTablesKept = 8;
+// The rest of /dev/shm is the program's, which gets SIGBUS for a page that it cannot have.
+constexpr Size kFreeForEachByte = 4;
 
 void check(int error) {
   if (error != 0) throw std::system_error(error, std::generic_category());
+}
+
+bool tables_leave_room() {
+  const std::optional<SharedRoom> room = shared_room();
+  Size taken = 0;
+  for (const TableFile& table : list_tables()) taken += table.bytes;
+  return !room || taken <= room->free / kFreeForEachByte;
 }
 
 ino_t inode_of(const ipc::shared_memory_object& object) {
@@ -55,6 +63,17 @@ class Segment::Store {
     return {memory, size};
   }
 
+  // 0 for a byte that is not shared.
+  Size offset_of(const void* byte) const {
+    Size offset = 0;
+    for (const ipc::mapped_region& region : regions_) {
+      const Range mapped = Range::of(address_of(region.get_address()), region.get_size());
+      if (mapped.contains(address_of(byte))) return offset + (address_of(byte) - mapped.begin);
+      offset += mapped.size();
+    }
+    return 0;
+  }
+
   void remove() {
     if (inode_ != 0) ipc::shared_memory_object::remove(name_.c_str());
     inode_ = 0;
@@ -65,7 +84,7 @@ class Segment::Store {
   // The lock lasts as long as this mapping, so it tells readers that we live. A forked child does not inherit
   // it.
   void create() {
-    reap_tables(kDeadTablesKept);
+    reap_tables();
     const ipc::shared_memory_object object(ipc::create_only, name_.c_str(), ipc::read_write,
                                            ipc::permissions(0600));
     inode_ = inode_of(object);
@@ -81,10 +100,17 @@ class Segment::Store {
     rlimit limit{};
     // Passing the limit would raise SIGXFSZ.
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size_ + size) check(EFBIG);
+    const int fd = object.get_mapping_handle().handle;
+    // The new size takes no memory yet, but other ranks that grow at this moment count it.
+    check(ftruncate(fd, static_cast<off_t>(size_ + size)) == 0 ? 0 : errno);
+    if (!tables_leave_room()) {
+      check(ftruncate(fd, static_cast<off_t>(size_)) == 0 ? 0 : errno);
+      throw std::runtime_error(
+          "No space left for tables, which together take at most a quarter of what is free");
+    }
     int error = EINTR;
     while (error == EINTR) {
-      error = posix_fallocate(object.get_mapping_handle().handle, static_cast<off_t>(size_),
-                              static_cast<off_t>(size));
+      error = posix_fallocate(fd, static_cast<off_t>(size_), static_cast<off_t>(size));
     }
     check(error);
   }
@@ -94,7 +120,7 @@ class Segment::Store {
       if (size_ == 0) create();
       const ipc::shared_memory_object object(ipc::open_only, name_.c_str(), ipc::read_write);
       if (inode_of(object) != inode_) check(ESTALE);
-      allocate(object, size);
+      if (size_ != 0) allocate(object, size);
       regions_.emplace_back(object, ipc::read_write, static_cast<ipc::offset_t>(size_), size);
       return static_cast<std::byte*>(regions_.back().get_address());
     } catch (const std::exception& error) {
@@ -156,6 +182,18 @@ void* Segment::append(layout::BlockType type, size_t size, const void* content) 
   if (content != nullptr) std::memcpy(body, content, size);
   publish(sizeof(layout::Block) + padded);
   return body;
+}
+
+void Segment::note_export(uint64_t digest, const Record& record) {
+  const Size slot_offset = store_->offset_of(&record);
+  if (slot_offset == 0) return;
+  if (exports_ == nullptr) {
+    exports_ =
+        static_cast<layout::Exports*>(append(layout::BlockType::exports, sizeof(layout::Exports), nullptr));
+    std::atomic_ref(header_->exports).store(store_->offset_of(exports_) / 8, std::memory_order_release);
+  }
+  exports_->latest[exports_->count % exports_->latest.size()] = {digest, slot_offset};
+  std::atomic_ref(exports_->count).store(exports_->count + 1, std::memory_order_release);
 }
 
 void Segment::publish(size_t size) {

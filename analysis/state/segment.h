@@ -26,6 +26,8 @@ class Segment {
   void note_change() {
     std::atomic_ref(header_->generation).store(header_->generation + 1, std::memory_order_release);
   }
+  // Tells importers that this record, which lies in a slot, now has an IPC handle.
+  void note_export(uint64_t digest, const Record& record);
   // Marks a clean exit and removes the name. The memory stays usable.
   void remove();
 
@@ -36,6 +38,7 @@ class Segment {
 
   std::unique_ptr<Store> store_;
   layout::Header* header_;
+  layout::Exports* exports_ = nullptr;
   std::byte* next_;  // in the newest extent
   size_t room_;
 };

@@ -14,6 +14,7 @@ using Bytes = std::span<const std::byte>;
 // A damaged table could otherwise name one long path in millions of frames.
 constexpr Size kMostStackText = 512 * kMiB;
 constexpr size_t kLongestName = 4096;
+constexpr size_t kMostFrames = 2 * kMaxStackDepth + 1;  // of both languages, and the user's from further out
 
 template <class T>
 bool take(Bytes& bytes, T& value) {
@@ -28,12 +29,6 @@ std::string text_of(const std::array<char, kSize>& field) {
   return {field.data(), strnlen(field.data(), kSize)};
 }
 
-bool plausible(const Record& record) {
-  return static_cast<size_t>(record.kind) < kKindNames.size() &&
-         static_cast<size_t>(record.state) < kStateNames.size() && record.vendor <= Vendor::hip &&
-         (record.kind == Kind::handle || record.size <= kLastAddress - record.address);
-}
-
 class Decoder {
  public:
   explicit Decoder(Snapshot& snapshot) : snapshot_(snapshot) {}
@@ -41,21 +36,29 @@ class Decoder {
   bool block(layout::BlockType type, Bytes body, Size offset) {
     switch (type) {
       case layout::BlockType::padding:
+      case layout::BlockType::exports:
         return true;
       case layout::BlockType::slots:
         return slots(body, offset);
       case layout::BlockType::stack:
         return stack(body);
       case layout::BlockType::module:
-        return module(body);
+      case layout::BlockType::python_code:
+        return source(type, body);
     }
     return false;
   }
 
  private:
+  struct Source {
+    layout::BlockType type = layout::BlockType::module;
+    std::string path;
+    std::string name;
+  };
+
   bool slots(Bytes body, Size offset) {
     for (layout::Slot slot{}; take(body, slot); offset += sizeof slot) {
-      if (slot.checksum != layout::checksum(slot.record) || !plausible(slot.record)) {
+      if (slot.checksum != layout::checksum(slot.record) || !is_plausible(slot.record)) {
         ++snapshot_.torn;
       } else if (slot.record.state != State::unused) {
         snapshot_.records.push_back(slot.record);
@@ -67,37 +70,42 @@ class Decoder {
 
   bool stack(Bytes body) {
     layout::StackHead head{};
-    if (!take(body, head) || head.depth > kMaxStackDepth) return false;
+    if (!take(body, head) || head.depth > kMostFrames) return false;
     Stack frames;
     for (layout::StackFrame stored{}; frames.size() < head.depth;) {
       if (!take(body, stored)) return false;
-      const auto found = modules_.find(stored.module);
-      Frame& frame = frames.emplace_back(found == modules_.end() ? Frame{} : found->second);
-      frame.offset = stored.offset;
-      stack_text_ += frame.module.size() + frame.build_id.size();
+      const auto found = sources_.find(stored.source);
+      const Source source = found == sources_.end() ? Source{} : found->second;
+      frames.push_back(layout::frame_in(source.type, source.path, source.name, stored.offset));
+      stack_text_ += source.path.size() + source.name.size();
     }
     snapshot_.stacks[head.id] = std::move(frames);
     return stack_text_ <= kMostStackText;
   }
 
-  bool module(Bytes body) {
-    layout::ModuleHead head{};
-    if (!take(body, head) || head.path_size > kLongestName || head.build_id_size > kLongestName ||
-        body.size() < size_t{head.path_size} + head.build_id_size) {
+  bool source(layout::BlockType type, Bytes body) {
+    layout::SourceHead head{};
+    if (!take(body, head) || head.path_size > kLongestName || head.name_size > kLongestName ||
+        body.size() < size_t{head.path_size} + head.name_size) {
       return false;
     }
     const auto* text = reinterpret_cast<const char*>(body.data());
-    modules_[head.id] = {.module = {text, head.path_size},
-                         .build_id = {text + head.path_size, head.build_id_size}};
+    sources_[head.id] = {type, {text, head.path_size}, {text + head.path_size, head.name_size}};
     return true;
   }
 
   Snapshot& snapshot_;
-  std::map<uint64_t, Frame> modules_;
+  std::map<uint64_t, Source> sources_;
   Size stack_text_ = 0;
 };
 
 }  // namespace
+
+bool is_plausible(const Record& record) {
+  return static_cast<size_t>(record.kind) < kKindNames.size() &&
+         static_cast<size_t>(record.state) < kStateNames.size() && record.vendor <= Vendor::hip &&
+         (record.kind == Kind::handle || record.size <= kLastAddress - record.address);
+}
 
 Snapshot parse_snapshot(Bytes bytes) {
   layout::Header header{};
@@ -107,9 +115,9 @@ Snapshot parse_snapshot(Bytes bytes) {
   if (header.magic != layout::kMagic) {
     throw TableError("it has no memguard header; it is damaged, or its process died while making it");
   }
-  if (header.version != layout::kTableVersion) {
+  if (header.version < layout::kOldestTableVersion || header.version > layout::kTableVersion) {
     throw TableError("it has table version " + std::to_string(header.version) +
-                     ", and this memguard reads version " + std::to_string(layout::kTableVersion));
+                     ", and this memguard reads up to version " + std::to_string(layout::kTableVersion));
   }
   Snapshot snapshot{.pid = header.pid,
                     .run = header.run,

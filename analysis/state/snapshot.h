@@ -31,8 +31,15 @@ struct TableFile {
 std::vector<TableFile> list_tables();
 // Whether the process that made the table still runs.
 bool table_is_alive(const std::string& name);
-// Removes the tables of dead processes, except the newest `keep`.
-void reap_tables(size_t keep);
+// Removes the tables of dead processes, except the newest few that fit in a small part of /dev/shm.
+void reap_tables();
+
+struct SharedRoom {
+  Size all = 0;
+  Size free = 0;
+};
+// Of /dev/shm; nothing if it has no limit.
+std::optional<SharedRoom> shared_room();
 
 struct Snapshot {
   int pid = 0;
@@ -53,6 +60,9 @@ struct Snapshot {
   std::string damage;    // why reading stopped early; empty if it did not
 };
 
+// Whether a record from another process is safe to show and to compute with.
+bool is_plausible(const Record& record);
+
 // These throw TableError.
 Snapshot parse_snapshot(std::span<const std::byte> bytes);
 Snapshot read_snapshot(const std::string& name);
@@ -71,6 +81,12 @@ class TableDescriptor {
   Size size() const { return size_; }
   int64_t modified() const { return modified_; }
   bool owner_is_alive() const;
+  // False if the file ends too soon.
+  template <class T>
+  bool read(Size offset, T& value) const {
+    return read(offset, &value, sizeof value) == sizeof value;
+  }
+  size_t read(Size offset, void* buffer, size_t size) const;
 
  private:
   int fd_;

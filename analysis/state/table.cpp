@@ -117,6 +117,12 @@ bool Table::has_newer(Range range, uint64_t ticket) {
 
 void Table::add(const Record& record) {
   const std::lock_guard lock(mutex_);
+  // Opening an IPC handle again gives the same range, which then needs one more close.
+  const RecordId open = record.kind == Kind::import ? live_at(record.address) : kNoRecord;
+  if (open != kNoRecord && records_[open].kind == Kind::import && records_[open].handle == record.handle &&
+      records_[open].context == record.context) {
+    return records_.edit(open, [](Record& import) { ++import.references; });
+  }
   insert(record);
 }
 
@@ -184,6 +190,10 @@ std::optional<Kind> Table::free(Address address, Ending ending) {
   const RecordId id = live_at(address);
   if (id == kNoRecord || records_[id].address != address || records_[id].serial > ending.ticket)
     return std::nullopt;
+  if (records_[id].kind == Kind::import && records_[id].references != 0) {
+    records_.edit(id, [](Record& import) { --import.references; });
+    return std::nullopt;
+  }
   end(id, State::freed, ending.stack);
   return records_[id].kind;
 }
@@ -277,10 +287,12 @@ void Table::share(Address address, uint64_t digest) {
   const std::lock_guard lock(mutex_);
   const RecordId id = live_at(address);
   if (id == kNoRecord) return;
+  const bool new_handle = digest != 0 && records_[id].kind != Kind::mapping && records_[id].handle != digest;
   records_.edit(id, [&](Record& record) {
     record.shared = 1;
-    if (digest != 0 && record.kind != Kind::mapping) record.handle = digest;
+    if (new_handle) record.handle = digest;
   });
+  if (new_handle) segment_.note_export(digest, records_[id]);
 }
 
 void Table::mark_written(Range range) {

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,21 +20,11 @@ namespace {
 
 constexpr Size kLargestTable = 8192 * kMiB;
 constexpr int kAttempts = 3;
+constexpr size_t kMostDeadTables = 8;
+constexpr Size kShareOfDeadTables = 16;
+constexpr Size kMostDeadBytes = 1024 * kMiB;
 
 std::string path_of(const std::string& name) { return std::string(layout::kFolder) + '/' + name; }
-
-// read(), not mmap(): a table that shrinks under a mapping would raise SIGBUS.
-size_t read_at(int fd, void* buffer, size_t size, off_t offset) {
-  size_t done = 0;
-  while (done < size) {
-    const ssize_t got =
-        pread(fd, static_cast<char*>(buffer) + done, size - done, offset + static_cast<off_t>(done));
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) break;
-    done += got;
-  }
-  return done;
-}
 
 Snapshot read_once(const std::string& name) {
   const TableDescriptor table(name);
@@ -41,15 +32,15 @@ Snapshot read_once(const std::string& name) {
   // The header comes first, so that every block that it counts is complete.
   layout::Header before{};
   layout::Header after{};
-  const size_t header_size = read_at(table.fd(), &before, sizeof before, 0);
+  const size_t header_size = table.read(0, &before, sizeof before);
   const Size now = TableDescriptor(name).size();
   const Size size = std::min(std::max(now, table.size()), std::max<Size>(before.used, sizeof before));
   if (size > kLargestTable) throw TableError("it is larger than 8 GiB");
 
   std::vector<std::byte> bytes(size);
-  bytes.resize(read_at(table.fd(), bytes.data(), bytes.size(), 0));
+  bytes.resize(table.read(0, bytes.data(), bytes.size()));
   if (!bytes.empty()) std::memcpy(bytes.data(), &before, std::min(header_size, bytes.size()));
-  read_at(table.fd(), &after, sizeof after, 0);
+  table.read(0, after);
   Snapshot snapshot = parse_snapshot(bytes);
   snapshot.changed = before.generation != after.generation;
   return snapshot;
@@ -83,6 +74,19 @@ bool TableDescriptor::owner_is_alive() const {
   return fcntl(fd_, layout::kGetOwnerLock, &probe) != 0 || probe.l_type != F_UNLCK;
 }
 
+// read(), not mmap(): a table that shrinks under a mapping would raise SIGBUS.
+size_t TableDescriptor::read(Size offset, void* buffer, size_t size) const {
+  size_t done = 0;
+  while (done < size) {
+    const ssize_t got =
+        pread(fd_, static_cast<char*>(buffer) + done, size - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) break;
+    done += got;
+  }
+  return done;
+}
+
 bool table_is_alive(const std::string& name) {
   const TableDescriptor table(name);
   return table.problem().empty() && table.owner_is_alive();
@@ -106,14 +110,31 @@ std::vector<TableFile> list_tables() {
   return tables;
 }
 
-void reap_tables(size_t keep) {
+std::optional<SharedRoom> shared_room() {
+  struct statfs status {};
+  if (statfs(layout::kFolder, &status) != 0 || status.f_blocks == 0) return std::nullopt;
+  const auto bytes = [&](Size blocks) { return (Checked(blocks) * status.f_bsize).saturated(); };
+  return SharedRoom{bytes(status.f_blocks), bytes(status.f_bavail)};
+}
+
+void reap_tables() {
   std::vector<TableFile> dead = list_tables();
   // An empty table may be one that its owner has made, and is about to mark.
   const int64_t a_minute_ago = (time(nullptr) - 60) * 1'000'000'000;
   std::erase_if(dead, [&](const TableFile& table) {
     return table.alive || (table.bytes == 0 && table.modified > a_minute_ago);
   });
-  for (size_t i = 0; i + keep < dead.size(); ++i) unlink(path_of(dead[i].name).c_str());
+  const std::optional<SharedRoom> room = shared_room();
+  Size bytes_left = room ? std::min(room->all / kShareOfDeadTables, kMostDeadBytes) : kMostDeadBytes;
+  size_t kept = 0;
+  for (auto table = dead.rbegin(); table != dead.rend(); ++table) {
+    if (kept == kMostDeadTables || table->bytes > bytes_left) {
+      unlink(path_of(table->name).c_str());
+    } else {
+      ++kept;
+      bytes_left -= table->bytes;
+    }
+  }
 }
 
 Snapshot read_snapshot(const std::string& name) {

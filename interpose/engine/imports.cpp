@@ -97,39 +97,20 @@ Imports& Imports::of(Runtime& runtime) {
 void Imports::opened(Address address, uint64_t digest) {
   const std::lock_guard lock(mutex_);
   const auto known = links_.find(address);
-  if (known != links_.end() && known->second.exported.handle == digest) return void(++known->second.opens);
+  if (known != links_.end() && known->second.exported.handle == digest) return;
   links_.erase(address);
+  const std::optional<ExportFinder::Found> found = finder_.find(digest);
+  if (!found) return;
   std::erase_if(exporters_, [](const auto& entry) { return entry.second.expired(); });
-
-  // Those that have exported to us before are the likeliest.
-  std::vector<TableFile> tables = list_tables();
-  std::stable_partition(tables.begin(), tables.end(),
-                        [&](const TableFile& table) { return exporters_.contains(table.name); });
-  for (const TableFile& table : tables) {
-    Snapshot snapshot;
-    try {
-      if (table.alive) snapshot = read_snapshot(table.name);
-    } catch (const TableError&) {
-      continue;
-    }
-    for (size_t i = 0; i < snapshot.records.size() && snapshot.run != runtime_.process.run; ++i) {
-      const Record& record = snapshot.records[i];
-      if (record.shared == 0 || record.handle != digest || record.kind == Kind::import || !record.live())
-        continue;
-      std::shared_ptr<Exporter> exporter = exporters_[table.name].lock();
-      if (!exporter || !exporter->covers(snapshot.slot_offsets[i]))
-        exporters_[table.name] = exporter = std::make_shared<Exporter>(table.name, table.pid);
-      if (exporter->covers(snapshot.slot_offsets[i]))
-        links_[address] = {exporter, snapshot.slot_offsets[i], record};
-      return;
-    }
-  }
+  std::shared_ptr<Exporter> exporter = exporters_[found->table].lock();
+  if (!exporter || !exporter->covers(found->slot_offset))
+    exporters_[found->table] = exporter = std::make_shared<Exporter>(found->table, found->pid);
+  if (exporter->covers(found->slot_offset)) links_[address] = {exporter, found->slot_offset, found->record};
 }
 
 void Imports::closed(Address address) {
   const std::lock_guard lock(mutex_);
-  const auto link = links_.find(address);
-  if (link != links_.end() && --link->second.opens == 0) links_.erase(link);
+  links_.erase(address);
 }
 
 std::optional<Cause> Imports::orphaned(const Record& import) {

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "analysis/explain/finding.h"
+#include "analysis/state/export_finder.h"
 #include "interpose/process/runtime.h"
 
 namespace memguard {
@@ -19,10 +20,11 @@ uint64_t digest_of_ipc_handle(std::span<const std::byte> handle);
 class Imports {
  public:
   static Imports& of(Runtime& runtime);
-  explicit Imports(Runtime& runtime) : runtime_(runtime) {}
+  explicit Imports(Runtime& runtime) : runtime_(runtime), finder_(runtime.process.run) {}
 
   // Looks for the exporter. One that does not run memguard, or shares no /dev/shm with us, is never judged.
   void opened(Address address, uint64_t digest);
+  // After its last close.
   void closed(Address address);
 
   // `exporter_freed`, `exporter_gone`, or nothing.
@@ -36,11 +38,11 @@ class Imports {
     std::shared_ptr<Exporter> exporter;
     Size slot_offset = 0;
     Record exported;
-    unsigned opens = 1;
   };
 
   Runtime& runtime_;
   std::mutex mutex_;
+  ExportFinder finder_;
   std::map<Address, Link> links_;
   std::map<std::string, std::weak_ptr<Exporter>> exporters_;
 };

@@ -101,12 +101,12 @@ uint32_t StackStore::module_id(const std::string& path, const std::string& build
   if (path.empty()) return 0;
   const auto known = module_ids_.find({path, build_id});
   if (known != module_ids_.end()) return known->second;
-  const layout::ModuleHead head{static_cast<uint32_t>(modules_.size() + 1),
+  const layout::SourceHead head{static_cast<uint32_t>(modules_.size() + 1),
                                 static_cast<uint16_t>(path.size()), static_cast<uint16_t>(build_id.size())};
   std::vector<std::byte> block;
   append(block, std::span(&head, 1));
   append(block, std::span(path.data(), head.path_size));
-  append(block, std::span(build_id.data(), head.build_id_size));
+  append(block, std::span(build_id.data(), head.name_size));
   table_.publish(layout::BlockType::module, block);
   modules_.push_back(&module_ids_.emplace(Module{path, build_id}, head.id).first->first);
   return head.id;

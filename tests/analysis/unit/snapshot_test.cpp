@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "analysis/state/export_finder.h"
 #include "analysis/text.h"
 #include "tests/analysis/unit/scenes.h"
 
@@ -43,6 +44,35 @@ TEST_F(SharedTable, AReaderSeesEveryRecord) {
   EXPECT_EQ(snapshot.records.back().address, kBase + (kRanges - 1) * 512);
   EXPECT_EQ(snapshot.damage, "");
   EXPECT_TRUE(table_is_alive(name_));
+}
+
+TEST_F(SharedTable, AnImporterFindsEachLiveExportHoweverFarItHasFallenBehind) {
+  ExportFinder finder(0);
+  const auto digest = [&](Size range, Size round) { return process_.run << 32 | round << 16 | range; };
+  const auto found_at = [&](uint64_t wanted) {
+    return finder.find(wanted).value_or(ExportFinder::Found{}).record.address;
+  };
+  EXPECT_EQ(found_at(digest(1, 0)), 0U);
+  Size round = 0;
+  for (const Size exports : {1, 2, 1023, 1024, 1025, 3, 2999, 1, 2999, 2999, 5}) {
+    ++round;
+    for (Size i = 1; i <= exports; ++i) table_.share(kBase + i * 512, digest(i, round));
+    for (const Size i : {Size{1}, (exports + 1) / 2, exports})
+      EXPECT_EQ(found_at(digest(i, round)), kBase + i * 512);
+    EXPECT_EQ(found_at(digest(1, round - 1)), 0U);
+  }
+  EXPECT_FALSE(ExportFinder(process_.run).find(digest(1, round)));
+  table_.free(kBase + 512, {table_.ticket()});
+  EXPECT_EQ(found_at(digest(1, round)), 0U);
+  EXPECT_EQ(read_snapshot(name_).damage, "");
+}
+
+TEST_F(SharedTable, TheFirstVersionIsReadAndALaterOneIsNamed) {
+  std::vector<std::byte> all = bytes();
+  all[offsetof(layout::Header, version)] = std::byte{1};
+  EXPECT_EQ(parse_snapshot(all).records.size(), kRanges);
+  all[offsetof(layout::Header, version)] = std::byte{layout::kTableVersion + 1};
+  EXPECT_THROW(parse_snapshot(all), TableError);
 }
 
 TEST_F(SharedTable, ACleanExitRemovesIt) {

@@ -31,6 +31,20 @@ TEST(Table, ALateAddressFreeLeavesANewAllocationInItAlone) {
   EXPECT_EQ(table.view().reservation_at(kBase), nullptr);
 }
 
+TEST(Table, AnImportLivesUntilItIsClosedAsOftenAsItWasOpened) {
+  TestTable table;
+  const auto open = [&](uint64_t digest) {
+    table.add({.address = kBase, .size = 512, .handle = digest, .kind = Kind::import});
+  };
+  for (const uint64_t digest : {5, 5, 7, 7, 7}) open(digest);  // the first one ended unseen
+  for (int close = 0; close < 2; ++close) {
+    EXPECT_FALSE(table.free(kBase, table.now()));
+    EXPECT_EQ(state_at(table, kBase), State::live);
+  }
+  EXPECT_EQ(table.free(kBase, table.now()), Kind::import);
+  EXPECT_EQ(state_at(table, kBase), State::freed);
+}
+
 TEST(Table, ReuseOfAPartLeavesTheRestFreed) {
   TestTable table;
   table.allocate(kBase, 4096);

@@ -1,5 +1,5 @@
-// faults_endurance WORK COUNT: does one thing many times, and says what memory it holds after a tenth of them
-// and at the end.
+// faults_endurance WORK COUNT [wait]: does one thing many times, and says what memory it holds after a tenth
+// of them and at the end. With `wait` it lives on until its input ends.
 #include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -66,7 +66,7 @@ constexpr Work kWorks[] = {
 
 int main(int argc, char** argv) {
   using namespace memguard::test;
-  MUST(argc == 3);
+  MUST(argc >= 3);
   void (*step)(long) = nullptr;
   for (const Work& work : kWorks) step = std::strcmp(work.name, argv[1]) == 0 ? work.step : step;
   MUST(step != nullptr);
@@ -83,4 +83,5 @@ int main(int argc, char** argv) {
   say("late_resident", resident_bytes());
   say("late_table", table_bytes());
   say("column", download_column(sparse_grid()));
+  if (argc > 3) std::getchar();
 }
