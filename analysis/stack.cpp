@@ -89,10 +89,10 @@ bool is_users(const Frame& frame) {
   constexpr std::array<std::string_view, 12> kFunctions = {
       "libcudart_static_", "__cudart",  "cudart::",   "cudaMem",    "cudaMalloc", "cudaFree",
       "cudaHost",          "cudaGraph", "cudaDevice", "cudaStream", "cudaIpc",    "cudaError cuda"};
-  constexpr std::array<std::string_view, 11> kFolders = {
-      "/usr/include/",   "/include/c++/",   "/include/cuda", "/include/thrust/",
-      "/include/cccl/",  "/include/hip/",   "/include/crt/", "/lib/python3",
-      "/site-packages/", "/dist-packages/", "<frozen "};
+  constexpr std::array<std::string_view, 15> kFolders = {
+      "/usr/include/", "/include/c++/",  "/include/cuda",   "/include/thrust/", "/include/cccl/",
+      "/include/hip/", "/include/crt/",  "/lib/python3",    "/site-packages/",  "/dist-packages/",
+      "<frozen ",      "/lib64/python3", "/torchinductor_", "<eval_with_key>",  kNoPythonFrames};
   const auto holds_source = [&](std::string_view folder) {
     return frame.file.find(folder) != std::string::npos;
   };
@@ -104,9 +104,29 @@ bool is_users(const Frame& frame) {
          std::none_of(kFolders.begin(), kFolders.end(), holds_source);
 }
 
+Languages by_language(const Stack& stack) {
+  const auto native = std::ranges::find_if_not(stack, is_python);
+  if (native == stack.begin()) return {std::nullopt, stack};
+  const bool has_frames = stack.front().file != kNoPythonFrames;
+  return {std::span(stack.begin(), has_frames ? native : stack.begin()), {native, stack.end()}};
+}
+
 const Frame* own_frame(const Stack& stack) {
-  const auto own = std::ranges::find_if(stack, is_users);
-  return own != stack.end() ? &*own : stack.empty() ? nullptr : stack.data();
+  const auto [python, native] = by_language(stack);
+  const std::span<const Frame> frames = python && !python->empty() ? *python : native;
+  const auto own = std::ranges::find_if(frames, is_users);
+  return own != frames.end() ? &*own
+         : !frames.empty()   ? frames.data()
+         : stack.empty()     ? nullptr
+                             : stack.data();
+}
+
+std::vector<SiteLine> lines_of_site(std::string_view label, const Stack& stack) {
+  if (stack.empty()) return {};
+  const SiteLine own{label, *own_frame(stack)};
+  const Frame& innermost = stack.front();
+  if (!is_python(innermost) || &innermost == &own.frame) return {own};
+  return {own, {innermost.file == kNoPythonFrames ? "  in" : "  through", innermost}};
 }
 
 std::string function_text(const Frame& frame) {
@@ -117,6 +137,7 @@ std::string function_text(const Frame& frame) {
 }
 
 std::string place_text(const Frame& frame, bool brief) {
+  if (frame.file == kNoPythonFrames) return "a thread with no Python frames, as in a backward pass";
   if (frame.file.empty()) return concat(file_name(frame.module), '+', hex_text(frame.offset));
   return concat(brief ? file_name(frame.file) : frame.file, ':', frame.line);
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,13 +35,33 @@ struct Frame {
   Resolution resolution = Resolution::kLogged;
 };
 
-// Innermost first.
+// Innermost first. In a Python process the Python frames come first, and then the native ones.
 using Stack = std::vector<Frame>;
+
+// A Python frame has a function, a file and a line, and no module.
+inline bool is_python(const Frame& frame) { return frame.module.empty() && !frame.file.empty(); }
+// The file of the one frame that a thread of a Python process gets if it has none, as in a backward pass.
+inline constexpr std::string_view kNoPythonFrames = "<no Python frames>";
+
+struct Languages {
+  std::optional<std::span<const Frame>> python;  // nothing outside Python; empty for a thread without frames
+  std::span<const Frame> native;
+};
+Languages by_language(const Stack& stack);
 
 // Whether the frame is the user's, and not in a vendor's runtime, a system header or an installed package.
 bool is_users(const Frame& frame);
-// The first such frame, or failing that the first frame. Null for an empty stack.
+// The first such frame, or failing that the first frame; in Python if there are Python frames. Null for an
+// empty stack.
 const Frame* own_frame(const Stack& stack);
+
+// How a site is shown in short: that frame under `label`, and then in Python the library's line, or that the
+// thread has no Python frames.
+struct SiteLine {
+  std::string_view label;
+  const Frame& frame;
+};
+std::vector<SiteLine> lines_of_site(std::string_view label, const Stack& stack);
 
 // "Grid::shift" or "main::{lambda#1}": without types, which would push the place off the screen. Empty if the
 // name cannot be told.

@@ -23,19 +23,12 @@ struct Citation {
   StackId stack = kNoStack;
 };
 
-struct PythonFrame {
-  std::string file;
-  unsigned line = 0;
-  std::string function;
-};
-
 struct Finding {
   Rule rule = Rule::driver_error;
   Outcome outcome = Outcome::reported;
   std::string call;
   std::string runtime_call;
   StackId stack = kNoStack;
-  std::vector<PythonFrame> python;
 
   std::vector<std::string> message;
   std::vector<Citation> citations;

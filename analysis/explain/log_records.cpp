@@ -32,10 +32,15 @@ JsonWriter start(const Origin& origin, std::string_view type, const SiteLabel& s
 
 void add_stack(JsonWriter& json, std::string_view key, Stack stack) {
   std::erase_if(stack, [](const Frame& frame) { return frame.inlined; });
-  json.add_objects(key, stack, [](JsonWriter& item, const Frame& frame) {
+  const auto [python, native] = by_language(stack);
+  json.add_objects(key, native, [](JsonWriter& item, const Frame& frame) {
     item.add("module", frame.module).add("build_id", frame.build_id).add_hex("offset", frame.offset);
     item.add_unless_empty("function", frame.function);
     if (!frame.file.empty()) item.add("file", frame.file).add("line", frame.line);
+  });
+  if (!python) return;
+  json.add_objects(python_key(key), *python, [](JsonWriter& item, const Frame& frame) {
+    item.add("file", frame.file).add("line", frame.line).add("function", frame.function);
   });
 }
 
@@ -133,11 +138,6 @@ std::string first_finding_record(const Origin& origin, const SiteLabel& site, co
     json.close();
   }
   add_stack(json, "stack", stacks(finding.stack));
-  if (!finding.python.empty()) {
-    json.add_objects("python", finding.python, [](JsonWriter& item, const PythonFrame& frame) {
-      item.add("file", frame.file).add("line", frame.line).add("function", frame.function);
-    });
-  }
   return json.finish();
 }
 

@@ -15,15 +15,15 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
 
   std::vector<Row> rows;
   const auto add = [&](std::string_view label, const Stack& stack) {
-    if (const Frame* frame = own_frame(stack))
-      rows.push_back(
-          {printable(label), printable(function_text(*frame)), printable(place_text(*frame, true))});
+    for (const SiteLine& line : lines_of_site(label, stack)) {
+      rows.push_back({printable(line.label), printable(function_text(line.frame)),
+                      printable(place_text(line.frame, true))});
+    }
   };
-  add("called at", stacks(finding.stack));
-  if (!finding.python.empty()) {
-    const PythonFrame& frame = finding.python.front();
-    rows.push_back({"in Python", printable(frame.function), printable(concat(frame.file, ':', frame.line))});
-  }
+  const Stack called = stacks(finding.stack);
+  add("called at", called);
+  if (const auto [python, native] = by_language(called); python && !python->empty())
+    add("  in native", {native.begin(), native.end()});
   for (const Citation& citation : finding.citations) add(citation.label, stacks(citation.stack));
   return text + columns(rows, "  ");
 }

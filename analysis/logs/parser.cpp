@@ -84,6 +84,19 @@ std::optional<End> read_end(const Value& end) {
              .memory = string(end["memory"])};
 }
 
+// An empty list is that of a thread without Python frames.
+Stack read_python_stack(const Value& list) {
+  const Stack stack = read_stack(list);
+  return stack.empty() && list.is_array() ? Stack{{.file = std::string(kNoPythonFrames)}} : stack;
+}
+
+template <typename Object>
+Stack read_both_languages(const Object& object, std::string_view key) {
+  Stack stack = read_python_stack(object[python_key(key)]);
+  std::ranges::move(read_stack(object[key]), std::back_inserter(stack));
+  return stack;
+}
+
 std::optional<Transfer> read_transfer(const Value& transfer) {
   const auto destination = read_end(transfer["destination"]);
   if (!destination) return std::nullopt;
@@ -92,10 +105,10 @@ std::optional<Transfer> read_transfer(const Value& transfer) {
 
 void read_ranges(const Value& list, Detail& detail) {
   size_t shared_bytes = 0;
-  const auto stack_at = [&](const Value& value, Stack Range::*key) {
-    const auto index = as<uint64_t>(value);
-    if (!index || *index >= detail.ranges.size()) return read_stack(value);
-    const Stack& shared = detail.ranges[*index].*key;
+  const auto stack_at = [&](Element range, std::string_view key, Stack Range::*member) {
+    const auto index = as<uint64_t>(range[key]);
+    if (!index || *index >= detail.ranges.size()) return read_both_languages(range, key);
+    const Stack& shared = detail.ranges[*index].*member;
     for (const Frame& frame : shared) {
       shared_bytes += sizeof frame + frame.module.size() + frame.build_id.size() + frame.function.size() +
                       frame.file.size();
@@ -113,8 +126,8 @@ void read_ranges(const Value& list, Detail& detail) {
                              .access = string(range["access"]),
                              .pitch = number(range["pitch"]).value_or(0),
                              .owner_pid = number(range["owner_pid"]),
-                             .made = stack_at(range["made"], &Range::made),
-                             .ended = stack_at(range["ended"], &Range::ended)});
+                             .made = stack_at(range, "made", &Range::made),
+                             .ended = stack_at(range, "ended", &Range::ended)});
   });
   detail.ranges_omitted = capped_sum(detail.ranges_omitted, dropped);
 }
@@ -178,7 +191,7 @@ std::string RecordParser::text(std::string_view key) const { return string(docum
 Detail RecordParser::detail() const {
   const Element root = document_->root;
   Detail detail{.stack = read_stack(root["stack"]),
-                .python = read_stack(root["python"]),
+                .python = read_python_stack(root["python"]),
                 .runtime_call = string(root["runtime_call"]),
                 .result = as<int64_t>(root["result"]),
                 .address = number(root["address"]),
@@ -194,7 +207,7 @@ Detail RecordParser::detail() const {
   detail.piece_count = std::max<uint64_t>(number(root["piece_count"]).value_or(0), detail.pieces.size());
   if (const Value failure = root["earlier_failure"]; failure.is_object()) {
     detail.earlier_failure = {string(failure["call"]), as<int64_t>(failure["result"]).value_or(0),
-                              read_stack(failure["stack"])};
+                              read_both_languages(failure, "stack")};
   }
   return detail;
 }
@@ -210,7 +223,7 @@ std::vector<Held> RecordParser::held() const {
   for_each(document_->root["held"], kMaxRanges, [&](Element group) {
     groups.push_back({string(group["kind"]), number(group["count"]).value_or(0),
                       number(group["bytes"]).value_or(0), number(group["address"]).value_or(0),
-                      read_stack(group["made"])});
+                      read_both_languages(group, "made")});
   });
   return groups;
 }
@@ -224,7 +237,10 @@ void RecordParser::append_stack_key(std::string& key) const {
 }
 
 void append_stack_key(const Stack& stack, std::string& key) {
-  for (const Frame& frame : stack) append_frame(frame.module, frame.build_id, frame.offset, key);
+  for (const Frame& frame : stack) {
+    is_python(frame) ? append_place(frame.file, frame.line, key)
+                     : append_frame(frame.module, frame.build_id, frame.offset, key);
+  }
 }
 
 }  // namespace memguard::logs

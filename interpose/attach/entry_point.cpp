@@ -7,8 +7,8 @@
 #include <climits>
 #include <cstring>
 
-#include "analysis/address.h"
 #include "analysis/text.h"
+#include "interpose/attach/loader.h"
 #include "interpose/util/errno_keeper.h"
 #include "interpose/util/fork_gate.h"
 
@@ -19,39 +19,8 @@ extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __stop_memg
 namespace memguard {
 namespace {
 
-// Asks the module's hash table, and says yes if it has none. dlopen cannot be used to ask: it would run the
-// constructors of a library whose turn has not come.
-bool may_define(const dl_phdr_info& module, std::string_view symbol) {
-  const auto table = [&](ElfW(Sxword) tag) -> const void* {
-    for (const ElfW(Phdr) & segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
-      const auto* entry = static_cast<const ElfW(Dyn)*>(pointer_to(module.dlpi_addr + segment.p_vaddr));
-      for (; segment.p_type == PT_DYNAMIC && entry->d_tag != DT_NULL; ++entry) {
-        // The loader relocates these in most modules, but not in the vDSO.
-        const Address at = entry->d_un.d_ptr;
-        if (entry->d_tag == tag) return pointer_to(at < module.dlpi_addr ? module.dlpi_addr + at : at);
-      }
-    }
-    return nullptr;
-  };
-  struct Head {
-    uint32_t buckets, first_symbol, filter_words, filter_shift;
-  };
-  const auto* head = static_cast<const Head*>(table(DT_GNU_HASH));
-  const auto* symbols = static_cast<const ElfW(Sym)*>(table(DT_SYMTAB));
-  const auto* names = static_cast<const char*>(table(DT_STRTAB));
-  if (head == nullptr || head->buckets == 0 || symbols == nullptr || names == nullptr) return true;
-
-  uint32_t hash = 5381;
-  for (const unsigned char letter : symbol) hash = hash * 33 + letter;
-  const uint32_t* buckets = reinterpret_cast<const uint32_t*>(head + 1) + 2 * size_t{head->filter_words};
-  for (uint32_t i = buckets[hash % head->buckets]; i != 0; ++i) {
-    if (symbols[i].st_shndx != SHN_UNDEF && names + symbols[i].st_name == symbol) return true;
-    if (buckets[head->buckets + i - head->first_symbol] % 2 != 0) break;  // the chain's last
-  }
-  return false;
-}
-
 // Visits the loaded files whose names begin with `prefix`, and that may define `symbol` if one is given. It
+// does not ask dlopen, which would run the constructors of a library whose turn has not come. It
 // allocates nothing, so that a lack of memory cannot make a library seem absent, and it copies each name,
 // since dlopen must not be called while the list is locked.
 class LoadedFiles {
@@ -139,6 +108,8 @@ bool same_text(const char* a, const char* b) {
 
 void* Library::find(const char* symbol) {
   const ErrnoKeeper errno_keeper;
+  const LoaderLock lock;
+  if (!lock && handle.load() != nullptr) return export_of(handle.load(), symbol);
   if (void* expected = handle.load(); expected == nullptr)
     handle.compare_exchange_strong(expected, open_loaded(file_prefix));
   void* function = handle.load() != nullptr ? plain_dlsym(handle.load(), symbol) : nullptr;

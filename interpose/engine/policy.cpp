@@ -22,7 +22,7 @@ Action Policy::asked_for(const Verdict& verdict, CallSite& site) {
 // moved.
 Rule Policy::first_reading(const Verdict& verdict, CallSite& site) {
   constexpr size_t kMostSites = 10'000;
-  const std::tuple key(site.stack(), verdict.side, std::hash<std::string>()(site.python()));
+  const std::tuple key(site.stack(), verdict.side);
   const std::lock_guard lock(mutex_);
   const auto known = first_readings_.find(key);
   if (known != first_readings_.end()) return known->second;

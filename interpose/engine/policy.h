@@ -32,7 +32,7 @@ class Policy {
 
   Runtime& runtime_;
   std::mutex mutex_;
-  std::map<std::tuple<StackId, Side, size_t>, Rule> first_readings_;
+  std::map<std::tuple<StackId, Side>, Rule> first_readings_;
 };
 
 }  // namespace memguard

@@ -58,7 +58,7 @@ class Lifetime {
     thread->inside = false;
     thread->tracing = runtime->options.verbosity == Verbosity::trace;
     thread->stages_peers = runtime->options.peer == PeerPath::stage;
-    thread->stacks.own_stack = stack;
+    thread->stacks.begin_thread(stack);
     if (g_have_key) pthread_setspecific(g_thread_key, thread);
     return thread;
   }

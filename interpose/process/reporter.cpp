@@ -4,27 +4,12 @@
 
 #include "analysis/explain/message.h"
 #include "interpose/process/runtime.h"
-#include "interpose/stacks/python.h"
 
 namespace memguard {
-namespace {
-
-// Reading Python's stack takes system calls, so a place that keeps reporting is asked only this often.
-constexpr uint64_t kPythonIntervalMicroseconds = 10'000;
-
-}  // namespace
 
 StackId CallSite::stack() {
-  if (!stack_) {
-    thread_.runtime->stacks.notice_unloads();
-    stack_ = thread_.runtime->stacks.capture(thread_.stacks, kMaxStackDepth);
-  }
+  if (!stack_) stack_ = thread_.runtime->stacks.capture_whole(thread_.stacks);
   return *stack_;
-}
-
-const std::string& CallSite::python() {
-  if (!python_) python_ = python_traceback();
-  return *python_;
 }
 
 bool Reporter::is_suppressed(Rule rule, CallSite& site) {
@@ -36,33 +21,24 @@ bool Reporter::is_suppressed(Rule rule, CallSite& site) {
     lock.unlock();
     const bool matches = suppressions_.matches(rule, stacks_.resolved(key.first));
     lock.lock();
+    if (suppressed_.size() >= StackStore::kMostStacks) suppressed_.clear();
     known = suppressed_.emplace(key, matches).first;
   }
   return known->second;
 }
 
-Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, CallSite& site,
-                                    std::unique_lock<std::mutex>& lock) {
-  const StackId stack = site.stack();
-  lock.lock();
-  auto found = sites_.find({stack, rule, outcome, std::string(site.call())});
-  const bool full = sites_numbered_ >= kMostSites;
-  if (found == sites_.end())
-    found = sites_.try_emplace({full ? kNoStack : stack, rule, outcome, std::string(site.call())}).first;
-  NativeSite& native = found->second;
-
-  const uint64_t now = microseconds_now();
-  const bool due =
-      ++native.count <= kRecordsForSite || now - native.python_read_at >= kPythonIntervalMicroseconds;
-  if (native.latest != nullptr && (!due || full)) return *native.latest;
-  native.python_read_at = now;
-  lock.unlock();
-  const std::string& python = site.python();
-  lock.lock();
-  const auto [entry, is_new] =
-      native.by_python_stack.try_emplace(python, Site{{rule, outcome, std::string(site.call())}});
-  if (is_new) entry->second.label.number = ++sites_numbered_;
-  return *(native.latest = &entry->second);
+Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack) {
+  if (const auto known = sites_.find(std::tuple(stack, rule, outcome, call)); known != sites_.end())
+    return known->second;
+  const bool full = sites_.size() >= kMostSites;
+  if (full && !std::exchange(warned_of_sites_, true)) {
+    log_.warn("findings have come from " + std::to_string(kMostSites) +
+              " sites, so those from further ones are only counted, by rule and call. MEMGUARD_RULES or "
+              "MEMGUARD_SUPPRESS can silence the ones that are known.");
+  }
+  const SiteKey key{full ? kFurtherSites : stack, rule, outcome, call};
+  return sites_.try_emplace(key, Site{{rule, outcome, std::string(call), sites_.size() + 1}, full})
+      .first->second;
 }
 
 uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRef<void(Finding&)> describe) {
@@ -73,18 +49,24 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
     return 0;
   }
 
-  Site& entry = find_site(rule, outcome, site, lock);
+  const StackId stack = site.stack();
+  lock.lock();
+  Site& entry = find_site(rule, outcome, site.call(), stack);
   std::string record;
   std::string message;
   if (entry.count == 0) {
     // Two threads may both get here. Each prepares the full record, and the one that comes back first writes
     // it.
     lock.unlock();
-    Finding finding{
-        .rule = rule, .outcome = outcome, .call = std::string(site.call()), .stack = site.stack()};
-    if (site.thread().runtime_call != nullptr) finding.runtime_call = site.thread().runtime_call;
-    finding.python = parse_traceback(site.python());
-    describe(finding);
+    Finding finding{.rule = rule, .outcome = outcome, .call = std::string(site.call())};
+    if (entry.stands_for_many) {
+      finding.say("This stands for all such findings from places after the first " +
+                  std::to_string(kMostSites) + ", so it has no stack and no details.");
+    } else {
+      finding.stack = stack;
+      if (site.thread().runtime_call != nullptr) finding.runtime_call = site.thread().runtime_call;
+      describe(finding);
+    }
     const StackSource stacks = [&](StackId id) { return stacks_.resolved(id); };
     const Origin origin = log_.origin();
     record = first_finding_record(origin, entry.label, finding, stacks);
@@ -114,12 +96,9 @@ FindingCounts Reporter::counts() {
 
 void Reporter::flush_repeats() {
   const std::lock_guard lock(mutex_);
-  for (auto& native : sites_) {
-    for (auto& python : native.second.by_python_stack) {
-      Site& site = python.second;
-      if (std::exchange(site.logged, site.count) != site.count)
-        log_.record(repeats_record(log_.origin(), site.label, site.count));
-    }
+  for (auto& [key, site] : sites_) {
+    if (std::exchange(site.logged, site.count) != site.count)
+      log_.record(repeats_record(log_.origin(), site.label, site.count));
   }
 }
 

@@ -25,14 +25,11 @@ class CallSite {
   ThreadState& thread() const { return thread_; }
   std::string_view call() const { return call_; }
   StackId stack();
-  // Empty outside Python, where many lines of a script share one native stack.
-  const std::string& python();
 
  private:
   ThreadState& thread_;
   std::string_view call_;
   std::optional<StackId> stack_;
-  std::optional<std::string> python_;
 };
 
 class Reporter {
@@ -53,31 +50,26 @@ class Reporter {
  private:
   // With more, findings from new places are counted under one site for each rule and call.
   static constexpr size_t kMostSites = 10'000;
+  static constexpr StackId kFurtherSites = UINT32_MAX;
 
   struct Site {
     SiteLabel label;
+    bool stands_for_many = false;
     uint64_t count = 0;
     uint64_t logged = 0;
   };
-  // All findings from one native stack.
-  struct NativeSite {
-    std::map<std::string, Site> by_python_stack;
-    Site* latest = nullptr;
-    uint64_t count = 0;
-    uint64_t python_read_at = 0;
-  };
   using SiteKey = std::tuple<StackId, Rule, Outcome, std::string>;
 
-  Site& find_site(Rule rule, Outcome outcome, CallSite& site, std::unique_lock<std::mutex>& lock);
+  Site& find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack);
 
   Suppressions suppressions_;
   Log& log_;
   StackStore& stacks_;
   std::mutex mutex_;
-  std::map<SiteKey, NativeSite> sites_;
+  std::map<SiteKey, Site, std::less<>> sites_;
   std::map<std::pair<StackId, Rule>, bool> suppressed_;
   FindingCounts counts_;
-  uint64_t sites_numbered_ = 0;
+  bool warned_of_sites_ = false;
 };
 
 }  // namespace memguard

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "interpose/util/fork_gate.h"
 
@@ -71,13 +72,16 @@ class Interpreter {
   void end_of_preamble() { initial_ = row_; }
 
   FrameRule rule() const {
-    if (row_.return_address == kUndefined) return {};
-    const bool usual = (row_.base == kSp || row_.base == kBp) && row_.return_address == -8 &&
-                       row_.offset > 0 && row_.offset % 8 == 0 && row_.offset / 8 <= UINT16_MAX &&
-                       row_.bp <= 0 && row_.bp % 8 == 0 && -row_.bp / 8 <= UINT8_MAX;
-    if (!usual) return {FrameRule::unusual};
-    return {row_.base == kSp ? FrameRule::from_sp : FrameRule::from_bp, static_cast<uint8_t>(-row_.bp / 8),
-            static_cast<uint16_t>(row_.offset / 8)};
+    const auto fits = [](int64_t bytes, int64_t most) {
+      return bytes >= 0 && bytes % 8 == 0 && bytes / 8 <= most;
+    };
+    if (row_.return_address != -8 || row_.offset == 0 || !fits(row_.offset, FrameRule::kMostOffset))
+      return {};
+    const auto offset = static_cast<uint32_t>(row_.offset / 8);
+    if (row_.base == kBelowBp && row_.bp == kAtBp) return {FrameRule::realigned, 0, offset};
+    if ((row_.base != kSp && row_.base != kBp) || !fits(-row_.bp, FrameRule::kMostSavedBp)) return {};
+    return {row_.base == kSp ? FrameRule::from_sp : FrameRule::from_bp, static_cast<uint32_t>(-row_.bp / 8),
+            offset};
   }
 
  private:
@@ -85,9 +89,13 @@ class Interpreter {
   static constexpr int64_t kUnchanged = 0;
   static constexpr int64_t kUndefined = 1;
   static constexpr int64_t kElsewhere = 2;
+  static constexpr int64_t kAtBp = 3;
+  // The base is a register, or one of these.
+  static constexpr uint64_t kOtherBase = UINT64_MAX;
+  static constexpr uint64_t kBelowBp = UINT64_MAX - 1;
 
   struct Row {
-    uint64_t base = kReturn;  // any but kSp and kBp is unusual
+    uint64_t base = kOtherBase;
     int64_t offset = 0;
     int64_t bp = kUnchanged;
     int64_t return_address = kUnchanged;
@@ -109,6 +117,19 @@ class Interpreter {
     return true;
   }
   int64_t scaled(uint64_t units) const { return static_cast<int64_t>(units) * data_unit_; }
+
+  // Passes over an expression. GCC describes a realigned frame by rbp and an offset, with or without a load.
+  static std::optional<int64_t> offset_from_bp(Reader& in, bool loaded) {
+    constexpr uint8_t kBpPlus = 0x76;
+    constexpr uint8_t kLoad = 0x06;
+    const uint64_t size = in.leb();
+    Reader expression = in;
+    in.skip(size);
+    if (size < 2 || expression.fixed<uint8_t>() != kBpPlus) return std::nullopt;
+    const int64_t offset = expression.signed_leb();
+    if (loaded && (expression.at() == in.at() || expression.fixed<uint8_t>() != kLoad)) return std::nullopt;
+    return expression.at() == in.at() ? std::optional(offset) : std::nullopt;
+  }
 
   bool step(Reader& in) {
     const auto code = in.fixed<uint8_t>();
@@ -155,10 +176,12 @@ class Interpreter {
       case 0x0e:  // def_cfa_offset
         return define_base(row_.base, static_cast<int64_t>(in.leb()));
       case 0x0f:  // def_cfa_expression
-        in.skip(in.leb());
-        return define_base(kReturn, 0);
-      case 0x10:  // expression and val_expression
-      case 0x16:
+        if (const std::optional<int64_t> offset = offset_from_bp(in, true))
+          return define_base(kBelowBp, -*offset);
+        return define_base(kOtherBase, 0);
+      case 0x10:  // expression
+        return save(reg, offset_from_bp(in, false) == 0 ? kAtBp : kElsewhere);
+      case 0x16:  // val_expression
         in.skip(in.leb());
         return save(reg, kElsewhere);
       case 0x11:  // offset_extended_sf
@@ -192,7 +215,7 @@ FrameRule frame_rule_at(Address return_address) {
   const Address call = return_address - 1;
   const ForkGate gate;  // before glibc 2.35, this search walks the modules
   const auto* found = static_cast<const uint8_t*>(_Unwind_Find_FDE(pointer_to(call), &bases));
-  if (found == nullptr) return {};
+  if (found == nullptr) return {FrameRule::unknown_code};
 
   Reader fde(found);
   const uint8_t* fde_end = found + 4 + fde.fixed<uint32_t>();
@@ -201,18 +224,19 @@ FrameRule frame_rule_at(Address return_address) {
   const uint8_t* cie_end = cie_start + 4 + cie.fixed<uint32_t>();
   cie.skip(5);  // id and version
   const auto* augmentation = reinterpret_cast<const char*>(cie.at());
-  if (*augmentation != 'z') return {FrameRule::unusual};
+  if (*augmentation != 'z') return {};
   cie.skip(std::strlen(augmentation) + 1);
   const uint64_t code_unit = cie.leb();
   const int64_t data_unit = cie.signed_leb();
-  if (cie.leb() != kReturn) return {FrameRule::unusual};
+  if (cie.leb() != kReturn) return {};
 
   const uint64_t extra_size = cie.leb();
   Reader extra = cie;
   cie.skip(extra_size);
   uint8_t encoding = 0;
   for (const char* letter = augmentation + 1; *letter != '\0'; ++letter) {
-    if (*letter != 'R' && *letter != 'P' && *letter != 'L') return {FrameRule::unusual};
+    if (*letter == 'S') return {FrameRule::signal};
+    if (*letter != 'R' && *letter != 'P' && *letter != 'L') return {};
     const auto byte = extra.fixed<uint8_t>();
     if (*letter == 'R') encoding = byte;
     if (*letter == 'P') extra.skip_pointer(byte);
@@ -222,9 +246,9 @@ FrameRule frame_rule_at(Address return_address) {
   fde.skip(fde.leb());
 
   Interpreter interpreter(address_of(bases.function), call, code_unit, data_unit);
-  if (!interpreter.run(cie, cie_end)) return {FrameRule::unusual};
+  if (!interpreter.run(cie, cie_end)) return {};
   interpreter.end_of_preamble();
-  return interpreter.run(fde, fde_end) ? interpreter.rule() : FrameRule{FrameRule::unusual};
+  return interpreter.run(fde, fde_end) ? interpreter.rule() : FrameRule{};
 }
 
 }  // namespace memguard

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <optional>
 
 #include "analysis/binary.h"
 #include "interpose/util/fork_gate.h"
@@ -58,22 +59,33 @@ std::string absolute_path(const char* name) {
 
 }  // namespace
 
-std::vector<Placement> place_in_modules(std::span<const Address> return_addresses) {
-  std::vector<Placement> places(return_addresses.size());
-  for (size_t i = 0; i < places.size(); ++i) places[i].offset = return_addresses[i];
+Stack frames_at(std::span<const Address> return_addresses) {
+  Stack frames(return_addresses.size());
+  for (size_t i = 0; i < frames.size(); ++i) frames[i].offset = return_addresses[i];
   each_module([&](const dl_phdr_info& module) {
+    std::optional<Frame> in_module;
     for (const ElfW(Phdr) & segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
       if (segment.p_type != PT_LOAD || (segment.p_flags & PF_X) == 0) continue;
       const Range code = Range::of(module.dlpi_addr + segment.p_vaddr, segment.p_memsz);
-      for (size_t i = 0; i < places.size(); ++i) {
-        if (code.contains(return_addresses[i] - 1))
-          places[i] = {absolute_path(module.dlpi_name), build_id_of(module),
-                       return_addresses[i] - module.dlpi_addr};
+      for (size_t i = 0; i < frames.size(); ++i) {
+        if (!code.contains(return_addresses[i] - 1)) continue;
+        if (!in_module) in_module = {absolute_path(module.dlpi_name), build_id_of(module)};
+        frames[i] = *in_module;
+        frames[i].offset = return_addresses[i] - module.dlpi_addr;
       }
     }
     return true;
   });
-  return places;
+  return frames;
+}
+
+uint64_t modules_loaded() {
+  uint64_t count = 0;
+  each_module([&](const dl_phdr_info& module) {
+    count = module.dlpi_adds;
+    return false;
+  });
+  return count;
 }
 
 uint64_t modules_unloaded() {
@@ -88,9 +100,11 @@ uint64_t modules_unloaded() {
 Range own_module() { return {address_of(__ehdr_start), address_of(__etext)}; }
 
 std::string program_path() {
+  // The first is gone once the main thread has ended, and the second needs Linux 3.17.
   std::string path(PATH_MAX, '\0');
-  path.resize(std::max<ssize_t>(readlink("/proc/self/exe", path.data(), path.size()), 0));
-  return path;
+  ssize_t size = readlink("/proc/self/exe", path.data(), path.size());
+  if (size < 0) size = readlink("/proc/thread-self/exe", path.data(), path.size());
+  return path.substr(0, std::max<ssize_t>(size, 0));
 }
 
 }  // namespace memguard

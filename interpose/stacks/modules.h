@@ -5,21 +5,17 @@
 
 #include <span>
 #include <string>
-#include <vector>
 
 #include "analysis/address.h"
+#include "analysis/stack.h"
 
 namespace memguard {
 
-struct Placement {
-  std::string path;  // absolute; empty for code outside any module
-  std::string build_id;
-  uint64_t offset = 0;
-};
-
-// One for each return address.
-std::vector<Placement> place_in_modules(std::span<const Address> return_addresses);
-// How many modules have been unloaded so far.
+// A frame for each return address, with its module's absolute path and build id. Code outside any module has
+// neither.
+Stack frames_at(std::span<const Address> return_addresses);
+// How many modules have been loaded, and unloaded, so far.
+uint64_t modules_loaded();
 uint64_t modules_unloaded();
 // The addresses of the module that holds this function.
 Range own_module();

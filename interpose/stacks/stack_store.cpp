@@ -1,19 +1,48 @@
 #include "interpose/stacks/stack_store.h"
 
 #include "analysis/options.h"
+#include "interpose/attach/loader.h"
 #include "interpose/stacks/modules.h"
+#include "interpose/stacks/python.h"
 #include "interpose/util/side_stack.h"
 
 namespace memguard {
 namespace {
 
-// 64 bits stand for the stack. Among the most stacks that the store keeps, two collide in one process in 500
-// million, and the cost would be a wrong site in a message.
-uint64_t digest_of(std::span<const Address> return_addresses, uint64_t seed) {
-  uint64_t digest = seed * 0x9e3779b97f4a7c15 + return_addresses.size();
-  for (const Address address : return_addresses) {
-    const auto product = static_cast<unsigned __int128>(digest ^ address) * 0xe7037ed1a0b428db;
-    digest = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+// A site keeps this many native frames after those in the vendor's libraries. A static CUDA runtime and a
+// kernel's stub take about seven of them.
+constexpr size_t kSiteFrames = 12;
+constexpr unsigned kDeepestSite = 48;
+
+uint64_t hint_of_changes() {
+  return g_dlcloses.load(std::memory_order_acquire) +
+         g_python_code_frees.load(std::memory_order_acquire) * (kDlclosesInProgress + 1);
+}
+
+size_t reach_index(const PythonStack& python) { return python.innermost() * 0x9e3779b97f4a7c15 >> 56; }
+
+// Keeps the caller's frame in place until `id` is known, which a tail call would not.
+[[gnu::always_inline]] inline StackId from_this_frame(StackId id) {
+  asm volatile("" : "+r"(id));
+  return id;
+}
+
+size_t site_depth(const Stack& native) {
+  const size_t vendors = std::find_if(native.begin(), native.end(), is_users) - native.begin();
+  return std::min(vendors + kSiteFrames, native.size());
+}
+
+uint64_t digest_of(std::span<const Address> frames, uint64_t digest) {
+  for (const Address frame : frames) digest = mixed(digest, frame);
+  return digest;
+}
+
+uint64_t digest_of(const Stack& stack) {
+  uint64_t digest = 0;
+  for (const Frame& frame : stack) {
+    for (const std::string* text : {&frame.module, &frame.build_id, &frame.file, &frame.function})
+      digest = mixed(digest, std::hash<std::string>()(*text));
+    digest = mixed(digest, frame.offset + frame.line);
   }
   return digest;
 }
@@ -41,81 +70,149 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
 }  // namespace
 
 [[gnu::noinline]] StackId StackStore::capture(StackCache& cache, unsigned depth) {
+  if (depth == 0) return kNoStack;
+  if (cache.hint_of_changes_ != hint_of_changes()) refresh(cache);
   const void* start = __builtin_frame_address(0);
-  const uint64_t unloads = unloads_.load(std::memory_order_relaxed);
-  for (const StackCache::Recent& recent : cache.recent) {
-    if (recent.depth == depth && recent.unloads == unloads && recent.trail.leads_from(start))
-      return recent.id;
+  if (const uint64_t native = cache.trails_.follow(start, depth)) {
+    if (const StackId* id = cache.ids_.find(mixed(native, PythonStack().digest(PythonStack::kWhole))))
+      return *id;
   }
-  StackCache::Recent& recent = cache.recent[cache.next_recent++ % cache.recent.size()];
-  recent.depth = kMaxStackDepth + 1;  // matches nothing, should intern() throw
+  return from_this_frame(learn(cache, start, depth, Use::record, depth));
+}
+
+[[gnu::noinline]] StackId StackStore::site(StackCache& cache, uint64_t hint) {
+  if (depth_ == 0) return kNoStack;
+  if (cache.hint_of_changes_ != hint_of_changes()) refresh(cache);
+  const PythonStack python;
+  if (python.has_frames()) {
+    const StackId* id = cache.ids_.find(python.digest(cache.python_reach_[reach_index(python)]));
+    return id != nullptr ? *id : learn_python_site(cache);
+  }
+  const void* start = __builtin_frame_address(0);
+  if (const uint64_t native = cache.trails_.follow(start, hint)) {
+    if (const StackId* id = cache.ids_.find(mixed(native, python.digest(0)))) return *id;
+  }
+  return from_this_frame(learn(cache, start, hint, Use::site, kDeepestSite));
+}
+
+[[gnu::noinline]] StackId StackStore::capture_whole(StackCache& cache) {
+  refresh(cache);
   std::array<Address, kMaxStackDepth> frames;
   const size_t count =
-      unwind(start, std::span(frames).first(depth), cache.own_stack, own_module(), recent.trail);
-  recent.id = intern(cache, std::span(frames).first(count));
-  recent.depth = depth;
-  recent.unloads = unloads;
-  return recent.id;
+      unwind(__builtin_frame_address(0), frames, cache.own_stack_, own_module(), cache.last_trail_);
+  return identify(cache, std::span(frames).first(count), Use::finding, kMaxStackDepth);
 }
 
 StackId StackStore::intern(StackCache& cache, std::span<const Address> return_addresses) {
-  if (return_addresses.empty()) return kNoStack;
-  const uint64_t digest = digest_of(return_addresses, unloads_.load(std::memory_order_relaxed));
-  StackCache::Line& line = cache.lines[digest % cache.lines.size()];
-  if (line.digest == digest) return line.id;
-  {
-    const std::lock_guard lock(mutex_);
-    const auto known = by_digest_.find(digest);
-    if (known != by_digest_.end()) return (line = {digest, known->second}).id;
-    if (by_digest_.size() >= kMostStacks) return kNoStack;
+  refresh(cache);
+  return identify(cache, return_addresses, Use::finding, kMaxStackDepth);
+}
+
+StackId StackStore::adopt(const Stack& stack) { return keep(stack, Use::finding); }
+
+[[gnu::noinline]] void StackStore::refresh(StackCache& cache) {
+  // While a dlclose is in progress, the hint will not match.
+  const uint64_t hint = hint_of_changes() & ~kDlclosesInProgress;
+  const uint64_t changes = notice_unloads() + g_python_code_frees + (look_for_python() ? 1 : 0);
+  if (cache.changes_ != changes) {
+    cache.ids_.clear();
+    cache.trails_.clear();
   }
-  // The loader's lock is taken here, so ours must not be held.
-  notice_unloads();
-  const std::vector<Placement> places = place_in_modules(return_addresses);
-  const std::lock_guard lock(mutex_);
-  std::vector<Place> frames;
-  frames.reserve(places.size());
-  for (const Placement& place : places)
-    frames.emplace_back(module_id(place.path, place.build_id), place.offset);
-  return by_digest_[digest] = add(std::move(frames));
+  cache.changes_ = changes;
+  cache.hint_of_changes_ = hint;
 }
 
-void StackStore::notice_unloads() {
-  const uint64_t now = modules_unloaded();
-  if (unloads_.load(std::memory_order_relaxed) == now) return;
-  forget_frame_rules();
-  const std::lock_guard lock(mutex_);
-  unloads_.store(now, std::memory_order_relaxed);
-  by_digest_.clear();
+[[gnu::noinline]] StackId StackStore::learn(StackCache& cache, const void* start, uint64_t key, Use use,
+                                            unsigned depth) {
+  refresh(cache);
+  if (use == Use::site && PythonStack().has_frames())
+    return learn_python_site(cache);  // Python was just found
+  std::array<Address, kMaxStackDepth> room;
+  const auto take = [&](size_t most) {
+    const std::span frames = std::span(room).first(most);
+    return frames.first(unwind(start, frames, cache.own_stack_, own_module(), cache.last_trail_));
+  };
+  std::span<const Address> frames = take(depth);
+  // A shorter trail is quicker to follow, and leads here from more callers.
+  if (use == Use::site && !cache.last_trail_.empty()) frames = take(site_depth(frames_at(frames)));
+  if (!cache.last_trail_.empty())
+    cache.trails_.add(start, key, cache.last_trail_,
+                      digest_of(frames, mixed(static_cast<uint64_t>(use), depth)));
+  return identify(cache, frames, use, depth);
 }
 
-StackId StackStore::adopt(const Stack& stack) {
-  const std::lock_guard lock(mutex_);
-  std::vector<Place> frames;
-  frames.reserve(stack.size());
-  for (const Frame& frame : stack) frames.emplace_back(module_id(frame.module, frame.build_id), frame.offset);
-  return frames.empty() ? kNoStack : add(std::move(frames));
+[[gnu::noinline]] StackId StackStore::learn_python_site(StackCache& cache) {
+  const PythonStack python;
+  if (!python.has_frames()) return kNoStack;  // the interpreter has just stopped
+  Stack stack;
+  uint32_t& reach = cache.python_reach_[reach_index(python)];
+  reach = std::max(reach, python.read(1, stack));
+  const StackId id = keep(stack, Use::site);
+  cache.ids_.put(python.digest(reach), id);
+  return id;
 }
 
-uint32_t StackStore::module_id(const std::string& path, const std::string& build_id) {
-  if (path.empty()) return 0;
-  const auto known = module_ids_.find({path, build_id});
-  if (known != module_ids_.end()) return known->second;
-  const layout::SourceHead head{static_cast<uint32_t>(modules_.size() + 1),
-                                static_cast<uint16_t>(path.size()), static_cast<uint16_t>(build_id.size())};
+StackId StackStore::identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth) {
+  const PythonStack python;
+  const uint64_t native = digest_of(frames, mixed(static_cast<uint64_t>(use), depth));
+  const uint64_t digest = mixed(native, python.digest(PythonStack::kWhole));
+  if (const StackId* id = cache.ids_.find(digest)) return *id;
+  StackId id = kNoStack;
+  if (use == Use::finding || !full_) {
+    Stack stack;
+    python.read(depth, stack);
+    Stack natives = frames_at(frames);
+    if (use == Use::site) natives.resize(site_depth(natives));
+    stack.insert(stack.end(), std::make_move_iterator(natives.begin()),
+                 std::make_move_iterator(natives.end()));
+    id = keep(stack, use);
+  }
+  if (id <= kMostStacks) cache.ids_.put(digest, id);
+  return id;
+}
+
+StackId StackStore::keep(const Stack& stack, Use use) {
+  if (stack.empty()) return kNoStack;
+  std::unique_lock lock(mutex_);
+  std::vector<Place> places;
+  places.reserve(stack.size());
+  for (const Frame& frame : stack)
+    places.emplace_back(source_id(frame), is_python(frame) ? frame.line : frame.offset);
+  if (const auto known = by_frames_.find(places); known != by_frames_.end()) return known->second;
+  if (stacks_.size() < kMostStacks) return add(std::move(places));
+
+  const StackId id = use == Use::finding ? keep_briefly(stack) : kNoStack;
+  lock.unlock();
+  if (!full_.exchange(true)) {
+    warn_("this process has had " + std::to_string(kMostStacks) +
+          " distinct stacks, so ranges and launches from new ones go without a site. Findings keep their own "
+          "stacks. A lower MEMGUARD_STACK_DEPTH makes fewer stacks distinct.");
+  }
+  return id;
+}
+
+uint32_t StackStore::source_id(const Frame& frame) {
+  if (frame.module.empty() && !is_python(frame)) return 0;
+  const layout::BlockType type =
+      is_python(frame) ? layout::BlockType::python_code : layout::BlockType::module;
+  const std::string& path = is_python(frame) ? frame.file : frame.module;
+  const std::string& name = is_python(frame) ? frame.function : frame.build_id;
+  if (const auto known = source_ids_.find(std::tie(type, path, name)); known != source_ids_.end())
+    return known->second;
+  if (stacks_.size() >= kMostStacks) return UINT32_MAX;  // in no stored stack
+
+  const layout::SourceHead head{static_cast<uint32_t>(sources_.size() + 1),
+                                static_cast<uint16_t>(path.size()), static_cast<uint16_t>(name.size())};
   std::vector<std::byte> block;
   append(block, std::span(&head, 1));
   append(block, std::span(path.data(), head.path_size));
-  append(block, std::span(build_id.data(), head.name_size));
-  table_.publish(layout::BlockType::module, block);
-  modules_.push_back(&module_ids_.emplace(Module{path, build_id}, head.id).first->first);
+  append(block, std::span(name.data(), head.name_size));
+  table_.publish(type, block);
+  sources_.push_back(&source_ids_.emplace(Source{type, path, name}, head.id).first->first);
   return head.id;
 }
 
 StackId StackStore::add(std::vector<Place> frames) {
-  const auto known = by_frames_.find(frames);
-  if (known != by_frames_.end()) return known->second;
-  if (stacks_.size() >= kMostStacks) return kNoStack;
   const layout::StackHead head{static_cast<StackId>(stacks_.size() + 1),
                                static_cast<uint32_t>(frames.size())};
   std::vector<std::byte> block;
@@ -129,13 +226,35 @@ StackId StackStore::add(std::vector<Place> frames) {
   return head.id;
 }
 
+// No id is used twice, so what others remember of one never applies to another stack.
+StackId StackStore::keep_briefly(const Stack& stack) {
+  const uint64_t digest = digest_of(stack);
+  if (const auto known = brief_ids_.find(digest); known != brief_ids_.end()) return known->second;
+  const StackId id = first_brief_id_ + brief_.size();
+  if (id == UINT32_MAX) return kNoStack;
+  brief_.emplace_back(digest, stack);
+  brief_ids_.emplace(digest, id);
+  if (brief_.size() > kBriefStacks) {
+    brief_ids_.erase(brief_.front().first);
+    brief_.pop_front();
+    ++first_brief_id_;
+  }
+  return id;
+}
+
 Stack StackStore::unresolved(StackId id) {
   Stack stack;
   const std::lock_guard lock(mutex_);
+  if (id >= first_brief_id_ && id - first_brief_id_ < brief_.size())
+    return brief_[id - first_brief_id_].second;
   if (id == kNoStack || id > stacks_.size()) return stack;
-  for (const Place& place : *stacks_[id - 1]) {
-    const Module module = place.first != 0 ? *modules_[place.first - 1] : Module{};
-    stack.push_back({module.first, module.second, place.second});
+  for (const auto& [source, offset] : *stacks_[id - 1]) {
+    if (source == 0) {
+      stack.push_back({.offset = offset});
+      continue;
+    }
+    const auto& [type, path, name] = *sources_[source - 1];
+    stack.push_back(layout::frame_in(type, path, name, offset));
   }
   return stack;
 }

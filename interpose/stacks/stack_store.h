@@ -2,72 +2,104 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <span>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
 #include "analysis/state/table.h"
 #include "interpose/stacks/symbols.h"
-#include "interpose/stacks/unwind.h"
+#include "interpose/stacks/trails.h"
 
 namespace memguard {
 
-// What one thread keeps so that a familiar stack costs no lock.
-struct StackCache {
-  Range own_stack;
-  struct Line {
-    uint64_t digest = 0;
-    StackId id = kNoStack;
-  };
-  std::array<Line, 64> lines{};
-  struct Recent {
-    StackId id = kNoStack;
-    unsigned depth = 0;
-    uint64_t unloads = 0;
-    Trail trail;
-  };
-  std::array<Recent, 8> recent{};
-  size_t next_recent = 0;
+// What one thread keeps so that a familiar stack costs no lock and no allocation.
+class StackCache {
+ public:
+  void begin_thread(Range stack) {
+    if (std::exchange(own_stack_, stack) != stack) hint_of_changes_ = changes_ = kUnknown;
+  }
+
+ private:
+  friend class StackStore;
+  static constexpr uint64_t kUnknown = UINT64_MAX;
+
+  // All that is kept holds only while no code goes away. The hint is quick to check, and moves whenever some
+  // may have.
+  uint64_t hint_of_changes_ = kUnknown;
+  uint64_t changes_ = kUnknown;
+  DigestMap<StackId> ids_;
+  Trails trails_;
+  Range own_stack_;
+  Trail last_trail_;
+  // By a site's innermost Python frame, how far out the user's frame may be.
+  std::array<uint32_t, 256> python_reach_{};
 };
 
+// In a Python process every stack begins with the thread's Python frames. memguard's own frames are left out.
 class StackStore {
  public:
-  explicit StackStore(Table& table) : table_(table) {}
+  // Past this, new stacks go without an id, so that generated code cannot grow the store forever.
+  static constexpr size_t kMostStacks = 1 << 18;
 
-  // The caller's stack, without memguard's own frames.
+  // With a `depth` of 0, only findings have stacks.
+  StackStore(Table& table, unsigned depth, Segment::Warn warn)
+      : table_(table), depth_(depth), warn_(std::move(warn)) {}
+
+  // The caller's stack, for a range that is made or ended: `depth` frames of each language.
   StackId capture(StackCache& cache, unsigned depth);
+  // The caller's place, for calls that come by the million: in Python the user's line and the library's, and
+  // otherwise enough frames to get out of the vendor's libraries. `hint` is anything that tends to tell
+  // places apart, such as a kernel's handle, or 0.
+  StackId site(StackCache& cache, uint64_t hint);
+
+  // These are for findings, and give an id even when the store is full. Such an id is not in the shared
+  // table, and after kBriefStacks more of them it stands for an empty stack.
+  StackId capture_whole(StackCache& cache);
   StackId intern(StackCache& cache, std::span<const Address> return_addresses);
-  // Gives an id to a stack of another process.
-  StackId adopt(const Stack& stack);
+  StackId adopt(const Stack& stack);  // another process's
+
   // With functions, and with files and lines where they can be had. Slow the first time.
   Stack resolved(StackId id);
   Stack unresolved(StackId id);
   // For a forked child, where a lock that was held at the fork is held for good.
   bool is_idle() { return std::unique_lock(mutex_, std::try_to_lock).owns_lock(); }
-  // Call before capturing a stack that must be exact even if modules have come and gone.
-  void notice_unloads();
 
  private:
-  // Past this, new stacks go without an id, so that generated code cannot grow the store forever.
-  static constexpr size_t kMostStacks = 1 << 18;
+  static constexpr size_t kBriefStacks = 1024;
 
-  using Place = std::pair<uint64_t, uint64_t>;         // a module's id, and an offset
-  using Module = std::pair<std::string, std::string>;  // a path, and a build id
+  enum class Use : uint8_t { record, site, finding };
+  // A module, as its path and build id; or Python code, as its file and function.
+  using Source = std::tuple<layout::BlockType, std::string, std::string>;
+  using Place = std::pair<uint64_t, uint64_t>;  // a source's id, and an offset or a line
 
-  uint32_t module_id(const std::string& path, const std::string& build_id);
+  static void refresh(StackCache& cache);
+  StackId learn(StackCache& cache, const void* start, uint64_t key, Use use, unsigned depth);
+  StackId learn_python_site(StackCache& cache);
+  StackId identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth);
+  StackId keep(const Stack& stack, Use use);
+  uint32_t source_id(const Frame& frame);
   StackId add(std::vector<Place> frames);
+  StackId keep_briefly(const Stack& stack);
 
   Table& table_;
-  std::atomic<uint64_t> unloads_{
-      0};  // part of every digest: after an unload, equal addresses may be other code
+  const unsigned depth_;
+  Segment::Warn warn_;
+  std::atomic<bool> full_{false};  // a stack has been turned away
+
   std::mutex mutex_;
-  std::unordered_map<uint64_t, StackId> by_digest_;
   std::map<std::vector<Place>, StackId> by_frames_;
   std::vector<const std::vector<Place>*> stacks_;  // by id - 1
-  std::map<Module, uint32_t> module_ids_;
-  std::vector<const Module*> modules_;  // by id - 1
+  std::map<Source, uint32_t, std::less<>> source_ids_;
+  std::vector<const Source*> sources_;  // by id - 1
+
+  std::deque<std::pair<uint64_t, Stack>> brief_;  // with their digests, oldest first
+  std::unordered_map<uint64_t, StackId> brief_ids_;
+  StackId first_brief_id_ = kMostStacks + 1;
+
   Symbols symbols_;
 };
 

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "interpose/attach/entry_point.h"
+#include "interpose/attach/loader.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/util/fork_gate.h"
 
@@ -19,16 +19,18 @@ bool memory_is_plentiful() {
   return probe != MAP_FAILED && munmap(probe, kPlenty) == 0;
 }
 
+constinit std::atomic<void*> g_libdw{nullptr};
+
 // libdw is loaded only when a finding needs it, and need not be installed.
 void* find_in_libdw(const char* symbol) {
-  static constinit std::atomic<void*> libdw{nullptr};
-  if (libdw == nullptr) {
+  if (g_libdw == nullptr) {
+    const LoaderLock lock;
+    if (!lock) return nullptr;
     const ForkGate gate;
-    libdw = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+    g_libdw = dlopen("libdw.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (g_libdw == nullptr) dlerror();
   }
-  void* function = libdw != nullptr ? plain_dlsym(libdw, symbol) : nullptr;
-  if (function == nullptr) dlerror();
-  return function;
+  return g_libdw != nullptr ? export_of(g_libdw, symbol) : nullptr;
 }
 
 // A file that was written over is dangerous to read on. One that was replaced still holds the build with its
@@ -64,7 +66,7 @@ void Symbols::put_back(const Module& module, std::unique_ptr<Binary> binary) {
 }
 
 void Symbols::resolve(Stack& stack) {
-  const bool with_lines = memory_is_plentiful();
+  const bool with_lines = memory_is_plentiful() && (g_libdw != nullptr || LoaderLock());
   Stack resolved;
   for (auto frame = stack.begin(); frame != stack.end();) {
     const Module module{frame->module, frame->build_id};
@@ -82,7 +84,8 @@ void Symbols::resolve(Stack& stack) {
 std::optional<Variable> variable_at(Address address) {
   Dl_info place{};
   link_map* module = nullptr;
-  if (dladdr1(pointer_to(address), &place, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP) == 0)
+  if (const LoaderLock lock;
+      !lock || dladdr1(pointer_to(address), &place, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP) == 0)
     return std::nullopt;
   const auto binary = Binary::open(*module->l_name != '\0' ? module->l_name : program_path());
   return binary ? binary->variable_at(address - module->l_addr) : std::nullopt;

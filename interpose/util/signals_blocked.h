@@ -23,6 +23,9 @@ class SignalsBlocked {
   SignalsBlocked& operator=(const SignalsBlocked&) = delete;
   ~SignalsBlocked() { syscall(SYS_rt_sigprocmask, SIG_SETMASK, &saved_, nullptr, sizeof saved_); }
 
+  // For a signal handler, whose return sets the mask anyway.
+  void keep() { saved_ = ~SignalMask{0}; }
+
  private:
   SignalMask saved_ = 0;
 };

@@ -45,7 +45,10 @@ std::string frame_html(const Frame& frame, bool brief) {
 }
 
 std::string own_frame_html(const Stack& stack) {
-  return stack.empty() ? "" : frame_html(*own_frame(stack), true);
+  std::string html;
+  for (const SiteLine& line : lines_of_site("", stack))
+    append(html, line.label, html.empty() ? "" : " ", frame_html(line.frame, true));
+  return html;
 }
 
 std::string stack_html(const Stack& stack) {

@@ -1,4 +1,5 @@
 // The JSON report.
+#include "analysis/log_format.h"
 #include "analysis/rules.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
@@ -17,6 +18,12 @@ void add_frame(JsonWriter& json, const Frame& frame) {
                                                                 : "missing");
 }
 
+JsonWriter& add_stack(JsonWriter& json, std::string_view key, const Stack& stack) {
+  const auto [python, native] = by_language(stack);
+  json.add_objects(key, native, add_frame);
+  return python ? json.add_objects(python_key(key), *python, add_frame) : json;
+}
+
 JsonWriter& add_shape(JsonWriter& json, const Extent& shape) {
   return json.add("width", shape.width).add("height", shape.height).add("depth", shape.depth);
 }
@@ -31,8 +38,8 @@ void add_range(JsonWriter& json, const logs::Range& range) {
   json.add("state", range.state).add("serial", range.serial).add_unless_empty("side", range.side);
   json.add("device", range.device).add_unless_empty("access", range.access);
   json.add_if(range.pitch != 0, "pitch", range.pitch).add("owner_pid", range.owner_pid);
-  if (!range.made.empty()) json.add_objects("made", range.made, add_frame);
-  if (!range.ended.empty()) json.add_objects("ended", range.ended, add_frame);
+  if (!range.made.empty()) add_stack(json, "made", range.made);
+  if (!range.ended.empty()) add_stack(json, "ended", range.ended);
 }
 
 void add_piece(JsonWriter& json, const logs::Piece& piece) {
@@ -42,7 +49,7 @@ void add_piece(JsonWriter& json, const logs::Piece& piece) {
 
 void add_detail(JsonWriter& json, const logs::Detail& detail) {
   json.add("message", detail.message).add_objects("stack", detail.stack, add_frame);
-  if (!detail.python.empty()) json.add_objects("python", detail.python, add_frame);
+  if (const auto python = by_language(detail.python).python) json.add_objects("python", *python, add_frame);
   json.add_unless_empty("runtime_call", detail.runtime_call);
   json.add("result", detail.result).add_hex("address", detail.address);
   if (const auto& transfer = detail.transfer) {
@@ -57,7 +64,7 @@ void add_detail(JsonWriter& json, const logs::Detail& detail) {
     json.add_objects("pieces", detail.pieces, add_piece).add("piece_count", detail.piece_count);
   if (const auto& failure = detail.earlier_failure) {
     json.open("earlier_failure").add("call", failure->call).add("result", failure->result);
-    json.add_objects("stack", failure->stack, add_frame).close();
+    add_stack(json, "stack", failure->stack).close();
   }
 }
 
@@ -115,7 +122,7 @@ void json_report(const Report& report, const TextSink& sink) {
   }
   json.add_objects("held", summary.holdings, [](JsonWriter& item, const logs::Holding& holding) {
     item.add("kind", holding.held.kind).add("count", holding.held.count).add("bytes", holding.held.bytes);
-    item.add("processes", holding.processes).add_objects("made", holding.held.made, add_frame);
+    add_stack(item.add("processes", holding.processes), "made", holding.held.made);
   });
   json.add_objects("processes", summary.processes, add_process);
   json.add_objects("warnings", summary.warnings, [](JsonWriter& item, const logs::Warning& warning) {

@@ -89,7 +89,7 @@ class SarifWriter {
   }
 
   void add_stack(std::string_view title, const Stack& stack) {
-    if (stack.empty()) return;
+    if (stack.empty() || stack.front().file == kNoPythonFrames) return;
     add_message(json_.open(), title).add_objects("frames", stack, [&](JsonWriter&, const Frame& frame) {
       open_location("location", frame).close().add_unless_empty("module", frame.module);
     });

@@ -106,10 +106,17 @@ class TextWriter {
     if (stack.empty()) return;
     const size_t own = own_frame(stack) - stack.data();
     const size_t end = full_ ? stack.size() : std::min(stack.size(), own + kBriefFrames);
-    // Of the vendor's frames, only the one that the user called says much.
-    const size_t begin = full_ || own == 0 ? 0 : own - 1;
-    for (size_t i = begin; i < end; ++i)
-      rows.push_back(frame_row(i == begin ? label : "", stack[i], palette_, i == own));
+    if (!full_ && is_python(stack.front())) {
+      for (const SiteLine& line : lines_of_site(label, stack))
+        rows.push_back(frame_row(line.label, line.frame, palette_, &line.frame == &stack[own]));
+      for (size_t i = own + 1; i < end; ++i)
+        rows.push_back(frame_row(i == own + 1 ? "  from" : "", stack[i], palette_, false));
+    } else {
+      // Of the vendor's frames, only the one that the user called says much.
+      const size_t begin = full_ || own == 0 ? 0 : own - 1;
+      for (size_t i = begin; i < end; ++i)
+        rows.push_back(frame_row(i == begin ? label : "", stack[i], palette_, i == own));
+    }
     if (end < stack.size()) rows.push_back({"", palette_.faint(counted(stack.size() - end, "more frame"))});
   }
 
@@ -187,7 +194,11 @@ class TextWriter {
 void add_stack_rows(std::string_view label, const Stack& stack, const Palette& palette, bool full,
                     std::vector<Row>& rows) {
   if (stack.empty()) return;
-  if (!full) return rows.push_back(frame_row(label, *own_frame(stack), palette, false));
+  if (!full) {
+    for (const SiteLine& line : lines_of_site(label, stack))
+      rows.push_back(frame_row(line.label, line.frame, palette, false));
+    return;
+  }
   for (const Frame& frame : without_startup(stack)) {
     rows.push_back(frame_row(std::exchange(label, ""), frame, palette, false));
   }

@@ -135,7 +135,8 @@ std::string held_text(const logs::Summary& summary) {
 
 const Frame* culprit(const logs::Site& site) {
   if (!site.detail) return nullptr;
-  return own_frame(site.detail->python.empty() ? site.detail->stack : site.detail->python);
+  const auto python = by_language(site.detail->python).python;
+  return own_frame(python && !python->empty() ? site.detail->python : site.detail->stack);
 }
 
 std::string_view frame_remark(const Frame& frame) {

@@ -12,12 +12,17 @@
 #if defined(__x86_64__)
 
 // `hlt` is not allowed in a program, so it raises SIGSEGV, which unlike SIGTRAP a debugger passes on. After
-// the landing for returns come four bytes for each form of a repeated string instruction.
+// the landing for returns come four bytes for each form of a repeated string instruction. Unwinders are told
+// to stop here, also when they look at the byte before a return address: they would otherwise use a
+// neighbour's rules.
 extern "C" [[gnu::visibility("hidden")]] const uint8_t memguard_landings[];
 asm(R"(
   .pushsection .text
   .globl memguard_landings
   .hidden memguard_landings
+  .cfi_startproc
+  .cfi_undefined %rip
+  .byte 0xf4
 memguard_landings:
   .byte 0xf4, 0xf4, 0xf4, 0xf4
   .irp repeat, 0xf3, 0xf2
@@ -27,6 +32,7 @@ memguard_landings:
   .endr
   .endr
   .endr
+  .cfi_endproc
   .popsection
 )");
 

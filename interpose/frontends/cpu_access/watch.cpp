@@ -125,7 +125,6 @@ class Incident {
   void capture_stack(std::vector<Address> frames) {
     frames_ = std::move(frames);
     if (frames_.empty()) frames_.push_back(fault_.pc + 1);
-    runtime_.stacks.notice_unloads();
     stack_id_ = runtime_.stacks.intern(thread_.stacks, frames_);
     stack_ = runtime_.stacks.unresolved(stack_id_);
     if (&owner_ == &runtime_) return;
@@ -238,9 +237,12 @@ bool may_be_ours(Address address, bool in_call) {
     return false;
   }
   bool completed = false;
+  SignalsBlocked blocked;
   as_memguard([&](ThreadState& thread) {
     completed = Incident(thread, *suspect.owner, in_call, fault, suspect.target).complete(context);
   });
+  // A detour may have replaced a return address, which a profiler's handler must not find.
+  if (completed) blocked.keep();
   return completed;
 }
 
@@ -259,9 +261,7 @@ bool may_be_ours(Address address, bool in_call) {
     // Neither an overflow of the stack nor a fault in memguard's own code is a buffer's doing.
     if (!in_call || fault.address - (fault.sp - kNearStack) < 2 * kNearStack || wrapper == frames.end())
       return;
-    Stack inner;
-    for (const Placement& place : place_in_modules({frames.begin(), wrapper})) inner.push_back({place.path});
-    Library* driver = driver_in(inner);
+    Library* driver = driver_in(frames_at({frames.begin(), wrapper}));
     if (driver == nullptr) return;
     const auto caller = std::find_if(frames.rbegin(), frames.rend(), is_own).base();
     const StackId stack = thread.runtime->stacks.intern(thread.stacks, {caller, frames.end()});

@@ -1,7 +1,8 @@
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-set(unwinder ${PROJECT_SOURCE_DIR}/interpose/stacks/unwind.cpp ${PROJECT_SOURCE_DIR}/interpose/stacks/frame_rule.cpp)
+set(unwinder ${PROJECT_SOURCE_DIR}/interpose/stacks/unwind.cpp ${PROJECT_SOURCE_DIR}/interpose/stacks/frame_rule.cpp
+    ${PROJECT_SOURCE_DIR}/interpose/stacks/modules.cpp)
 add_library(unit_unwinder OBJECT ${unwinder} ${PROJECT_SOURCE_DIR}/interpose/frontends/cpu_access/instruction.cpp
             ${PROJECT_SOURCE_DIR}/interpose/util/fork_gate.cpp)
 set_target_properties(unit_unwinder PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -26,7 +26,19 @@ guest_library(guest_shim shim.cpp)
 guest_library(guest_early early_library.cpp guest_calls)
 guest_library(guest_late late_library.cpp guest_early)
 guest_library(guest_waiting_plugin waiting_plugin.cpp guest_calls)
+foreach(twin twin_a twin_b)
+  guest_library(guest_${twin} twin_plugin.cpp cuda_sim)
+  target_compile_definitions(guest_${twin} PRIVATE TWIN=${twin})
+endforeach()
 
+# The library's own stack store, for a test or a benchmark to call.
+guest_library(stack_probe stack_probe.cpp memguard_analysis Threads::Threads)
+target_sources(stack_probe PRIVATE "$<FILTER:$<TARGET_OBJECTS:memguard_preload>,INCLUDE,/(attach|stacks|util)/[^/]*$>")
+target_compile_options(stack_probe PRIVATE -O2)
+file(CONFIGURE OUTPUT stack_probe.map CONTENT "{ global: probe_*; local: *; };")
+target_link_options(stack_probe PRIVATE LINKER:--gc-sections LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/stack_probe.map)
+
+set_source_files_properties(thread_cases.cpp PROPERTIES COMPILE_OPTIONS -fomit-frame-pointer)
 # The neighbour comes before the driver.
 add_executable(guest_threads thread_cases.cpp)
 target_link_libraries(guest_threads PRIVATE guest_neighbour case_frame guest_calls)

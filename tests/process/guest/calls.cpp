@@ -10,17 +10,18 @@ namespace {
 
 constexpr std::size_t kSmall = 256;
 
-[[gnu::noinline]] CUresult descend(CUdeviceptr buffer, unsigned site, int bits) {
-  if (bits == 0) return overrun(buffer);
+}  // namespace
+
+[[gnu::noinline]] CUresult from_site(unsigned site, int bits, CUresult (*call)(CUdeviceptr),
+                                     CUdeviceptr buffer) {
+  if (bits == 0) return call(buffer);
   // Two calls, so two return addresses; the volatile keeps a compiler from merging them.
   volatile int after = 0;
-  const CUresult result = site % 2 == 0 ? descend(buffer, site / 2, bits - 1) : CUDA_SUCCESS;
+  const CUresult result = site % 2 == 0 ? from_site(site / 2, bits - 1, call, buffer) : CUDA_SUCCESS;
   after = 1;
-  const CUresult other = site % 2 != 0 ? descend(buffer, site / 2, bits - 1) : CUDA_SUCCESS;
+  const CUresult other = site % 2 != 0 ? from_site(site / 2, bits - 1, call, buffer) : CUDA_SUCCESS;
   return after != 0 && site % 2 == 0 ? result : other;
 }
-
-}  // namespace
 
 void die(const char* text, const char* file, int line) {
   dprintf(STDOUT_FILENO, "%s:%d: not so: %s\n", file, line, text);
@@ -96,7 +97,7 @@ CUresult overrun(CUdeviceptr buffer) {
   return cuMemcpyDtoH(host, buffer, sizeof host);
 }
 
-CUresult overrun_from_site(CUdeviceptr buffer, unsigned site) { return descend(buffer, site, 12); }
+CUresult overrun_from_site(CUdeviceptr buffer, unsigned site) { return from_site(site, 12, overrun, buffer); }
 
 void round_trip() {
   const CUdeviceptr buffer = small_buffer();

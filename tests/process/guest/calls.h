@@ -37,6 +37,8 @@ CUdeviceptr small_buffer();
 CUresult overrun(CUdeviceptr buffer);
 // The same, from a stack that differs for each value of the low 12 bits of `site`.
 CUresult overrun_from_site(CUdeviceptr buffer, unsigned site);
+// Makes any call from a stack that differs for each value of the low `bits` of `site`.
+CUresult from_site(unsigned site, int bits, CUresult (*call)(CUdeviceptr), CUdeviceptr buffer);
 // Allocates, uploads, downloads, compares and frees.
 void round_trip();
 

@@ -109,7 +109,21 @@ CASE(constructor_waits_for_a_thread) {
   load_driver();
   OK(DRIVER(cuInit)(0));
   alarm(10);
-  load_plugin("guest_waiting_plugin.so");
+  void* plugin = load_plugin("guest_waiting_plugin.so");
+  note("later", reinterpret_cast<int (*)()>(dlsym(plugin, "overrun_later"))());
+}
+
+CASE(plugin_in_anothers_place) {
+  load_driver();
+  download_column();
+  for (const std::string name : {"twin_a", "twin_b"}) {
+    void* plugin = load_plugin(("guest_" + name + ".so").c_str());
+    void* function = dlsym(plugin, name.c_str());
+    CUdeviceptr buffer = 0;
+    OK(reinterpret_cast<CUresult (*)(CUdeviceptr*)>(function)(&buffer));
+    note_unsigned(("at_" + name).c_str(), reinterpret_cast<std::uint64_t>(function));
+    OK(dlclose(plugin));
+  }
 }
 
 }  // namespace

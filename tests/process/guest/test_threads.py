@@ -1,5 +1,6 @@
 """Many threads, small stacks, fibers, and threads that end inside a call."""
 
+import collections
 import os
 import platform
 import shutil
@@ -16,6 +17,7 @@ FINDINGS = [
 RESULTS = {"column": 0, "overrun": 1, "overlap": 0, "double_free": 1}
 
 pytestmark = pytest.mark.simulator
+only_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
 
 def check_findings(run):
@@ -35,6 +37,57 @@ def test_findings_stay_within_a_fibers_stack(case):
     run = harness.guarded("guest_threads", case)
     check_findings(run)
     assert run.facts["stack_used"] < 16 * 1024
+
+
+@only_x86
+def test_findings_are_whole_on_a_fiber_that_was_made_by_hand():
+    check_findings(harness.guarded("guest_threads", "fiber_by_hand"))
+
+
+def test_findings_have_names_after_the_main_thread_has_ended():
+    check_findings(harness.guarded("guest_threads", "after_the_main_thread"))
+
+
+@only_x86
+def test_a_profiler_finds_whole_stacks_while_cpu_accesses_are_completed():
+    run = harness.guarded("guest_threads", "profiled_cpu_access")
+    assert (run.status, run.facts) == (0, {"broken_percent": 0}), str(run)
+    assert set(run.verdicts) == {("host-access", "fixed")}
+
+
+def functions(stack):
+    return " ".join(frame.get("function", "") for frame in stack)
+
+
+def the_warning(run):
+    (warning,) = [line for line in run.stderr.splitlines() if line.startswith("memguard: warning")]
+    return warning
+
+
+@pytest.mark.slow
+def test_findings_keep_their_stacks_and_suppressions_when_the_store_is_full(tmp_path):
+    (tmp_path / "known").write_text("out-of-bounds:known_overrun\n")
+    options = {"suppress": "known", "stack_depth": 20, "table": "private"}
+    run = harness.guarded(
+        "guest_threads", "more_stacks_than_are_kept", folder=tmp_path, timeout=300, **options
+    )
+    assert run.status == 0 and "262144 distinct stacks" in the_warning(run), str(run)
+    assert (run.summary["suppressed"], run.summary["refused"]) == (3000, 5)
+    first, *_, last = detailed = [finding for finding in run.findings if "stack" in finding]
+    assert all("new_overrun" in functions(finding["stack"]) for finding in detailed)
+    assert run.findings[1]["site"] == first["site"] != last["site"]
+    assert "small_buffer" in functions(first["ranges"][0]["made"])
+    assert ["made" in part for part in last["ranges"] if part["state"] == "live"] == [False]
+
+
+@pytest.mark.slow
+def test_findings_past_the_last_site_are_credited_to_no_place():
+    run = harness.guarded("guest_threads", "more_sites_than_are_kept", stack_depth=0, timeout=300)
+    assert run.status == 0 and "10000 sites" in the_warning(run), str(run)
+    counts = collections.Counter(finding["site"] for finding in run.findings)
+    assert (len(counts), counts[1], counts[10_001]) == (10_001, 2, 50)
+    rest = next(finding for finding in run.findings if finding["site"] == 10_001)
+    assert (rest["stack"], rest["ranges"]) == ([], []) and "after the first 10000" in rest["message"][0]
 
 
 @pytest.mark.parametrize("mode", ["fix", "off"])

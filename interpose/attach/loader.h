@@ -1,0 +1,46 @@
+// Questions to the dynamic loader that cannot deadlock. dlopen, dlsym and dladdr wait for a lock that the
+// loader holds while a library's constructor runs, and that constructor may be waiting for this thread.
+#pragma once
+
+#include <link.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <string_view>
+
+namespace memguard {
+
+// Holds the loader's lock, if that can be had within a second. While it is true, dlopen and its kin do not
+// wait.
+class LoaderLock {
+ public:
+  LoaderLock();
+  LoaderLock(const LoaderLock&) = delete;
+  LoaderLock& operator=(const LoaderLock&) = delete;
+  ~LoaderLock();
+
+  explicit operator bool() const { return !refused_; }
+
+ private:
+  pthread_mutex_t* held_ = nullptr;
+  bool refused_ = false;
+};
+
+// These read the modules' own symbol tables. They never wait for a constructor, and leave dlerror() alone.
+struct Export {
+  void* address = nullptr;
+  size_t size = 0;
+  bool in_program = false;  // and so is never unloaded
+};
+// From the first loaded module that has it, whatever its scope. The module may still be loading.
+Export find_export(std::string_view symbol);
+// From the library behind a handle of dlopen, without those that it needs.
+void* export_of(void* handle, std::string_view symbol);
+// Says yes, too, for a module that has no table to ask.
+bool may_define(const dl_phdr_info& module, std::string_view symbol);
+
+// Changes with every dlclose. Its low bits count the calls that are in progress.
+inline constinit std::atomic<uint64_t> g_dlcloses{0};
+inline constexpr uint64_t kDlclosesInProgress = 0xffff;
+
+}  // namespace memguard
