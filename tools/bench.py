@@ -92,6 +92,10 @@ def process_starts() -> Results:
 
 def own_cost_rows() -> Iterator[Row]:
     results = process_starts() | measure([str(BIN / "bench_planner")], {})
+    results |= measure([str(BIN / "bench_stacks")], {})
+    results |= measure(
+        [sys.executable, str(ROOT / "tests/bench/site_step.py"), str(BIN / "stack_probe.so"), "101"], {}
+    )
     for name in ("hot", "random", "threads", "pool", "launch"):
         results |= measure([CALLS, name], NULL_DRIVER)
     yield "a valid copy, 4 hot ranges among 10,000", "+200 instructions", instructions_added(), ""
@@ -104,10 +108,18 @@ def own_cost_rows() -> Iterator[Row]:
         ("16 threads copying while another allocates", "1.5x that of 1", "threads-allocating"),
         ("pool allocate and free, 16 frames kept", "+1 µs", "pool"),
         ("a kernel launch", "+10 ns", "launch"),
+        ("a native site, among 512", "", "site-native"),
+        ("a Python site, 2 frames below the user's line", "", "site-python-near"),
+        ("a Python site, 29 frames below it", "", "site-python-far"),
         ("a process that uses no GPU", "+0.5 ms", "start"),
         ("judging and planning 10^9 rows over 100 mappings", "100 µs", "plan"),
     ]:
         yield work, target, added(results, name), ""
+    for work, name in [
+        ("nearest ranges from 4,000 ended ones, against 400", "nearest"),
+        ("10,000 IPC imports, against 1,000", "imports"),
+    ]:
+        yield work, "about 10x", ratio(results, name), f"the smaller {bare(results, name)}"
     for own, total in results.get("bytes", []):
         yield "memory for each of 1,000,000 ranges", "256 B", f"{total - own:.0f} B", ""
 

@@ -10,3 +10,7 @@ add_dependencies(bench_calls null_driver)
 
 add_executable(bench_planner planner.cpp)
 target_link_libraries(bench_planner PRIVATE memguard_analysis)
+
+add_executable(bench_stacks stacks.cpp)
+target_link_libraries(bench_stacks PRIVATE stack_probe memguard_analysis)
+set_target_properties(bench_stacks PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
