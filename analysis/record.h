@@ -24,10 +24,11 @@ enum class Kind : uint8_t {
   import,
   external,  // learned from the driver: a module global, graph-owned memory, or made by a call that was not
              // seen
+  block,     // a part of an allocation, handed out by the program's own allocator
 };
-inline constexpr std::array<std::string_view, 11> kKindNames = {
-    "reservation", "mapping", "handle",       "plain",  "pitched", "managed",
-    "pool",        "pinned",  "registration", "import", "external"};
+inline constexpr std::array<std::string_view, 12> kKindNames = {
+    "reservation", "mapping", "handle",       "plain",  "pitched",  "managed",
+    "pool",        "pinned",  "registration", "import", "external", "block"};
 
 enum class State : uint8_t {
   unused,  // an empty slot
@@ -52,7 +53,10 @@ inline std::string_view name(Access access) { return kAccessNames[static_cast<si
 constexpr bool is_allocation(Kind kind) {
   return (kind >= Kind::plain && kind <= Kind::pinned) || kind == Kind::import;
 }
-constexpr bool is_memory(Kind kind) { return kind != Kind::reservation && kind != Kind::handle; }
+// A block's bytes count as its pool's.
+constexpr bool is_memory(Kind kind) {
+  return kind != Kind::reservation && kind != Kind::handle && kind != Kind::block;
+}
 constexpr bool is_host(Kind kind) { return kind == Kind::pinned || kind == Kind::registration; }
 
 inline constexpr int kNoDevice = -1;
@@ -63,22 +67,38 @@ constexpr DeviceMask mask_of(int device) {
   return DeviceMask{1} << (device >= 0 && device < 63 ? device : 63);
 }
 
+namespace trait {
+inline constexpr uint8_t kPool = 1;  // has had blocks
+// Of a block: a framework's array, as opposed to a part of any arena.
+inline constexpr uint8_t kTensor = 1 << 1;
+// Of a block, or of a pool and all its later blocks: a graph uses the bytes, whatever the allocator says by
+// then.
+inline constexpr uint8_t kReplayed = 1 << 2;
+inline constexpr uint8_t kDisputed = 1 << 3;  // stands for blocks that overlap
+inline constexpr uint8_t kUnjudged = kReplayed | kDisputed;
+}  // namespace trait
+
 // Part of the shared table's format: a change needs a new kTableVersion.
 struct Record {
   Address address = 0;  // of a handle: its value
   Size size = 0;
   uint64_t serial = 0;
   uint64_t context = 0;  // the context that takes it along when it ends; 0 for none
-  uint64_t handle =
-      0;           // of a mapping: its physical handle; of an export or import: a digest of the IPC handle
-  Size pitch = 0;  // of a pitched allocation
-  Size width = 0;  // of a pitched allocation: the bytes asked for in each row
+  // Of a mapping: its physical handle. Of an export or import: a digest of the IPC handle. Of a block: its
+  // stream.
+  uint64_t handle = 0;
+  Size pitch = 0;  // of a pitched allocation; of an ended block: its place in the order of endings
+  // Of a pitched allocation: the bytes asked for in each row. Of a block: bytes after it that may be its own
+  // too.
+  Size width = 0;
   DeviceMask readers = 0;  // of a mapping
   DeviceMask writers = 0;
   StackId made = kNoStack;
   StackId ended = kNoStack;
   uint32_t launch_epoch = 0;  // tells whether anything was launched since it was made
-  uint32_t references = 0;    // of a handle: releases still allowed; of an import: opens after the first
+  // Of a handle: releases still allowed. Of an import: opens after the first. Of a block: how many it stands
+  // for.
+  uint32_t references = 0;
   int16_t device = kNoDevice;
   Kind kind = Kind::plain;
   State state = State::unused;
@@ -86,10 +106,12 @@ struct Record {
   uint8_t written =
       0;               // may hold data from the start (the index notes later writes); of a handle: was mapped
   uint8_t shared = 0;  // exported or imported
-  uint8_t spare = 0;
+  uint8_t traits = 0;
 
   Range range() const { return Range::of(address, size); }
   bool live() const { return state == State::live; }
+  bool has(uint8_t any_trait) const { return (traits & any_trait) != 0; }
+  Handle stream() const { return handle; }
   bool padded() const { return kind == Kind::pitched && pitch > width && size > pitch; }
   Access access(DeviceMask devices = ~DeviceMask{0}) const {
     if (kind != Kind::mapping || (writers & devices) != 0) return Access::write;

@@ -26,6 +26,7 @@ constexpr std::array<KindWords, kKindNames.size()> kWords = {{
      "closed at",
      {"cuIpcCloseMemHandle or cudaIpcCloseMemHandle", "hipIpcCloseMemHandle"}},
     {"driver-owned range", "made at", "freed at"},
+    {"block", "made at", "freed at"},
 }};
 
 }  // namespace

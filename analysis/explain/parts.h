@@ -32,6 +32,8 @@ std::string explain_plan(Finding& finding, const Plan& plan);
 std::string reservation_picture(const Table::View& table, Range reservation, const Rows& rows, Side side);
 // "[####wwww]!!!!!!!!   256 B allocated, w = bytes written, ! = outside it"
 std::string allocation_picture(const Record& allocation, const Rows& rows, Side side);
+// "[##wwww]!![!!!!###]   w = bytes written, ! = bytes outside the block". The rows begin in `block`.
+std::string pool_picture(const Table::View& table, const Record& block, const Rows& rows, Side side);
 
 void explain_bad_free(Finding& finding, const Table::View& table, Vendor vendor, const FreeCall& call);
 void explain_bad_mapping(Finding& finding, const Table::View& table, Vendor vendor, const MappingCall& call);

@@ -1,5 +1,6 @@
 // One-line pictures of a side of a transfer over the memory that it touches.
 #include <numeric>
+#include <vector>
 
 #include "analysis/explain/parts.h"
 #include "analysis/text.h"
@@ -8,6 +9,7 @@ namespace memguard {
 namespace {
 
 constexpr Size kMostCells = 12;
+constexpr Size kMarks = 32;
 constexpr Size kMarksInCell = 4;
 constexpr Size kUsualBlock = 2 * kMiB;
 
@@ -27,6 +29,17 @@ char mark_for(const Table::View& table, Range part, const Rows& rows, Side side)
   if (missing || rows.touches({at, part.end})) return '!';
   if (rows.touches(part)) return letter_of(side);
   return mapped == 0 ? '.' : mapped == part.size() ? '#' : '+';
+}
+
+// `marks` letters for `range`, which tell where the rows touch it.
+std::string draw(const Rows& rows, Range range, Size marks, char named, char other) {
+  std::string text;
+  const auto edge = [&](Size i) {
+    return range.begin + static_cast<Size>(static_cast<__int128>(range.size()) * i / marks);
+  };
+  for (Size i = 0; i < marks; ++i)
+    text += rows.touches({edge(i), std::max(edge(i + 1), edge(i) + 1)}) ? named : other;
+  return text;
 }
 
 }  // namespace
@@ -73,24 +86,49 @@ std::string reservation_picture(const Table::View& table, Range reservation, con
 }
 
 std::string allocation_picture(const Record& allocation, const Rows& rows, Side side) {
-  constexpr Size kMarks = 32;
   const Range inside = allocation.range();
   const Range outside{inside.end, std::max(inside.end, rows.span().end)};
   const double share = static_cast<double>(inside.size()) / static_cast<double>(outside.end - inside.begin);
   const Size inner =
       outside.empty() ? kMarks : std::clamp<Size>(static_cast<Size>(share * kMarks), 1, kMarks - 1);
-  const auto draw = [&](Range range, Size marks, char named, char other) {
-    std::string text;
-    const auto edge = [&](Size i) {
-      return range.begin + static_cast<Size>(static_cast<__int128>(range.size()) * i / marks);
-    };
-    for (Size i = 0; i < marks; ++i)
-      text += rows.touches({edge(i), std::max(edge(i + 1), edge(i) + 1)}) ? named : other;
-    return text;
+  return '[' + draw(rows, inside, inner, letter_of(side), '#') + ']' +
+         draw(rows, outside, kMarks - inner, '!', '.') + "   " + size_text(inside.size()) + ", " +
+         letter_of(side) + " = bytes" + verb_of(side) + (outside.empty() ? "" : ", ! = bytes outside it");
+}
+
+std::string pool_picture(const Table::View& table, const Record& block, const Rows& rows, Side side) {
+  constexpr size_t kMostBlocks = 6;
+  std::vector<Record> shown;
+  table.each_block({block.address, rows.span().end}, [&](const Record& other) {
+    shown.push_back(other);
+    return shown.size() <= kMostBlocks;
+  });
+  const bool more = shown.size() > kMostBlocks;
+  if (more) shown.pop_back();
+  const Address last = shown.empty() ? block.range().end : shown.back().range().end;
+  const Range window{block.address, more ? last : std::max(last, rows.span().end)};
+
+  std::string text;
+  const auto add = [&](Range part, char named, char other) {
+    const double share = static_cast<double>(part.size()) / static_cast<double>(window.size());
+    if (!part.empty())
+      text += draw(rows, part, std::max<Size>(static_cast<Size>(share * kMarks), 1), named, other);
   };
-  return '[' + draw(inside, inner, letter_of(side), '#') + ']' + draw(outside, kMarks - inner, '!', '.') +
-         "   " + size_text(inside.size()) + ", " + letter_of(side) + " = bytes" + verb_of(side) +
-         (outside.empty() ? "" : ", ! = bytes outside it");
+  Address at = window.begin;
+  for (const Record& one : shown) {
+    add({at, one.address}, '!', '.');
+    text += one.live() ? '[' : '(';
+    add(one.range(), one.live() && one.address == block.address ? letter_of(side) : '!',
+        one.live() ? '#' : '.');
+    text += one.live() ? ']' : ')';
+    at = one.range().end;
+  }
+  add({at, window.end}, '!', '.');
+  const bool any_ended = text.find('(') != std::string::npos;
+  append(text, more ? "~" : "", "   ");
+  if (block.live()) append(text, letter_of(side), " = bytes", verb_of(side), ", ! = bytes outside the block");
+  if (!block.live()) append(text, "! = bytes", verb_of(side));
+  return any_ended ? text + ", ( ) = freed" : text;
 }
 
 }  // namespace memguard

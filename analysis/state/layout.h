@@ -13,7 +13,7 @@ namespace memguard::layout {
 
 inline constexpr std::array<char, 8> kMagic = {'m', 'e', 'm', 'g', 'u', 'a', 'r', 'd'};
 inline constexpr uint32_t kTableVersion = 2;
-// Version 1 lacks only Python code and the list of exports.
+// Version 1 lacks only Python code, blocks and the list of exports.
 inline constexpr uint32_t kOldestTableVersion = 1;
 // A segment's name is this, the pid, a dot and the run id.
 inline constexpr std::string_view kNamePrefix = "memguard.";

@@ -21,6 +21,8 @@ uint32_t flags_of(const Record& record) {
   if (record.padded()) flags |= flag::kPadded;
   if (record.kind == Kind::import) flags |= flag::kImported;
   if (record.kind == Kind::mapping) flags |= flag::kMapping;
+  if (record.has(trait::kPool)) flags |= flag::kPool;
+  if (record.has(trait::kReplayed)) flags |= flag::kReplayed;
   if (!is_host(record.kind) && record.kind != Kind::managed)
     flags |= static_cast<uint32_t>(record.device + 1) << flag::kDeviceShift;
   return flags;
@@ -29,7 +31,7 @@ uint32_t flags_of(const Record& record) {
 }  // namespace
 
 Table::Table(const ProcessInfo& process, TablePlace place, Segment::Warn warn)
-    : segment_(process, place, std::move(warn)), records_(segment_) {}
+    : segment_(process, place, std::move(warn)), records_(segment_), blocks_(segment_) {}
 
 // `visit` may change the index.
 template <class Visit>
@@ -79,6 +81,7 @@ void Table::end(RecordId id, State state, StackId stack) {
     record.ended = stack;
   });
   const Record& record = records_[id];
+  if (record.has(trait::kPool)) blocks_.clear(record.range());
   if ((record.kind == Kind::registration || record.kind == Kind::external) && state != State::replaced) {
     // Unregistered pages are still there, and a graph brings its own memory back without a call.
     index_.erase(record.address);
@@ -131,6 +134,12 @@ void Table::learn(const Record& record, uint64_t ticket) {
   if (!has_newer(record.range(), ticket)) insert(record);
 }
 
+uint64_t Table::next_serial() {
+  const uint64_t serial = serial_.load(std::memory_order_relaxed) + 1;
+  serial_.store(serial, std::memory_order_release);
+  return serial;
+}
+
 void Table::insert(Record record) {
   if (record.kind != Kind::handle && record.range().empty()) return;
   if (launched_.load(std::memory_order_relaxed)) {
@@ -139,8 +148,7 @@ void Table::insert(Record record) {
   }
   record.state = State::live;
   record.launch_epoch = launch_epoch_;
-  record.serial = serial_.load(std::memory_order_relaxed) + 1;
-  serial_.store(record.serial, std::memory_order_release);
+  record.serial = next_serial();
   changed();
   if (record.kind == Kind::handle) return add_handle(record);
 
@@ -337,6 +345,52 @@ void Table::note_failure(const Failure& failure) {
   const std::lock_guard lock(mutex_);
   if (failures_.size() == kFailuresKept) failures_.erase(failures_.begin());
   failures_.push_back(failure);
+}
+
+bool Table::make_block(Record block) {
+  const std::lock_guard lock(mutex_);
+  const Range range = Range::of(block.address, std::max<Size>(block.size, 1));
+  const RangeIndex::Cursor first = index_.seek(range.begin);
+  // Only mappings may share a block.
+  Address reached = range.begin;
+  uint32_t common_flags = ~0U;
+  for (RangeIndex::Cursor cursor = first; cursor && reached < range.end; cursor.advance()) {
+    const Entry entry = *cursor;
+    const uint32_t wanted = reached == range.begin ? flag::kLive : flag::kLive | flag::kMapping;
+    if (entry.range.begin > reached || (common_flags & entry.flags & wanted) != wanted) break;
+    common_flags &= entry.flags;
+    if ((entry.flags & flag::kReplayed) != 0) block.traits |= trait::kReplayed;
+    reached = entry.range.end;
+  }
+  if (reached < range.end) {
+    // Its owner will use these bytes, whoever had them before.
+    if (reached != range.begin) blocks_.clear({range.begin, reached});
+    return false;
+  }
+
+  // A framework keeps whole allocations for its graphs, and replays them without a word to its allocator.
+  const bool replayed = block.has(trait::kReplayed) && block.has(trait::kTensor);
+  const uint32_t marks = flag::kPool | (replayed ? flag::kReplayed : 0);
+  for (RangeIndex::Cursor cursor = first;
+       (common_flags & marks) != marks && cursor && (*cursor).range.begin < range.end; cursor.advance()) {
+    const Entry entry = *cursor;
+    records_.edit(entry.record,
+                  [&](Record& pool) { pool.traits |= trait::kPool | (replayed ? trait::kReplayed : 0); });
+    index_.set_flags(cursor, entry.flags | marks);
+  }
+  const Record& pool = records_[(*first).record];
+  block.device = is_host(pool.kind) ? kNoDevice : pool.device;
+  block.vendor = pool.vendor;
+  block.kind = Kind::block;
+  block.state = State::live;
+  block.serial = next_serial();
+  blocks_.make(block);
+  return true;
+}
+
+void Table::end_block(Address address, StackId stack) {
+  const std::lock_guard lock(mutex_);
+  blocks_.end(address, stack);
 }
 
 void Table::publish(layout::BlockType type, std::span<const std::byte> content) {

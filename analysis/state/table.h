@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "analysis/state/blocks.h"
 #include "analysis/state/granule_bitmap.h"
 #include "analysis/state/range_index.h"
 #include "analysis/state/record_store.h"
@@ -27,7 +28,9 @@ inline constexpr uint32_t kPadded = 1 << 6;
 inline constexpr uint32_t kImported = 1 << 7;
 inline constexpr uint32_t kMapping = 1 << 8;
 inline constexpr uint32_t kPageable = 1 << 9;  // ordinary host memory near other ranges; it has no record
-inline constexpr unsigned kDeviceShift = 16;   // the ordinal plus 1, for memory that lives on one device
+inline constexpr uint32_t kPool = 1 << 10;     // has had blocks
+inline constexpr uint32_t kReplayed = 1 << 11;
+inline constexpr unsigned kDeviceShift = 16;  // the ordinal plus 1, for memory that lives on one device
 
 constexpr uint32_t right(Access access) { return access == Access::write ? kWritable : kReadable; }
 constexpr uint32_t home_right(Access access) {
@@ -76,6 +79,15 @@ class Table {
   void note_launch() {
     if (!launched_.load(std::memory_order_relaxed)) launched_.store(true, std::memory_order_relaxed);
   }
+  // The live block that holds `address`, or the ended one that last did if none of its bytes have been handed
+  // out again. Only addresses with flag::kPool have one. Disputed blocks, and ended ones of graphs, are not
+  // given.
+  std::optional<BlockSighting> sight_block(Address address) const;
+  bool blocks_clear(Range span) const { return blocks_.clears(span); }
+  // True the first time after the block was handed out.
+  bool touch_block(const BlockSighting& block) { return blocks_.touch(block); }
+  // For work that writes where memguard cannot see.
+  void touch_all_blocks() { blocks_.touch_up_to(ticket()); }
 
   // A new range or handle. Whatever the table had in its place was ended unseen.
   void add(const Record& record);
@@ -99,6 +111,9 @@ class Table {
   // The host has `address`: remembers the free part of its granule as pageable memory.
   void note_pageable(Address address);
   void note_failure(const Failure& failure);
+  // `block` has its range, stream, site and traits. False unless it lies in live memory.
+  bool make_block(Record block);
+  void end_block(Address address, StackId stack);
 
   // Adds a stack or module block for other processes to read.
   void publish(layout::BlockType type, std::span<const std::byte> content);
@@ -117,6 +132,7 @@ class Table {
   void add_handle(const Record& record);
   void adopt_handle(Record& mapping);
   RecordId live_at(Address address) const;
+  uint64_t next_serial();
   void changed() {
     generation_.store(generation_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
@@ -133,6 +149,7 @@ class Table {
   uint32_t launch_epoch_ = 0;
   Segment segment_;
   RecordStore records_;
+  Blocks blocks_;
   std::map<Address, RecordId> reservations_;        // live
   std::unordered_map<uint64_t, RecordId> handles_;  // live, and ended while remembered
   std::vector<Failure> failures_;                   // oldest first
@@ -149,6 +166,8 @@ class Table::View {
   const Record* live_at(Address address) const;
   const Record* reservation_at(Address address) const;
   const Record* handle(uint64_t value) const;
+  // Live or ended, as for sight_block(), but disputed ones too.
+  const Record* block_at(Address address) const { return table_->blocks_.at(address); }
   // The live range whose edge is closest to `address`.
   const Record* nearest(Address address) const;
   // The newest ended records that touched `range`, even if their addresses have been reused.
@@ -157,8 +176,14 @@ class Table::View {
   // Nothing can have been put into this live range yet.
   bool is_fresh(const Record& record) const;
   uint64_t generation() const { return table_->generation(); }
-  Size bytes() const { return table_->records_.bytes() + table_->index_.bytes(); }
+  Size bytes() const { return table_->records_.bytes() + table_->index_.bytes() + table_->blocks_.bytes(); }
 
+  // Visits the blocks that touch `range` in order of address, until `visit` returns false.
+  template <class Visit>
+  void each_block(Range range, Visit visit) const {
+    if (!range.empty()) table_->blocks_.each_in(range, visit);
+  }
+  // Blocks are left out.
   template <class Visit>
   void each_live(Visit visit) const {
     for (RecordId id = 1; id <= table_->records_.last(); ++id) {

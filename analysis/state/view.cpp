@@ -3,6 +3,9 @@
 
 namespace memguard {
 
+// To read an index without the lock.
+constexpr int kAttempts = 8;
+
 Table::View Table::view() const { return {*this, std::unique_lock(mutex_)}; }
 
 std::optional<Table::View> Table::try_view() const {
@@ -11,13 +14,22 @@ std::optional<Table::View> Table::try_view() const {
 }
 
 RangeIndex::Sighting Table::sight(Address address) const {
-  constexpr int kAttempts = 8;
   RangeIndex::Sighting sighting;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     if (index_.try_find(address, sighting)) return sighting;
   }
   const std::lock_guard lock(mutex_);
   index_.try_find(address, sighting);
+  return sighting;
+}
+
+std::optional<BlockSighting> Table::sight_block(Address address) const {
+  std::optional<BlockSighting> sighting;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (blocks_.try_sight(address, sighting)) return sighting;
+  }
+  const std::lock_guard lock(mutex_);
+  blocks_.try_sight(address, sighting);
   return sighting;
 }
 

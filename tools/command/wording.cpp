@@ -33,6 +33,7 @@ constexpr KindWords kKindWords[] = {
     {"registration", "host registration", "registered", "unregistered"},
     {"import", "IPC import", "opened", "closed"},
     {"external", "external range", "first seen", "ended"},
+    {"block", "block", "made", "freed"},
 };
 
 KindWords words_for(std::string_view kind) {

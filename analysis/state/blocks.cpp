@@ -1,0 +1,163 @@
+#include "analysis/state/blocks.h"
+
+#include <bit>
+#include <vector>
+
+namespace memguard {
+namespace {
+
+// An entry's flags are this, a record's traits, and the low bits of its serial.
+constexpr uint32_t kLive = RangeIndex::kLive;
+constexpr unsigned kTraitShift = 1;
+constexpr unsigned kSerialShift = 9;
+
+constexpr bool has(uint32_t flags, uint8_t traits) { return (flags >> kTraitShift & traits) != 0; }
+
+// An allocator that starts afresh need not end its blocks first.
+bool repeats(const Record& old, const Record& block) {
+  return old.range() == block.range() && !old.has(trait::kDisputed) &&
+         old.has(trait::kTensor) == block.has(trait::kTensor);
+}
+
+}  // namespace
+
+Blocks::~Blocks() {
+  for (const std::atomic<Mark*>& marks : marks_) delete[] marks.load();
+}
+
+Blocks::Mark& Blocks::mark(RecordId id) const {
+  return marks_[std::bit_width(id) - 1].load(std::memory_order_acquire)[id - std::bit_floor(id)];
+}
+
+bool Blocks::try_sight(Address address, std::optional<BlockSighting>& sighting) const {
+  RangeIndex::Sighting seen;
+  if (!index_.try_find(address, seen)) return false;
+  const auto [range, id, flags] = seen.entry;
+  if (id == kNoRecord || has(flags, trait::kDisputed)) return true;
+  const uint64_t serial = mark(id).load(std::memory_order_acquire) >> 1;
+  if (static_cast<uint32_t>(serial << kSerialShift) >> kSerialShift != flags >> kSerialShift) return false;
+  sighting = {range, serial, (flags & kLive) != 0, has(flags, trait::kTensor), has(flags, trait::kReplayed),
+              id};
+  return true;
+}
+
+bool Blocks::clears(Range span) const {
+  RangeIndex::Sighting seen;
+  if (!index_.try_find(span.begin, seen)) return false;
+  const auto [range, id, flags] = seen.entry;
+  return id == kNoRecord || has(flags, trait::kUnjudged) || ((flags & kLive) != 0 && span.end <= range.end);
+}
+
+bool Blocks::touch(const BlockSighting& block) {
+  if (block.serial <= touched_up_to_.load(std::memory_order_relaxed)) return false;
+  Mark& own = mark(block.record);
+  uint64_t untouched = block.serial << 1;
+  return own.load(std::memory_order_relaxed) == untouched &&
+         own.compare_exchange_strong(untouched, untouched | 1, std::memory_order_relaxed);
+}
+
+void Blocks::place(RecordId id) {
+  const Record& block = records_[id];
+  const uint64_t flags =
+      block.serial << kSerialShift | block.traits << kTraitShift | (block.live() ? kLive : 0);
+  index_.put({block.range(), id, static_cast<uint32_t>(flags)});
+}
+
+void Blocks::drop(const RangeIndex::Entry& entry) {
+  if ((entry.flags & kLive) == 0) --ended_;
+  index_.erase(entry.range.begin);
+  records_.discard(entry.record);
+}
+
+// Live blocks that overlap are one allocator's within another's, or an end was missed. They become one
+// disputed range, until as many blocks have ended in it as were made.
+void Blocks::make(Record block) {
+  if (block.size == 0) {
+    ++empty_[block.address];
+    return;
+  }
+  const Range asked = block.range();
+  const Address reach = Range::of(asked.end, block.width).end;
+  Range range = asked;
+  RecordId id =
+      kNoRecord;  // of the entry that begins where the new one will, which is the cheap and usual case
+  block.references = 1;
+  for (Address at = asked.begin; at < reach;) {
+    const RangeIndex::Cursor cursor = index_.seek(at);
+    if (!cursor) break;
+    const RangeIndex::Entry old = *cursor;
+    const bool live = (old.flags & kLive) != 0;
+    if (old.range.begin >= (live ? asked.end : reach)) break;
+    if (live && !repeats(records_[old.record], block)) {
+      block.traits |= trait::kDisputed;
+      block.references += records_[old.record].references;
+      range = {std::min(range.begin, old.range.begin), std::max(range.end, old.range.end)};
+    }
+    if (old.range.begin == range.begin) {
+      id = old.record;
+      if (!live) --ended_;
+    } else {
+      drop(old);
+    }
+    at = old.range.end;
+  }
+
+  block.address = range.begin;
+  block.size = range.size();
+  if (id != kNoRecord) {
+    records_.edit(id, [&](Record& record) { record = block; });
+  } else {
+    id = records_.add(block);
+    std::atomic<Mark*>& marks = marks_[std::bit_width(id) - 1];
+    if (marks.load(std::memory_order_relaxed) == nullptr) marks = new Mark[std::bit_floor(id)];
+  }
+  mark(id).store(block.serial << 1, std::memory_order_release);
+  place(id);
+}
+
+void Blocks::end(Address address, StackId stack) {
+  if (const auto empty = empty_.find(address); empty != empty_.end()) {
+    if (--empty->second == 0) empty_.erase(empty);
+    return;
+  }
+  const std::optional<RangeIndex::Entry> entry = index_.last_from(address);
+  if (!entry || (entry->flags & kLive) == 0 || !entry->range.contains(address)) return;
+  const RecordId id = entry->record;
+  if (records_[id].references > 1) return records_.edit(id, [](Record& block) { --block.references; });
+  if (entry->range.begin != address && !has(entry->flags, trait::kDisputed)) return;
+  if (has(entry->flags, trait::kUnjudged)) return drop(*entry);
+
+  records_.edit(id, [&](Record& block) {
+    block.state = State::freed;
+    block.ended = stack;
+    block.pitch = ++endings_;
+  });
+  place(id);
+  if (++ended_ > kMostEnded) forget_older_half();
+}
+
+void Blocks::forget_older_half() {
+  std::vector<std::pair<uint64_t, Address>> ended;
+  ended.reserve(ended_);
+  for (RangeIndex::Cursor cursor = index_.seek(0); cursor; cursor.advance()) {
+    const RangeIndex::Entry entry = *cursor;
+    if ((entry.flags & kLive) == 0) ended.emplace_back(records_[entry.record].pitch, entry.range.begin);
+  }
+  const auto middle = ended.begin() + std::ssize(ended) / 2;
+  std::nth_element(ended.begin(), middle, ended.end());
+  for (auto older = ended.begin(); older != middle; ++older) drop(*index_.seek(older->second));
+}
+
+void Blocks::clear(Range range) {
+  empty_.erase(empty_.lower_bound(range.begin), empty_.lower_bound(range.end));
+  for (RangeIndex::Cursor cursor = index_.seek(range.begin); cursor && (*cursor).range.begin < range.end;
+       cursor = index_.seek(range.begin))
+    drop(*cursor);
+}
+
+const Record* Blocks::at(Address address) const {
+  const std::optional<RangeIndex::Entry> entry = index_.last_from(address);
+  return entry && entry->range.contains(address) ? &records_[entry->record] : nullptr;
+}
+
+}  // namespace memguard
