@@ -26,7 +26,8 @@ Blocks::~Blocks() {
 }
 
 Blocks::Mark& Blocks::mark(RecordId id) const {
-  return marks_[std::bit_width(id) - 1].load(std::memory_order_acquire)[id - std::bit_floor(id)];
+  const unsigned level = std::bit_width(id) - 1;
+  return marks_[level].load(std::memory_order_acquire)[id - (RecordId{1} << level)];
 }
 
 bool Blocks::try_sight(Address address, std::optional<BlockSighting>& sighting) const {
@@ -56,11 +57,11 @@ bool Blocks::touch(const BlockSighting& block) {
          own.compare_exchange_strong(untouched, untouched | 1, std::memory_order_relaxed);
 }
 
-void Blocks::place(RecordId id) {
-  const Record& block = records_[id];
-  const uint64_t flags =
-      block.serial << kSerialShift | block.traits << kTraitShift | (block.live() ? kLive : 0);
-  index_.put({block.range(), id, static_cast<uint32_t>(flags)});
+RecordId Blocks::new_record() {
+  const RecordId id = records_.add({});
+  std::atomic<Mark*>& marks = marks_[std::bit_width(id) - 1];
+  if (marks.load(std::memory_order_relaxed) == nullptr) marks = new Mark[std::bit_floor(id)];
+  return id;
 }
 
 void Blocks::drop(const RangeIndex::Entry& entry) {
@@ -71,7 +72,7 @@ void Blocks::drop(const RangeIndex::Entry& entry) {
 
 // Live blocks that overlap are one allocator's within another's, or an end was missed. They become one
 // disputed range, until as many blocks have ended in it as were made.
-void Blocks::make(Record block) {
+void Blocks::make(const Record& block) {
   if (block.size == 0) {
     ++empty_[block.address];
     return;
@@ -79,9 +80,8 @@ void Blocks::make(Record block) {
   const Range asked = block.range();
   const Address reach = Range::of(asked.end, block.width).end;
   Range range = asked;
-  RecordId id =
-      kNoRecord;  // of the entry that begins where the new one will, which is the cheap and usual case
-  block.references = 1;
+  uint32_t others = 0;
+  RangeIndex::Entry first;  // the new block takes its record and its entry
   for (Address at = asked.begin; at < reach;) {
     const RangeIndex::Cursor cursor = index_.seek(at);
     if (!cursor) break;
@@ -89,12 +89,11 @@ void Blocks::make(Record block) {
     const bool live = (old.flags & kLive) != 0;
     if (old.range.begin >= (live ? asked.end : reach)) break;
     if (live && !repeats(records_[old.record], block)) {
-      block.traits |= trait::kDisputed;
-      block.references += records_[old.record].references;
+      others += records_[old.record].references;
       range = {std::min(range.begin, old.range.begin), std::max(range.end, old.range.end)};
     }
-    if (old.range.begin == range.begin) {
-      id = old.record;
+    if (first.record == kNoRecord) {
+      first = old;
       if (!live) --ended_;
     } else {
       drop(old);
@@ -102,17 +101,20 @@ void Blocks::make(Record block) {
     at = old.range.end;
   }
 
-  block.address = range.begin;
-  block.size = range.size();
-  if (id != kNoRecord) {
-    records_.edit(id, [&](Record& record) { record = block; });
-  } else {
-    id = records_.add(block);
-    std::atomic<Mark*>& marks = marks_[std::bit_width(id) - 1];
-    if (marks.load(std::memory_order_relaxed) == nullptr) marks = new Mark[std::bit_floor(id)];
-  }
+  const RecordId id = first.record != kNoRecord ? first.record : new_record();
+  const auto traits = static_cast<uint8_t>(block.traits | (others != 0 ? trait::kDisputed : 0));
+  records_.edit(id, [&](Record& record) {
+    record = block;
+    record.address = range.begin;
+    record.size = range.size();
+    record.references = others + 1;
+    record.traits = traits;
+  });
   mark(id).store(block.serial << 1, std::memory_order_release);
-  place(id);
+  const RangeIndex::Entry entry{
+      range, id, static_cast<uint32_t>(block.serial << kSerialShift | traits << kTraitShift | kLive)};
+  if (first.record == kNoRecord) return index_.put(entry);
+  index_.replace(first.range.begin, entry);
 }
 
 void Blocks::end(Address address, StackId stack) {
@@ -120,19 +122,23 @@ void Blocks::end(Address address, StackId stack) {
     if (--empty->second == 0) empty_.erase(empty);
     return;
   }
-  const std::optional<RangeIndex::Entry> entry = index_.last_from(address);
-  if (!entry || (entry->flags & kLive) == 0 || !entry->range.contains(address)) return;
-  const RecordId id = entry->record;
-  if (records_[id].references > 1) return records_.edit(id, [](Record& block) { --block.references; });
-  if (entry->range.begin != address && !has(entry->flags, trait::kDisputed)) return;
-  if (has(entry->flags, trait::kUnjudged)) return drop(*entry);
+  const RangeIndex::Cursor cursor = index_.seek(address);
+  const RangeIndex::Entry entry = cursor ? *cursor : RangeIndex::Entry{};
+  if ((entry.flags & kLive) == 0 || !entry.range.contains(address)) return;
+  if (has(entry.flags, trait::kDisputed)) {
+    records_.edit(entry.record, [](Record& block) { --block.references; });
+    if (records_[entry.record].references == 0) drop(entry);
+    return;
+  }
+  if (entry.range.begin != address) return;
+  if (has(entry.flags, trait::kReplayed)) return drop(entry);
 
-  records_.edit(id, [&](Record& block) {
+  records_.edit(entry.record, [&](Record& block) {
     block.state = State::freed;
     block.ended = stack;
     block.pitch = ++endings_;
   });
-  place(id);
+  index_.set_flags(cursor, entry.flags & ~kLive);
   if (++ended_ > kMostEnded) forget_older_half();
 }
 

@@ -43,7 +43,7 @@ class Blocks {
       touched_up_to_.store(serial, std::memory_order_relaxed);
   }
 
-  void make(Record block);
+  void make(const Record& block);
   void end(Address address, StackId stack);
   // Forgets every block that touches `range`.
   void clear(Range range);
@@ -63,7 +63,7 @@ class Blocks {
   using Mark = std::atomic<uint64_t>;
 
   Mark& mark(RecordId id) const;
-  void place(RecordId id);
+  RecordId new_record();
   void drop(const RangeIndex::Entry& entry);
   void forget_older_half();
 

@@ -233,6 +233,21 @@ void RangeIndex::put(const Entry& entry) {
   note_flags(*same.leaf_, entry.range.begin, entry.flags);
 }
 
+void RangeIndex::replace(Address begin, const Entry& entry) {
+  const Cursor old = floor(begin);
+  // At the edge of a leaf, the new beginning may belong to the next.
+  if (begin != entry.range.begin && (old.position_ == 0 || old.position_ + 1 == old.leaf_->count)) {
+    erase(begin);
+    return put(entry);
+  }
+  const Change change(*this, begin);
+  Node& leaf = *const_cast<Node*>(old.leaf_);
+  leaf.keys[old.position_] = entry.range.begin;
+  leaf.values[old.position_].target = entry.range.end;
+  leaf.values[old.position_].detail = uint64_t{entry.flags} << 32 | entry.record;
+  note_flags(leaf, entry.range.begin, entry.flags);
+}
+
 void RangeIndex::set_flags(const Cursor& cursor, uint32_t flags) {
   const Entry entry = *cursor;
   const Change change(*this, entry.range.begin);

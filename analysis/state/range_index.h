@@ -64,6 +64,7 @@ class RangeIndex {
   std::optional<Entry> next_live(Address address) const { return find_live(*root_, address, true); }
   std::optional<Entry> last_live(Address address) const { return find_live(*root_, address, false); }
   void put(const Entry& entry);  // replaces an entry with the same beginning; must overlap no other
+  void replace(Address begin, const Entry& entry);  // as erase() and put(), but quicker; none may lie between
   void set_flags(const Cursor& cursor, uint32_t flags);  // leaves cursors valid
   void erase(Address begin);
   Size bytes() const;

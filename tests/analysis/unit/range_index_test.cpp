@@ -51,6 +51,24 @@ TEST(RangeIndex, AgreesWithAMapWhileItGrowsAndEmpties) {
   expect_same_answers(index, model, kLastAddress);
 }
 
+TEST(RangeIndex, AnEntryThatIsReplacedMayMoveAnywhereBetweenItsNeighbours) {
+  constexpr Size kEntries = 500;
+  std::mt19937_64 random(1);
+  RangeIndex index;
+  std::map<Address, Address> model;
+  for (Size i = 1; i <= kEntries; ++i) index.put({{i * kSlot, model[i * kSlot] = i * kSlot + 1}});
+  for (int step = 0; step < 5000; ++step) {
+    const auto old = std::next(model.begin(), static_cast<ptrdiff_t>(1 + random() % (kEntries - 2)));
+    const Address lowest = std::prev(old)->second;
+    const Address begin = lowest + random() % (std::next(old)->first - lowest);
+    index.replace(old->first, {{begin, begin + 1}});
+    model.erase(old);
+    model[begin] = begin + 1;
+    for (const Address address : {begin, Address{random() % (kEntries * kSlot)}})
+      ASSERT_NO_FATAL_FAILURE(expect_same_answers(index, model, address));
+  }
+}
+
 TEST(RangeIndex, FindsTheNearestLiveEntriesAmongManyOthers) {
   constexpr Size kSlots = 5000;
   std::mt19937_64 random(1);
