@@ -21,6 +21,8 @@ enum class Rule : uint8_t {
   out_of_bounds,
   unmapped,
   use_after_free,
+  block_overrun,
+  block_freed,
   wrong_direction,
   swapped_arguments,
   wrong_memory,

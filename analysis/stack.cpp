@@ -83,12 +83,14 @@ std::string without_types(std::string_view rest) {
 }  // namespace
 
 bool is_users(const Frame& frame) {
-  constexpr std::array<std::string_view, 8> kModules = {"libcuda.so",  "libcudart",   "libcublas", "libcupti",
-                                                        "libamdhip64", "libmemguard", "libc.so",   "libffi"};
+  constexpr std::array<std::string_view, 12> kModules = {
+      "libcuda.so", "libcudart", "libcublas", "libcupti", "libamdhip64", "libmemguard",
+      "libc.so",    "libffi",    "libc10",    "libtorch", "libkokkos",   "libstdc++"};
   // The static runtime is part of the program, with its inner functions renamed.
-  constexpr std::array<std::string_view, 12> kFunctions = {
-      "libcudart_static_", "__cudart",  "cudart::",   "cudaMem",    "cudaMalloc", "cudaFree",
-      "cudaHost",          "cudaGraph", "cudaDevice", "cudaStream", "cudaIpc",    "cudaError cuda"};
+  constexpr std::array<std::string_view, 13> kFunctions = {
+      "libcudart_static_", "__cudart",       "cudart::",       "cudaMem",    "cudaMalloc",
+      "cudaFree",          "cudaHost",       "cudaGraph",      "cudaDevice", "cudaStream",
+      "cudaIpc",           "cudaError cuda", "memguard_block_"};
   constexpr std::array<std::string_view, 15> kFolders = {
       "/usr/include/", "/include/c++/",  "/include/cuda",   "/include/thrust/", "/include/cccl/",
       "/include/hip/", "/include/crt/",  "/lib/python3",    "/site-packages/",  "/dist-packages/",

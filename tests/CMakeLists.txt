@@ -5,7 +5,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 foreach(folder simulators/cuda simulators/conformance simulators/cublas simulators/cupti simulators/hip simulators/hsa
                support analysis/unit analysis/fuzz attach process/guest process/faults process/policy engine/cases
-               engine/random frontends/cublas frontends/cupti frontends/hip frontends/cpu_access command bench)
+               engine/random frontends/cublas frontends/cupti frontends/hip frontends/cpu_access frontends/pools command bench)
   add_subdirectory(${folder})
 endforeach()
 

@@ -21,6 +21,9 @@ namespace check {
 // missing_bytes.cpp
 Found missing_bytes(const Subject& subject, Side side);
 
+// blocks.cpp
+Found outside_block(const Subject& subject, Side side);
+
 // wrong_data.cpp
 Found ignored_pitch(const Subject& subject, Side side);
 Found overlap(const Subject& subject, Side side);

@@ -1,5 +1,6 @@
-// Clears the copies that need no judging: each side lies in one live, accessible range, or in pageable host
-// memory. It allocates nothing, makes no system call, and writes only the calling thread's own cache.
+// Clears the copies that need no judging: each side lies in one live, accessible range, and within its block
+// if it begins in one; or in pageable host memory. It allocates nothing, makes no system call, and writes
+// only the calling thread's own cache.
 #pragma once
 
 #include <array>
@@ -55,7 +56,7 @@ struct Clearance {
   const auto is_clear = [&](Side side) __attribute__((always_inline)) {
     if (!transfer.addresses(side)) return true;
     const Endpoint& endpoint = transfer[side];
-    const Checked end = bounds_of(endpoint, extent).end;
+    const auto [first, end] = bounds_of(endpoint, extent);
     if (end.overflowed()) return false;
     spans[side] = {endpoint.base, end.saturated()};
     const bool may_be_host = endpoint.claim != Claim::device;
@@ -63,7 +64,9 @@ struct Clearance {
     flags[side] = cache.flags_of(table, spans[side]);
     const uint32_t wanted = flag::right(access_of(side));
     const uint32_t watched = flag::kImported | (extent.linear() ? flag::kPadded : 0);
-    return (flags[side] & (wanted | watched)) == wanted || (may_be_host && flags[side] == flag::kPageable);
+    const uint32_t found = flags[side] & (wanted | watched | flag::kPool);
+    if (found == wanted || (may_be_host && flags[side] == flag::kPageable)) return true;
+    return found == (wanted | flag::kPool) && table.blocks_clear({first.saturated(), spans[side].end});
   };
   if (!is_clear(Side::destination) || !is_clear(Side::source) || spans.source.intersects(spans.destination))
     return {};

@@ -12,6 +12,8 @@ constexpr bool kNoFix = false;
 using Works = EnumSet<Work>;
 constexpr Works kToDriver = {Work::transfer, Work::batch, Work::node};
 constexpr Works kTransfers = {Work::transfer, Work::batch, Work::node, Work::library_copy};
+// Not a graph's launch, by when its blocks may rightly have changed hands.
+constexpr Works kInPools = {Work::transfer, Work::batch, Work::node, Work::blas};
 constexpr Works kWithBytes = {Work::transfer,     Work::batch, Work::node,
                               Work::library_copy, Work::graph, Work::blas};
 
@@ -57,6 +59,22 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "cudaFree(device);\n"
      "cudaMemcpy(host, device, size, cudaMemcpyDefault);",
      "keep the memory until its last use, or stop using the old pointer"},
+    {Rule::block_overrun, "block-overrun", Action::report, kNoFix, Severity::corrupts_or_crashes,
+     {{{Phase::before, kInPools, check::outside_block}}},
+     "A copy, fill or BLAS call leaves its block, such as a tensor, and stays in the pool.",
+     "To the driver a pool is one allocation, so the call succeeds, and reads or overwrites a neighbour. The "
+     "verdict rests on the word of the program's allocator, so memguard only reports unless told to refuse.",
+     "// target = torch.zeros(1000, device=\"cuda\")\n"
+     "cudaMemcpy(target.data_ptr(), host, 1000 * sizeof(double), cudaMemcpyHostToDevice);",
+     "make the pointer and the size agree with the block"},
+    {Rule::block_freed, "block-freed", Action::report, kNoFix, Severity::corrupts_or_crashes,
+     {{{Phase::before, kInPools, check::outside_block}}},
+     "A copy, fill or BLAS call names a block that has gone back to its pool.",
+     "The pool keeps the memory, so the call succeeds, and the bytes may be another block's at any moment. "
+     "memguard only reports unless told to refuse.",
+     "float* data = tensor.contiguous().data_ptr<float>();  // the copy is freed at once\n"
+     "cudaMemcpy(host, data, size, cudaMemcpyDeviceToHost);",
+     "keep the tensor or array that owns the block until the last use of its pointer"},
     {Rule::wrong_direction, "wrong-direction", Action::fix, kCanFix, Severity::wrong_data,
      {{{Phase::rejection, kToDriver, check::wrong_label}}},
      "An upload is labelled download, or the reverse, and the driver rejects it.",

@@ -20,6 +20,7 @@ struct Wording {
                       verdict_.address == 0 ? "" : ", plus " + size_text(verdict_.address));
       case Cause::past_allocation:
       case Cause::past_reservation:
+      case Cause::past_block:
         return overrun();
       case Cause::nowhere:
         return nowhere();
@@ -36,6 +37,7 @@ struct Wording {
                       : owner_.access() == Access::read      ? "that is read-only"
                                                              : "no access is granted there");
       case Cause::freed:
+      case Cause::block_ended:
         return format("The {} lies {} into the {}, which {}.", side_,
                       size_text(verdict_.address - owner_.address), owner_text_, ending_text(owner_));
       case Cause::intersects:

@@ -84,6 +84,7 @@ void add_ranges(JsonWriter& json, const std::vector<RangeNote>& ranges, const St
     if (record.device != kNoDevice) item.add("device", record.device);
     if (record.kind == Kind::mapping) item.add("access", name(record.access()));
     if (record.kind == Kind::pitched) item.add("pitch", record.pitch);
+    if (record.kind == Kind::block) item.add_hex("stream", record.stream());
     if (note.owner_pid != 0) item.add("owner_pid", note.owner_pid);
     for (const auto& [key, id] : {std::pair("made", record.made), std::pair("ended", record.ended)}) {
       if (id == kNoStack) continue;
@@ -154,10 +155,13 @@ std::string warning_record(const Origin& origin, std::string_view message) {
 }
 
 std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
-                           const std::vector<Holding>& held, const StackSource& stacks) {
+                           const std::vector<Holding>& held, const std::vector<std::string>& notes,
+                           const StackSource& stacks) {
   JsonWriter json = start(origin, "summary");
   json.add("copies", calls.copies).add("fills", calls.fills);
   json.add("allocations", calls.allocations).add("frees", calls.frees);
+  if (calls.blocks != 0) json.add("blocks", calls.blocks);
+  if (!notes.empty()) json.add("notes", notes);
   for (size_t i = 0; i < kOutcomeNames.size(); ++i) json.add(kOutcomeNames[i], findings.by_outcome[i]);
   json.add("suppressed", findings.suppressed);
   if (calls.audit)

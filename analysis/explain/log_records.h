@@ -32,6 +32,7 @@ struct CallCounts {
   uint64_t fills = 0;
   uint64_t allocations = 0;
   uint64_t frees = 0;
+  uint64_t blocks = 0;
   std::optional<AuditCounts> audit;
 };
 
@@ -67,6 +68,7 @@ std::string later_finding_record(const Origin& origin, const SiteLabel& site);
 std::string repeats_record(const Origin& origin, const SiteLabel& site, uint64_t count);
 std::string warning_record(const Origin& origin, std::string_view message);
 std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
-                           const std::vector<Holding>& held, const StackSource& stacks);
+                           const std::vector<Holding>& held, const std::vector<std::string>& notes,
+                           const StackSource& stacks);
 
 }  // namespace memguard

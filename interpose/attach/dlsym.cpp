@@ -55,6 +55,12 @@ void* answer_from_handle(void* handle, const char* symbol) {
   return answer;
 }
 
+void* answer_to_lookup(void* handle, const char* symbol) {
+  void* answer = lookup_named(symbol)->wrap(handle, next_dlsym()(handle, symbol));
+  if (answer != nullptr) dlerror();
+  return answer;
+}
+
 // RTLD_DEFAULT goes on from the global scope to the libraries that the caller needs. The hook jumps here, so
 // the return address is the caller's.
 void* answer_from_callers_libraries(void*, const char* symbol) {
@@ -81,8 +87,10 @@ void* plain_dlsym(void* handle, const char* symbol) {
 extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym memguard_choose_dlsym(void* handle,
                                                                                 const char* symbol) {
   const EntryPoint* entry = entry_point_named(symbol);
-  if (entry == nullptr) return next_dlsym();
-  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return answer_from_handle;
+  const bool of_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
+  if (entry == nullptr)
+    return of_library && lookup_named(symbol) != nullptr ? answer_to_lookup : next_dlsym();
+  if (of_library) return answer_from_handle;
   if (handle == RTLD_DEFAULT) return is_present(*entry) ? next_dlsym() : answer_from_callers_libraries;
   return entry->linked.resolve() != nullptr ? next_dlsym() : answer_absent;
 }

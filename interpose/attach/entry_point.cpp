@@ -15,6 +15,8 @@
 // The linker makes these around the section that MEMGUARD_ENTRY fills.
 extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __start_memguard_entries[];
 extern "C" [[gnu::visibility("hidden")]] memguard::EntryPoint* const __stop_memguard_entries[];
+extern "C" [[gnu::visibility("hidden")]] const memguard::Lookup __start_memguard_lookups[];
+extern "C" [[gnu::visibility("hidden")]] const memguard::Lookup __stop_memguard_lookups[];
 
 namespace memguard {
 namespace {
@@ -143,6 +145,14 @@ std::span<EntryPoint* const> all_entry_points() {
 EntryPoint* entry_point_named(const char* symbol) {
   for (EntryPoint* entry : all_entry_points()) {
     if (same_text(entry->linked.symbol, symbol)) return entry;
+  }
+  return nullptr;
+}
+
+const Lookup* lookup_named(const char* symbol) {
+  for (const Lookup* lookup = __start_memguard_lookups;
+       symbol != nullptr && lookup != __stop_memguard_lookups; ++lookup) {
+    if (same_text(lookup->symbol, symbol)) return lookup;
   }
   return nullptr;
 }

@@ -82,6 +82,13 @@ void* wrapper_for(EntryPoint& entry, void* answer);
 // `genuine` is the library's address for it, which tells the ABI; an unknown one leaves the answer alone.
 void* wrapper_for(Library& library, const char* name, void* genuine, void* answer);
 
+// A name that memguard does not export, but has a say in when a program asks a library's handle for it.
+struct Lookup {
+  const char* symbol;
+  void* (*wrap)(void* handle, void* answer);  // `answer` is the library's, and may be null
+};
+const Lookup* lookup_named(const char* symbol);
+
 // The paths of the loaded libraries whose file names start so, in the order of loading.
 std::vector<std::string> loaded_files(std::string_view prefix);
 // Keeps the library that holds a function loaded for good.
@@ -126,6 +133,11 @@ struct Hook<kHandler> {
 };
 
 }  // namespace memguard
+
+#define MEMGUARD_LOOKUP(symbol, ...)                                                                      \
+  [[gnu::used, gnu::section("memguard_lookups")]] constinit ::memguard::Lookup memguard_lookup_##symbol { \
+#symbol, __VA_ARGS__                                                                                  \
+  }
 
 #if defined(__x86_64__)
 #define MEMGUARD_JUMP_THROUGH(slot) "endbr64\n jmp *" slot "(%rip)\n"

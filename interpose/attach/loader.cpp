@@ -25,6 +25,7 @@ class SymbolTable {
     }
   }
 
+  const ElfW(Dyn) * dynamic() const { return dynamic_; }
   bool searchable() const {
     const auto* head = table<Head>(DT_GNU_HASH);
     return head != nullptr && head->buckets != 0 && table<void>(DT_SYMTAB) != nullptr &&
@@ -78,6 +79,29 @@ class SymbolTable {
   const ElfW(Dyn) * dynamic_ = nullptr;
 };
 
+// Begins after the module whose dynamic section is `after`, if one is given.
+Export search_modules(std::string_view symbol, const ElfW(Dyn) * after) {
+  struct Search {
+    std::string_view symbol;
+    const ElfW(Dyn) * after;
+    Export found;
+  } search{symbol, after};
+  const auto look = [](dl_phdr_info* module, size_t, void* data) {
+    auto& self = *static_cast<Search*>(data);
+    const SymbolTable table(*module);
+    if (self.after != nullptr) {
+      if (table.dynamic() == self.after) self.after = nullptr;
+      return 0;
+    }
+    self.found = table.find(self.symbol);
+    self.found.in_program = self.found.address != nullptr && *module->dlpi_name == '\0';
+    return self.found.address != nullptr ? 1 : 0;
+  };
+  const ForkGate gate;
+  dl_iterate_phdr(look, &search);
+  return search.found;
+}
+
 // glibc has no call that tries its lock. In the loader's state it lies just before the one that guards the
 // list of modules, which this thread holds during a walk of that list. Null if no such pair is there.
 pthread_mutex_t* find_loaders_mutex() {
@@ -125,21 +149,9 @@ LoaderLock::~LoaderLock() {
   if (held_ != nullptr) pthread_mutex_unlock(held_);
 }
 
-Export find_export(std::string_view symbol) {
-  struct Search {
-    std::string_view symbol;
-    Export found;
-  } search{symbol};
-  const auto look = [](dl_phdr_info* module, size_t, void* data) {
-    auto& self = *static_cast<Search*>(data);
-    self.found = SymbolTable(*module).find(self.symbol);
-    self.found.in_program = self.found.address != nullptr && *module->dlpi_name == '\0';
-    return self.found.address != nullptr ? 1 : 0;
-  };
-  const ForkGate gate;
-  dl_iterate_phdr(look, &search);
-  return search.found;
-}
+Export find_export(std::string_view symbol) { return search_modules(symbol, nullptr); }
+
+Export find_next_export(std::string_view symbol) { return search_modules(symbol, _DYNAMIC); }
 
 void* export_of(void* handle, std::string_view symbol) {
   const auto* module = static_cast<const link_map*>(handle);

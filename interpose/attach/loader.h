@@ -34,6 +34,8 @@ struct Export {
 };
 // From the first loaded module that has it, whatever its scope. The module may still be loading.
 Export find_export(std::string_view symbol);
+// The same among the modules after this library, for a name that it exports itself.
+Export find_next_export(std::string_view symbol);
 // From the library behind a handle of dlopen, without those that it needs.
 void* export_of(void* handle, std::string_view symbol);
 // Says yes, too, for a module that has no table to ask.

@@ -83,6 +83,23 @@ struct Opaque<Result(Args...)> {
     return wait(call, args...);
   }
 
+  // Blocks that are made during a capture are a graph's, whichever stream they are for.
+  static Status begin_capture(const Route& call, Args... args) {
+    const Status status = wait(call, args...);
+    if (Runtime* runtime = Runtime::current(); runtime != nullptr && status == 0) ++runtime->open_captures;
+    return status;
+  }
+  static Status end_capture(const Route& call, Args... args) {
+    constexpr Status kInvalidated = 901;
+    constexpr Status kUnjoined = 904;
+    const Status status = wait(call, args...);
+    Runtime* runtime = Runtime::current();
+    if (runtime != nullptr && (status == 0 || status == kInvalidated || status == kUnjoined) &&
+        runtime->open_captures > 0)
+      --runtime->open_captures;
+    return status;
+  }
+
   // Shows that the process uses a GPU. All that needs the loader is done here, where the vendor needs it too.
   static Status start(const Route& call, Args... args) {
     const Scope scope;

@@ -66,6 +66,7 @@ CallCounts Runtime::call_counts() {
     counts.fills += thread->fills.value();
     counts.allocations += thread->allocations.value();
     counts.frees += thread->frees.value();
+    counts.blocks += thread->blocks.value();
     audit.seen += thread->audited.value();
     audit.bypassed += thread->bypassed.value();
   }

@@ -34,6 +34,7 @@ class Runtime {
   Table table;
   StackStore stacks;
   Reporter reporter;
+  std::atomic<int> open_captures{0};
   std::atomic<bool> auditing{false};  // CUPTI took the subscription
 
  private:

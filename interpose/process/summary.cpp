@@ -25,9 +25,10 @@ void write_summary(Runtime& runtime) {
     runtime.reporter.flush_repeats();
     const FindingCounts findings = runtime.reporter.counts();
     const CallCounts calls = runtime.call_counts();
+    const auto notes = g_summary_notes != nullptr ? g_summary_notes(runtime) : std::vector<std::string>();
     if (!log.path().empty()) {
       const std::vector<Holding> held = holdings(runtime.table.view());
-      log.record(summary_record(log.origin(), calls, findings, held,
+      log.record(summary_record(log.origin(), calls, findings, held, notes,
                                 [&](StackId id) { return runtime.stacks.unresolved(id); }));
     }
 
@@ -36,6 +37,11 @@ void write_summary(Runtime& runtime) {
                                       count_text(calls.fills, "fill") + ", " +
                                       count_text(calls.allocations, "allocation") + " and " +
                                       count_text(calls.frees, "free") + who + '\n');
+    if (calls.blocks != 0)
+      log.print(Verbosity::summary,
+                "memguard: saw " + count_text(calls.blocks, "block") + " made in pools" + who + '\n');
+    for (const std::string& note : notes)
+      log.print(Verbosity::summary, concat("memguard: note: ", note, who, '\n'));
     if (const auto& audit = calls.audit) {
       log.print(Verbosity::summary,
                 "memguard: CUPTI saw " + count_text(audit->seen, "copy or fill", "copies and fills") +

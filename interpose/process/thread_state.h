@@ -31,6 +31,7 @@ struct alignas(64) ThreadState {
   RangeCache ranges;
   Counter allocations;
   Counter frees;
+  Counter blocks;
   Counter audited;                     // driver copies and fills that CUPTI saw
   Counter bypassed;                    // those of them that no wrapper saw
   const char* runtime_call = nullptr;  // the cuBLAS copy in progress, or the runtime call that CUPTI tells of

@@ -1,6 +1,7 @@
 #include "interpose/stacks/stack_store.h"
 
 #include "analysis/options.h"
+#include "analysis/text.h"
 #include "interpose/attach/loader.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/python.h"
@@ -13,6 +14,8 @@ namespace {
 // kernel's stub take about seven of them.
 constexpr size_t kSiteFrames = 12;
 constexpr unsigned kDeepestSite = 48;
+// In a Python process, a thread without Python frames is a framework's own, and has no user's frame to reach.
+constexpr unsigned kDeepestSiteInPython = 16;
 
 uint64_t hint_of_changes() {
   return g_dlcloses.load(std::memory_order_acquire) +
@@ -92,7 +95,8 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   if (const uint64_t native = cache.trails_.follow(start, hint)) {
     if (const StackId* id = cache.ids_.find(mixed(native, python.digest(0)))) return *id;
   }
-  return from_this_frame(learn(cache, start, hint, Use::site, kDeepestSite));
+  const unsigned deepest = g_interpreter != nullptr ? kDeepestSiteInPython : kDeepestSite;
+  return from_this_frame(learn(cache, start, hint, Use::site, deepest));
 }
 
 [[gnu::noinline]] StackId StackStore::capture_whole(StackCache& cache) {
@@ -257,6 +261,12 @@ Stack StackStore::unresolved(StackId id) {
     stack.push_back(layout::frame_in(type, path, name, offset));
   }
   return stack;
+}
+
+bool StackStore::has_met(std::string_view prefix) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(
+      sources_, [&](const Source* source) { return file_name(std::get<1>(*source)).starts_with(prefix); });
 }
 
 Stack StackStore::resolved(StackId id) {

@@ -65,6 +65,8 @@ class StackStore {
   // With functions, and with files and lines where they can be had. Slow the first time.
   Stack resolved(StackId id);
   Stack unresolved(StackId id);
+  // Whether any stack has a frame in a module whose file's name begins so.
+  bool has_met(std::string_view prefix);
   // For a forked child, where a lock that was held at the fork is held for good.
   bool is_idle() { return std::unique_lock(mutex_, std::try_to_lock).owns_lock(); }
 

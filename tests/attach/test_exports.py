@@ -42,4 +42,5 @@ def test_nothing_is_exported_but_wrapped_names():
     c_library = harness.exports(harness.bare("/usr/bin/cc", "-print-file-name=libc.so.6").stdout.strip())
     others = {name for name in wrapped() if not vendors.match(name)}
     assert "dlsym" in others
-    assert others - c_library == set()
+    torch_report = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+    assert others - c_library == {"memguard_block_made", "memguard_block_ended", torch_report}

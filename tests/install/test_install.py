@@ -17,6 +17,7 @@ INSTALLED = {
     "share/bash-completion/completions/memguard",
     "share/zsh/vendor-completions/_memguard",
     "share/fish/vendor_completions.d/memguard.fish",
+    "include/memguard.h",
     "share/doc/memguard/LICENSE",
 }
 CASE = ("sparse_cases", "column_from_row_1")

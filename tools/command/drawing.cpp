@@ -100,6 +100,7 @@ class Drawing {
     if (end_ != nullptr) y_ += 30;
     const double memory_top = y_;
     draw_live();
+    draw_pool_blocks();
     draw_exported();
     draw_ended();
     if (end_ != nullptr) draw_rows(rows_top, memory_top);
@@ -252,7 +253,7 @@ class Drawing {
       }
     }
     for (const logs::Range* range : ranges_) {
-      if (range->live() && range->kind != "reservation") draw_block(*range, height);
+      if (range->live() && range->kind != "reservation" && range->kind != "block") draw_block(*range, height);
     }
     canvas_.box("host", unlogged_, y_, height);
     if (!unlogged_.empty()) canvas_.label("note", unlogged_, baseline, {"the log leaves out these blocks"});
@@ -289,6 +290,22 @@ class Drawing {
     canvas_.label(
         "", extent, y_ + height / 2 + 4,
         {concat(what, ", ", size, range.pitch != 0 ? ", pitch " + size_text(range.pitch) : ""), size});
+  }
+
+  void draw_pool_blocks() {
+    constexpr double kHeight = 22;
+    const auto is_shown = [](const logs::Range* range) { return range->live() && range->kind == "block"; };
+    if (std::ranges::none_of(ranges_, is_shown)) return;
+    lane("blocks", kHeight);
+    for (const logs::Range* range : ranges_) {
+      if (!is_shown(range)) continue;
+      canvas_.box("block", extent_of(*range), y_, kHeight, tip(*range), 2);
+      const std::string size = short_size(range->size);
+      const Frame* frame = own_frame(range->made);
+      const std::string place = frame != nullptr ? ", " + place_text(*frame, true) : "";
+      canvas_.label("", extent_of(*range), y_ + 15, {size + place, size});
+    }
+    y_ += kHeight + 6;
   }
 
   void draw_exported() {

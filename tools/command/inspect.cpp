@@ -78,9 +78,10 @@ class MapWriter {
         symbolizer_(arguments.binaries),
         palette_(arguments.colour, STDOUT_FILENO),
         full_(arguments.full) {
-    // A reservation comes before the blocks inside it.
+    // A reservation comes before its mappings, and a pool before its blocks.
     std::ranges::sort(snapshot_.records, {}, [](const Record& record) {
-      return std::tuple(record.address, record.kind != Kind::reservation, record.serial);
+      return std::tuple(record.address, record.kind != Kind::reservation, record.kind == Kind::block,
+                        record.serial);
     });
   }
 
@@ -125,6 +126,11 @@ class MapWriter {
       traits.emplace_back(record.access() == Access::none ? "no access" : name(record.access()));
     if (record.kind == Kind::pitched) traits.push_back("pitch " + size_text(record.pitch));
     if (record.shared != 0 && record.kind != Kind::import) traits.emplace_back("shared");
+    if (record.kind == Kind::block) {
+      if (record.stream() != 0) traits.push_back("stream " + hex_text(record.stream()));
+      if (record.has(trait::kReplayed)) traits.emplace_back("a graph's");
+      if (record.has(trait::kDisputed)) traits.push_back(concat(record.references, " that overlap"));
+    }
     if (record.vendor == Vendor::hip) traits.emplace_back("HIP");
 
     std::vector<Row> sites;
@@ -160,6 +166,10 @@ class MapWriter {
       if (!record.live() || record.kind == Kind::handle) continue;
       if (!full_ && rows.size() >= kBriefRows) {
         ++left_out;
+        continue;
+      }
+      if (record.kind == Kind::block) {
+        add_rows(record, rest.end != 0 ? "    " : "  ", rows);
         continue;
       }
       const bool inside = record.kind == Kind::mapping && rest.contains(record.address);

@@ -33,10 +33,11 @@ WAIT(cuStreamQuery_ptsz);
 WAIT(cuEventSynchronize);
 WAIT(cuEventQuery);
 
-// Wrapped only so that the CPU's stores to device memory are sent first, which a capture would forbid.
-WAIT(cuStreamBeginCapture_v2);
-WAIT(cuStreamBeginCapture_v2_ptsz);
-CUDA_NEWER_ENTRIES(cuStreamBeginCaptureToGraph, _ptsz,
-                   Opaque<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::wait);
+// As at any wrapper, the CPU's stores to device memory are sent first, which a capture would forbid.
+CUDA_ENTRIES(cuStreamBeginCapture_v2, _ptsz, Opaque<decltype(::cuStreamBeginCapture_v2)>::begin_capture);
+CUDA_NEWER_ENTRIES(
+    cuStreamBeginCaptureToGraph, _ptsz,
+    Opaque<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::begin_capture);
+CUDA_ENTRIES(cuStreamEndCapture, _ptsz, Opaque<decltype(::cuStreamEndCapture)>::end_capture);
 
 }  // namespace memguard::cuda

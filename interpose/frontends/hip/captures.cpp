@@ -29,7 +29,8 @@ void with_captures(ThreadState& thread, FunctionRef<void(Captures&)> work) {
     Captures& captures = all.get(*thread.runtime);
     const std::lock_guard lock(captures.mutex);
     work(captures);
-    g_open_captures.store(static_cast<int>(captures.open.size()), std::memory_order_relaxed);
+    const auto open = static_cast<int>(captures.open.size());
+    thread.runtime->open_captures += open - g_open_captures.exchange(open, std::memory_order_relaxed);
   });
 }
 

@@ -1,0 +1,2 @@
+cdef intptr_t get_current_stream_ptr() except? -1:
+    return 0x5000

@@ -1,0 +1,240 @@
+"""pool_cases.py CASE faulty|twin [ARGUMENT...]: programs with pools. A `# name` marks a line for the tests."""
+
+import _thread
+import contextlib
+import ctypes
+import os
+import queue
+import subprocess
+import sys
+from ctypes import byref, c_size_t, c_void_p
+
+cuda = ctypes.CDLL("libcuda.so.1")
+process = ctypes.CDLL(None)
+faulty = sys.argv[2] == "faulty"
+
+
+def ok(status):
+    assert status == 0, status
+
+
+def new(function, *arguments):
+    handle = c_void_p()
+    ok(function(byref(handle), *arguments))
+    return handle.value
+
+
+def allocate(size):
+    address = new(cuda.cuMemAlloc_v2, c_size_t(size))
+    ok(fill(address, size, 1))
+    return address
+
+
+def made(address, size, stream=0):
+    if hasattr(process, "memguard_block_made"):
+        process.memguard_block_made(c_void_p(address), c_size_t(size), c_void_p(stream))  # made
+    return address
+
+
+def ended(address):
+    if hasattr(process, "memguard_block_ended"):
+        process.memguard_block_ended(c_void_p(address))  # ended
+
+
+def upload(address, size):
+    return cuda.cuMemcpyHtoD_v2(c_void_p(address), b"\7" * size, c_size_t(size))
+
+
+def download(address, size):
+    data = ctypes.create_string_buffer(size)
+    return cuda.cuMemcpyDtoH_v2(data, c_void_p(address), c_size_t(size)), data.raw
+
+
+def fill(address, size, value=7):
+    return cuda.cuMemsetD8_v2(c_void_p(address), value, c_size_t(size))
+
+
+def say(**facts):
+    print(*(f"{key}={value}" for key, value in facts.items()), sep="\n", flush=True)
+
+
+@contextlib.contextmanager
+def capture():
+    stream = c_void_p(new(cuda.cuStreamCreate, 1))
+    ok(cuda.cuStreamBeginCapture_v2(stream, 2))
+    yield stream
+    ok(cuda.cuStreamEndCapture(stream, byref(c_void_p())))
+
+
+def two_blocks():
+    arena = allocate(16384)
+    return made(arena, 4000, 0x5000), made(arena + 4096, 4000)
+
+
+def scale(address, count):
+    blas = ctypes.CDLL("libcublas.so.13")
+    return blas.cublasSscal_v2(
+        c_void_p(new(blas.cublasCreate_v2)), count, byref(ctypes.c_float(0)), c_void_p(address), 1
+    )
+
+
+CALLS = {
+    "upload": upload,
+    "fill": fill,
+    "download": lambda address, size: download(address, size)[0],
+    "rows": lambda address, size: cuda.cuMemsetD2D8_v2(
+        c_void_p(address), c_size_t(size - 8), 7, c_size_t(8), c_size_t(2)
+    ),
+    "blas": lambda address, size: scale(address, size // 4),
+}
+
+
+def overrun(call):
+    first, second = two_blocks()
+    say(status=CALLS[call](first, 4104 if faulty else 4000), neighbour=download(second, 4000)[1].count(1))
+
+
+def freed(call):
+    first, second = two_blocks()
+    ended(first if faulty else second)
+    say(status=CALLS[call](first + 8, 64))
+
+
+def freed_whole():
+    block = made(allocate(4096), 4096)
+    if faulty:
+        ended(block)
+    ok(upload(block, 4096))
+
+
+def one_byte():
+    first, _ = two_blocks()
+    ok(upload(first + 3999, 2 if faulty else 1))
+
+
+def across_mappings():
+    granule = 2 << 20
+    base = new(cuda.cuMemAddressReserve, c_size_t(4 * granule), c_size_t(0), c_void_p(), c_size_t(0))
+    on_device = (ctypes.c_int * 8)(1, 0, 1, 0)
+    for at in range(base, base + 3 * granule, granule):
+        handle = new(cuda.cuMemCreate, c_size_t(granule), on_device, c_size_t(0))
+        ok(cuda.cuMemMap(c_void_p(at), c_size_t(granule), c_size_t(0), c_void_p(handle), c_size_t(0)))
+    ok(cuda.cuMemSetAccess(c_void_p(base), c_size_t(3 * granule), (ctypes.c_int * 3)(1, 0, 3), c_size_t(1)))
+    made(base, granule + 512)
+    ok(fill(base, 3 * granule))
+    ok(fill(base, 2 * granule if faulty else granule + 512))
+
+
+def captured():
+    first, second = two_blocks()
+    ended(second)
+    with capture() as stream:
+        for address, size in (first, 4001 if faulty else 4000), (second, 4000):
+            ok(cuda.cuMemsetD8Async(c_void_p(address), 7, c_size_t(size), stream))
+
+
+def doubts():
+    """Nothing here is a sure fault."""
+    first, second = two_blocks()
+    ok(fill(first, 16384))  # the whole pool
+    ok(fill(second + 4000, 8000))  # never in a block
+    for address, size in (0, 8), (8, 2**64 - 1), (id(cuda), 8), (second + 12000, 4096), (second, 0):
+        made(address, size, 0xBAD)
+        ended(address)
+    for address in first + 8, second + 8000, 2**64 - 1:
+        ended(address)
+    ok(fill(second, 4000))
+    made(first, 64)  # an arena within a block
+    made(first + 64, 64)
+    ended(first)
+    ok(fill(first, 4000))
+    ended(second)
+    ended(second)
+    ok(cuda.cuMemFree_v2(c_void_p(first)))
+    ok(fill(allocate(16384) + 4096, 8000))
+
+
+def inspected(command):
+    _, second = two_blocks()
+    ended(second)
+    for more in [], ["--address", hex(second + 8)]:
+        subprocess.run([command, "inspect", str(os.getpid()), *more], env={}, check=True)
+
+
+def torch_allocator(library, way):
+    torch = ctypes.CDLL(library)
+    torch.torch_allocate.argtypes, torch.torch_allocate.restype = [c_size_t] * 2, c_size_t
+    torch.torch_free.argtypes = [c_size_t]
+    torch.torch_start(way)
+    torch.torch_allocate(4, 0)
+    return torch
+
+
+def pytorch(library, way):
+    way = way.encode()
+    torch = torch_allocator(library, way)
+    target = torch.torch_allocate(4000, 0x5000)  # target
+    torch.torch_allocate(4000, 0)  # neighbour
+    ok(upload(target, 8000 if faulty else 4000))  # copy
+    torch.torch_free(target)  # free
+    if not faulty:
+        torch.torch_allocate(4090, 0)
+    ok(fill(target, 4090))
+    say(profiled=torch.profiled_bytes())
+
+
+def pytorch_graph(library):
+    torch = torch_allocator(library, b"native")
+    with capture():
+        scratch = torch.torch_allocate(4000, 0)
+        torch.torch_free(scratch)
+    ok(fill(scratch, 4000))
+    torch.torch_free(torch.torch_allocate(4000, 0))  # as when a checkpoint of the graph's pool is restored
+    ok(fill(scratch, 4000))
+    first, _ = two_blocks()
+    ok(fill(first, 4001 if faulty else 4000))
+
+
+def cupy():
+    say(imported_early="cupy" in sys.modules)
+    from cupy.cuda import memory, memory_hook
+
+    class OwnHook:
+        calls = 0
+
+        def __getattr__(self, _):
+            return lambda **_: setattr(self, "calls", self.calls + 1)
+
+    pool, done, own = allocate(16384), queue.Queue(), OwnHook()
+    array = memory.malloc(pool, 4000)  # array
+    memory_hook.get_memory_hooks()["own"] = own
+    memory.free(array)  # release
+    if not faulty:
+        _thread.start_new_thread(lambda: done.put(memory.malloc(pool, 4000)), ())
+        done.get()
+    ok(upload(array, 4000))
+    say(own_calls=own.calls, hooks=list(memory_hook.get_memory_hooks()))
+
+
+def kokkos():
+    class Space(ctypes.Structure):
+        _fields_ = (("name", ctypes.c_char * 64),)
+
+    def tell(event, label, address):
+        if callback := getattr(tool, f"kokkosp_{event}_data", None):
+            callback(Space(b"Cuda"), label, c_void_p(address), c_size_t(1024))
+
+    tool = ctypes.CDLL(os.environ["KOKKOS_TOOLS_LIBS"], ctypes.RTLD_GLOBAL)
+    say(fences=hasattr(tool, "kokkosp_begin_parallel_for"))
+    pool, header = allocate(16384), 128
+    tell("allocate", b"x", pool)
+    tell("allocate", b"y", pool + header + 1024)
+    ok(upload(pool, header))
+    ok(upload(pool + header, 1025 if faulty else 1024))
+    tell("deallocate", b"x", pool)
+    ok(upload(pool + header if faulty else pool + 2 * header + 1024, 1024))
+
+
+ok(cuda.cuInit(0))
+ok(cuda.cuCtxSetCurrent(c_void_p(new(cuda.cuDevicePrimaryCtxRetain, 0))))
+globals()[sys.argv[1]](*sys.argv[3:])
