@@ -94,9 +94,10 @@ def own_cost_rows() -> Iterator[Row]:
     results = process_starts() | measure([str(BIN / "bench_planner")], {})
     results |= measure([str(BIN / "bench_stacks")], {})
     results |= measure(
-        [sys.executable, str(ROOT / "tests/bench/site_step.py"), str(BIN / "stack_probe.so"), "101"], {}
+        [sys.executable, str(ROOT / "tests/bench/site_step.py"), str(BIN / "stack_probe.so"), "101"],
+        NULL_DRIVER,
     )
-    for name in ("hot", "random", "threads", "pool", "launch"):
+    for name in ("hot", "random", "threads", "pool", "blocks", "launch"):
         results |= measure([CALLS, name], NULL_DRIVER)
     yield "a valid copy, 4 hot ranges among 10,000", "+200 instructions", instructions_added(), ""
     for work, target, name in [
@@ -111,6 +112,11 @@ def own_cost_rows() -> Iterator[Row]:
         ("a native site, among 512", "", "site-native"),
         ("a Python site, 2 frames below the user's line", "", "site-python-near"),
         ("a Python site, 29 frames below it", "", "site-python-far"),
+        ("a block made or ended, with its native site", "+150 ns", "block"),
+        ("the same, where blocks of other sizes were", "+150 ns", "block-split"),
+        ("the same, with a Python line 2 frames out", "+150 ns", "block-python-near"),
+        ("the same, with a Python line 29 frames out", "+150 ns", "block-python-far"),
+        ("a valid copy, 4 hot blocks among 1,000,000", "", "block-copy"),
         ("a process that uses no GPU", "+0.5 ms", "start"),
         ("judging and planning 10^9 rows over 100 mappings", "100 µs", "plan"),
     ]:
@@ -120,8 +126,9 @@ def own_cost_rows() -> Iterator[Row]:
         ("10,000 IPC imports, against 1,000", "imports"),
     ]:
         yield work, "about 10x", ratio(results, name), f"the smaller {bare(results, name)}"
-    for own, total in results.get("bytes", []):
-        yield "memory for each of 1,000,000 ranges", "256 B", f"{total - own:.0f} B", ""
+    for what, target, name in [("ranges", "256 B", "bytes"), ("blocks", "200 B", "block-bytes")]:
+        for own, total in results.get(name, []):
+            yield f"memory for each of 1,000,000 {what}", target, f"{total - own:.0f} B", ""
 
 
 def gpu_rows() -> Iterator[Row]:

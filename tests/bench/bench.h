@@ -32,6 +32,7 @@ void count_hot_copies(bool guarded, size_t calls);
 void random_copies();
 void threaded_copies();
 void pool_pairs();
+void blocks();
 void launches();
 void repairs();
 

@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "include/memguard.h"
 #include "tests/bench/bench.h"
 
 namespace memguard::bench {
@@ -158,6 +159,39 @@ void pool_pairs() {
   const PoolPairs pairs;
   allocate(10'000);
   print("pool", take_turns(kRounds, [&](bool guarded) { return pairs.time(guarded, 2000); }));
+}
+
+void blocks() {
+  constexpr size_t kBlocks = 1'000'000;
+  constexpr size_t kCalls = 2000;
+  const Uploads uploads;
+  CUdeviceptr pool = 0;
+  CALL(cuMemAlloc, &pool, kBlocks * 512);
+  const auto at = [&](size_t i) { return reinterpret_cast<const char*>(pool) + i * 512; };
+  // With another size each time, blocks do not fall where the ended ones did.
+  size_t round = 0;
+  const auto make_and_end = [&](bool guarded, size_t step) {
+    return at_depth<20>([&] {
+      const double made = time_each(kCalls, [&](size_t i) {
+        if (guarded) memguard_block_made(at(i * step), step * 500, nullptr);
+      });
+      const double ended = time_each(kCalls, [&](size_t i) {
+        if (guarded) memguard_block_ended(at(i * step));
+      });
+      return (made + ended) / 2;
+    });
+  };
+  print("block", take_turns(kRounds, [&](bool guarded) { return make_and_end(guarded, 1); }));
+  print("block-split", take_turns(kRounds, [&](bool guarded) {
+          return make_and_end(guarded, guarded ? 1 + ++round % 5 : 1);
+        }));
+
+  const double before = resident_bytes();
+  for (size_t i = 0; i < kBlocks; ++i) memguard_block_made(at(i), 500, nullptr);
+  print("block-bytes", {{0}, {(resident_bytes() - before) / kBlocks}});
+  print("block-copy", take_turns(kRounds, [&](bool guarded) {
+          return uploads.time(guarded, 500, [&](size_t i) { return pool + i % kHotRanges * 2000 * 512; });
+        }));
 }
 
 void launches() {

@@ -44,8 +44,8 @@ int main(int count, char** words) {
     return 0;
   }
   const std::map<std::string, void (*)()> benchmarks = {
-      {"hot", hot_copies},  {"random", random_copies}, {"threads", threaded_copies},
-      {"pool", pool_pairs}, {"launch", launches},      {"repair", repairs}};
+      {"hot", hot_copies}, {"random", random_copies}, {"threads", threaded_copies}, {"pool", pool_pairs},
+      {"blocks", blocks},  {"launch", launches},      {"repair", repairs}};
   for (const std::string& name : arguments) {
     if (!benchmarks.contains(name)) {
       std::fprintf(stderr, "no benchmark is named %s\n", name.c_str());

@@ -62,6 +62,13 @@ int64_t probe_time(bool takes_site, uint64_t hint) {
   return nanoseconds() - start;
 }
 
+// Nanoseconds for memguard_block_made or memguard_block_ended, or with null for reading the clock alone.
+int64_t probe_block_time(void (*call)(const void*, size_t, void*), const void* block) {
+  const int64_t start = nanoseconds();
+  if (call != nullptr) call(block, 500, nullptr);
+  return nanoseconds() - start;
+}
+
 }  // extern "C"
 
 }  // namespace memguard
