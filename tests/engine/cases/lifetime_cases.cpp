@@ -193,6 +193,20 @@ CASE(host_memory_after_unregister) {
   scene.blocking({on_device(scene.device(16384)), on_host(host), {16384}}, copy_1d);
 }
 
+CASE(mapping_for_the_host_alone) {
+  Scene scene;
+  CUmemAllocationProp properties = memory_of_device(0);
+  properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+  const CUmemAccessDesc right{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle handle = 0;
+  const Address block = reserve_blocks(1);
+  OK(cuMemCreate(&handle, kGranule, &properties, 0));
+  OK(cuMemMap(block, kGranule, 0, handle, 0));
+  OK(cuMemSetAccess(block, kGranule, &right, 1));
+  scene.model.watch(Label::kHost, block, 4096);
+  scene.blocking({on_host(block + 64), on_device(scene.device(1024)), {1000}}, copy_1d);
+}
+
 CASE(module_global) {
   Scene scene;
   scene.free_early(scene.device(256));  // the global may get this address

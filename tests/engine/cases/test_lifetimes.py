@@ -63,6 +63,7 @@ class TestLifetimes(CaseTests):
         Correct("block_is_mapped_again"),
         Correct("host_takes_over_a_freed_address"),
         Correct("host_memory_after_unregister"),
+        Correct("mapping_for_the_host_alone"),
         Correct("module_global"),
         Correct("managed_memory_labelled_host"),
     ]

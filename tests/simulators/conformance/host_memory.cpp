@@ -83,27 +83,21 @@ CHECK(registered_pages_mapped_anew) {
   EXPECT(byte_at(device), 2);
 }
 
+// A copy from the old address is undefined here and in the next check: on an H100 a small one crashes.
 RISKY_CHECK(registered_pages_unmapped, kProcess) {
-  const Address device = plain(kPage);
   const Address buffer = registered(kPage, kPage, 1);
   OK(munmap(host(buffer), kPage));
-  OK(cuMemcpyHtoD(device, host(buffer), kPage));
-  EXPECT(byte_at(device), 1);
-  EXPECT(cuMemHostRegister(host(buffer), kPage, 0), 712);
   OK(cuMemHostUnregister(host(buffer)));
 }
 
 RISKY_CHECK(registered_pages_moved, kProcess) {
-  const Address device = plain(kPage);
   const Address buffer = registered(kPage, kPage, 1);
   const Address moved = pageable(2 * kPage);
   EXPECT(mremap(host(buffer), kPage, 2 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, host(moved)) == host(moved),
          true);
   EXPECT(host(moved)[0] * 10 + host(moved)[kPage], 10);
-  about("the old address still names them");
+  about("the old address still names the registration");
   host(moved)[0] = 2;
-  OK(cuMemcpyHtoD(device, host(buffer), kPage));
-  EXPECT(byte_at(device), 2);
   EXPECT(cuMemHostUnregister(host(moved)), 713);
   OK(cuMemHostUnregister(host(buffer)));
   EXPECT(host(moved)[0], 2);

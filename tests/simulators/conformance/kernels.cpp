@@ -69,13 +69,15 @@ std::string stored_value(const Params& params) {
   std::string text;
   if (params.kernelParams != nullptr)
     text += "listed " + std::to_string(*static_cast<uint32_t*>(params.kernelParams[1]));
+  // The order of the keys is the driver's choice.
+  std::string size;
   for (void** entry = params.extra; entry != nullptr && *entry != CU_LAUNCH_PARAM_END; entry += 2) {
     if (*entry == CU_LAUNCH_PARAM_BUFFER_POINTER)
       text += "packed " + std::to_string(static_cast<uint32_t*>(entry[1])[2]);
     if (*entry == CU_LAUNCH_PARAM_BUFFER_SIZE)
-      text += " in " + std::to_string(*static_cast<size_t*>(entry[1]));
+      size = " in " + std::to_string(*static_cast<size_t*>(entry[1]));
   }
-  return text;
+  return text + size;
 }
 
 std::string handles(const CUDA_KERNEL_NODE_PARAMS& params, CUfunction function, CUkernel kernel) {
@@ -289,13 +291,13 @@ CHECK(kernel_nodes_added_by_hand) {
   EXPECT(stored_value(old), "listed 1");
 
   about("a CUkernel in each field");
-  for (const bool in_func : {false, true}) {
-    auto params = store.node(in_func ? reinterpret_cast<CUfunction>(kernel) : nullptr, true);
-    params.kern = in_func ? nullptr : kernel;
-    OK(cuGraphAddKernelNode(&node, new_graph(), nullptr, 0, &params));
-    EXPECT(stored_value(params_of(node)), "packed 2 in 12");
-    EXPECT(handles(params_of(node), function_of(kernel), kernel), "func function, kern kernel, ctx");
-  }
+  auto params = store.node(nullptr, true);
+  params.kern = kernel;
+  OK(cuGraphAddKernelNode(&node, new_graph(), nullptr, 0, &params));
+  EXPECT(stored_value(params_of(node)), "packed 2 in 12");
+  EXPECT(handles(params_of(node), function_of(kernel), kernel), "func function, kern kernel, ctx");
+  params = store.node(reinterpret_cast<CUfunction>(kernel), true);
+  EXPECT(cuGraphAddKernelNode(&node, new_graph(), nullptr, 0, &params), 400);
 
   about("as any node");
   CUgraph graph = new_graph();

@@ -260,7 +260,7 @@ RISKY_CHECK(attaching_and_detaching, kProcess) {
   OK(attach(&attached));
   OK(detach(primary));
   EXPECT(byte_at(kept), 4);
-  EXPECT(detach(primary), 201);
+  OK(detach(primary));
   EXPECT(byte_at(kept), 4);
 }
 
@@ -342,10 +342,10 @@ RISKY_CHECK(events_after_a_green_context, kProcess) {
   OK(cuEventRecord(done, nullptr));
   OK(cuEventSynchronize(done));
   green.destroy();
-  EXPECT(cuEventQuery(done), 709);
-  EXPECT(cuStreamWaitEvent(nullptr, done, 0), 709);
-  EXPECT(cuEventRecord(done, nullptr), 709);
-  EXPECT(cuEventDestroy(done), 709);
+  OK(cuEventQuery(done));
+  OK(cuStreamWaitEvent(nullptr, done, 0));
+  OK(cuEventRecord(done, nullptr));
+  OK(cuEventDestroy(done));
 }
 
 RISKY_CHECK(green_context_retains_the_primary, kProcess) {

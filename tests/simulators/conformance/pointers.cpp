@@ -155,8 +155,9 @@ CHECK(plain_memory_freed_by_a_stream) {
     OK(cuMemcpyDtoHAsync(host(out), block, 1000, on));
     OK(cuMemFreeAsync(block, on));
     about(std::to_string(size) + " bytes, before the stream gets there");
-    EXPECT(range(block), "error 500");
-    EXPECT(attributes(block), kUnknown);
+    const std::string whole = "0+" + std::to_string(size);
+    EXPECT(range(block), whole);
+    EXPECT(attributes(block), "type 2 device 0 " + whole + " context mapped");
     gate.open();
     OK(cuStreamSynchronize(on));
     about(std::to_string(size) + " bytes, afterwards");
@@ -183,8 +184,8 @@ RISKY_CHECK(pools_on_the_host, kProcess) {
   OK(cuStreamSynchronize(nullptr));
   for (const int round : {1, 2}) {
     about(round == 1 ? "the device has no rights" : "the device has rights");
-    EXPECT(range(block, 10), "0+1000");
-    EXPECT(attributes(block), "type 1 device 0 0+1000 mapped pool");
+    EXPECT(range(block, 10), round == 1 ? "error 500" : "0+1000");
+    EXPECT(attributes(block), "type 1 device 0 none mapped pool");
     EXPECT(host_pointer(block), "same");
     host(block)[0] = round;
     OK(cuMemcpyHtoD(device, host(block), 1000));
@@ -226,11 +227,11 @@ RISKY_CHECK(mappings_on_the_host, kProcess) {
     EXPECT(range(base), "error 500");
     EXPECT(host_pointer(base), "same");
     EXPECT(cpu_can_read(base), true);
-    EXPECT(cuMemcpyDtoH(host(base), device, 64), 1);
+    OK(cuMemcpyDtoH(host(base), device, 64));
 
     about(subject + ", the device has rights too");
     OK(grant(base, kG, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
-    EXPECT(range(base), "0+2097152");
+    EXPECT(range(base), "none");
     EXPECT(attributes(base), "type 1 device 0 0+2097152 mapped");
     OK(cuMemcpyDtoH(host(base), device, 64));
     OK(cuMemsetD8(base + 1, 6, 1));

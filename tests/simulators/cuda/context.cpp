@@ -36,7 +36,11 @@ void end(Context& context) {
   context.awaited.clear();
   for (const auto& [handle, other] : Contexts::all()) other->peers.erase(&context);
   abandon_captures(context);
-  if (context.parent != nullptr) return;  // a green context leaks its streams and events
+  for (const auto& [handle, event] : Events::all()) {
+    if (context.parent != nullptr && event->point.stream && event->point.stream->context == &context)
+      event->point = {};
+  }
+  if (context.parent != nullptr) return;  // a green context leaks its streams
   const auto ends = [&](const auto& entry) { return context.includes(*entry.second->context); };
   std::erase_if(Streams::all(), ends);
   std::erase_if(Events::all(), ends);
@@ -137,8 +141,11 @@ void attach(CUcontext* out, unsigned flags) {
 void detach(CUcontext handle) {
   Context& context = living(nullptr);
   require(handle == Contexts::of(context), CUDA_ERROR_INVALID_CONTEXT);
-  if (context.attachments == 0) return destroy(handle);
-  --context.attachments;
+  if (context.attachments > 0) {
+    --context.attachments;
+  } else if (!context.primary) {
+    destroy(handle);
+  }
 }
 
 void get_device_v2(CUdevice* out, CUcontext handle) { at(out) = living(handle).device; }

@@ -6,7 +6,7 @@ namespace memguard::sim {
 namespace {
 
 void create(CUevent* out, unsigned flags) {
-  Context& context = current_context();
+  Context& context = current_context().owner();
   require(out != nullptr &&
           flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS));
   *out = Events::add(std::make_shared<Event>(Event{.context = &context, .flags = flags}));
@@ -21,7 +21,7 @@ Event& event_of(CUevent handle) {
 /// An event can be recorded only in its own context, for which green contexts count as their primary one.
 Event& event_to_record(CUevent handle, Context& context) {
   Event& event = event_of(handle);
-  require(&event.context->owner() == &context.owner(), CUDA_ERROR_INVALID_HANDLE);
+  require(event.context == &context.owner(), CUDA_ERROR_INVALID_HANDLE);
   return event;
 }
 

@@ -34,6 +34,8 @@ template <class Params>
 Work kernel_node(const Params* kernel) {
   CUDA_KERNEL_NODE_PARAMS_v3 params{};
   std::memcpy(&params, &at(kernel), sizeof(Params));
+  // Unlike a launch, a node takes no CUkernel for a CUfunction.
+  require(!is_library_kernel(params.func), CUDA_ERROR_INVALID_HANDLE);
   return kernel_work(params, context_or_current(params.func == nullptr ? params.ctx : nullptr));
 }
 

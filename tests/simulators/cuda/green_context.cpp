@@ -1,4 +1,4 @@
-// Green contexts. Each has streams and events of its own; its memory and its code are the primary context's.
+// Green contexts. Each has streams of its own; its memory, code and events are the primary context's.
 #include <algorithm>
 
 #include "tests/simulators/cuda/device.h"

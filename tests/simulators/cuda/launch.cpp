@@ -31,8 +31,8 @@ void copy_packed(Launch& launch, void** extra) {
   require(launch.arguments.empty() || (buffer != nullptr && launch.packed_size > 0));
   require(launch.packed_size <= launch.arguments.size(), CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   std::copy_n(buffer, launch.packed_size, launch.arguments.begin());
-  launch.list = {CU_LAUNCH_PARAM_BUFFER_POINTER, launch.arguments.data(), CU_LAUNCH_PARAM_BUFFER_SIZE,
-                 &launch.packed_size, CU_LAUNCH_PARAM_END};
+  launch.list = {CU_LAUNCH_PARAM_BUFFER_SIZE, &launch.packed_size, CU_LAUNCH_PARAM_BUFFER_POINTER,
+                 launch.arguments.data(), CU_LAUNCH_PARAM_END};
 }
 
 uint64_t argument(const Launch& launch, const Ptx::Parameter& parameter) {

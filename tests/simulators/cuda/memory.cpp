@@ -43,6 +43,7 @@ void free_memory(CUdeviceptr address) {
   trace("address=%#llx", address);
   if (address == 0) return;
   const Region& region = region_at(address);
+  require(!region.free_is_queued);
   Context* const context = region.context;
   if (context != nullptr) usable(*context);
   unsafe_during_capture();

@@ -32,6 +32,7 @@ struct Region {
   unsigned flags = 0;
   unsigned long long id = 0;
   bool sync_memops = false;
+  bool free_is_queued = false;
   bool located_on_host = false;                                   // for a pool's block or a mapping
   CUmemAccess_flags host_access = CU_MEM_ACCESS_FLAGS_PROT_NONE;  // of a mapping
   bool allocated = true;  // false for a graph's block outside its lifetime

@@ -168,10 +168,13 @@ using KernelQueries = Queries<Kernels, CUkernel>;
 
 }  // namespace
 
+bool is_library_kernel(CUfunction handle) {
+  return Kernels::all().contains(reinterpret_cast<CUkernel>(handle));
+}
+
 Function& function_to_launch(CUfunction handle, Context& context) {
   const auto kernel = reinterpret_cast<CUkernel>(handle);
-  Function& function =
-      *Functions::get(Kernels::all().contains(kernel) ? function_of(kernel, context) : handle);
+  Function& function = *Functions::get(is_library_kernel(handle) ? function_of(kernel, context) : handle);
   require(function.context == &context.owner(), CUDA_ERROR_INVALID_HANDLE);
   return function;
 }

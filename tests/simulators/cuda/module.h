@@ -16,6 +16,7 @@ struct Function {
 
 /// What a launch's handle means in a context. It may be a CUfunction or a CUkernel.
 Function& function_to_launch(CUfunction handle, Context& context);
+bool is_library_kernel(CUfunction handle);
 void unload_modules(const Context& context);
 
 /// A launch's own copy of its arguments, and the lists through which a node gives them back.

@@ -11,12 +11,15 @@ const Region* find_allocated(Address address) {
   return region != nullptr && region->allocated ? region : nullptr;
 }
 
+bool is_in_host_pool(const Region& region) { return region.kind == Kind::kPool && region.located_on_host; }
+
 void get_address_range(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
   const CUdevice device = current_context().device;
   if (base == nullptr && size == nullptr) return;
   const Region* region = find_allocated(address);
   if (region == nullptr || !region->allows(device, CU_MEM_ACCESS_FLAGS_PROT_READ)) fail(CUDA_ERROR_NOT_FOUND);
-  set_optional(base, region->base);
+  require(!is_in_host_pool(*region) || pool_access(*region, device) != 0, CUDA_ERROR_NOT_FOUND);
+  set_optional(base, region->kind == Kind::kMapping && region->located_on_host ? 0 : region->base);
   set_optional(size, region->size);
 }
 
@@ -51,6 +54,7 @@ Answer answer(CUpointer_attribute attribute, const Region& region, Address addre
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return word(region.kind == Kind::kPlain);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      if (is_in_host_pool(region)) return wide(0);
       return wide(reservation != nullptr ? reservation->base() : region.base);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return wide(reservation != nullptr ? reservation->size() : region.size);

@@ -1,5 +1,6 @@
 // Stream-ordered allocation, from pools and in graphs.
 #include <algorithm>
+#include <utility>
 
 #include "tests/simulators/cuda/capture.h"
 #include "tests/simulators/cuda/memory.h"
@@ -144,6 +145,15 @@ void allocate_async(CUdeviceptr* out, size_t size, CUstream handle) {
   allocate_on(*stream, out, size, global<DevicePools>().current[stream->context->device]);
 }
 
+// Unlike a pool's block, it stays known until the stream gets there.
+void free_plain_block(Stream& stream, Region& region) {
+  require(!std::exchange(region.free_is_queued, true));
+  enqueue(stream, [base = region.base, id = region.id] {
+    if (const Region* still = find_region(base); still != nullptr && still->id == id) remove_region(base);
+    return Progress::kDone;
+  });
+}
+
 void free_async(CUdeviceptr address, CUstream handle) {
   const auto stream = stream_of(handle);
   trace("address=%#llx", address);
@@ -152,6 +162,7 @@ void free_async(CUdeviceptr address, CUstream handle) {
   unsafe_during_capture();
   Region& region = region_at(address);
   require(region.kind != Kind::kManaged, CUDA_ERROR_NOT_SUPPORTED);
+  if (region.kind == Kind::kPlain) return free_plain_block(*stream, region);
   const std::shared_ptr<Lease> lease = region.lease;
   const void* heap =
       region.kind == Kind::kPool ? static_cast<Pool*>(region.owner.get())->heap.get() : nullptr;

@@ -21,12 +21,18 @@ void destroy(CUstream handle) {
   Streams::remove(handle);
 }
 
-/// For the calls that a capture forbids, of its own streams and of others.
+/// For the calls that a capture forbids of its own streams.
 std::shared_ptr<Stream> uncaptured_stream(CUstream handle) {
   auto stream = stream_of(handle);
   forbid_capture(*stream);
-  unsafe_during_capture();
   return stream;
+}
+
+/// What a wait or a query is about. A capture forbids these of other streams too.
+std::vector<Point> awaited_work(CUstream handle) {
+  const auto stream = uncaptured_stream(handle);
+  unsafe_during_capture();
+  return backlog(*stream);
 }
 
 void get_priority(CUstream handle, int* out) { at(out) = stream_of(handle)->priority; }
@@ -46,10 +52,10 @@ void get_flags(CUstream handle, unsigned* out) {
 }
 
 void synchronize(CUstream handle) {
-  for (const Point& point : backlog(*uncaptured_stream(handle))) wait_for(point);
+  for (const Point& point : awaited_work(handle)) wait_for(point);
 }
 
-void query(CUstream handle) { poll(backlog(*uncaptured_stream(handle))); }
+void query(CUstream handle) { poll(awaited_work(handle)); }
 
 void launch_host_function(CUstream handle, CUhostFn function, void* data) {
   Work work(CU_GRAPH_NODE_TYPE_HOST);

@@ -138,6 +138,10 @@ Transfer::Side Transfer::bind(const Endpoint& end, CUmemAccess_flags need, Check
   // The base pointer alone decides what kind of memory this is.
   const Region* region = find_region(end.address);
   if (region != nullptr && !region->allocated && checks == Checks::kCall) region = nullptr;
+  // A mapping that only the host may use is as good as pageable memory.
+  if (region != nullptr && end.type != CU_MEMORYTYPE_DEVICE && (region->host_access & need) == need &&
+      !region->allows(0, need) && !region->allows(1, need))
+    region = nullptr;
   const Slab* slab = checks == Checks::kNone ? Slab::find(end.address) : nullptr;
   if (region != nullptr) {
     side.on_host = region->on_host();
