@@ -2,22 +2,11 @@
 #pragma once
 
 #include <optional>
-#include <random>
 
+#include "tests/engine/random/dice.h"
 #include "tests/support/byte_model.h"
 
 namespace memguard::test {
-
-// The standard distributions differ between libraries, and a seed should mean the same everywhere.
-class Dice {
- public:
-  explicit Dice(std::uint64_t seed) : engine_(seed) {}
-  std::size_t between(std::size_t low, std::size_t high) { return low + engine_() % (high - low + 1); }
-  bool one_in(std::size_t count) { return between(1, count) == 1; }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 // Between copies every mapped byte of an arena is zero, so that a stray write stays to be found.
 class Arena {

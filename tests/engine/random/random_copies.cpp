@@ -1,7 +1,6 @@
 #include "tests/engine/random/random_copies.h"
 
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #include "tests/engine/random/arena.h"
@@ -15,11 +14,6 @@ constexpr std::size_t kCombRows = 200;
 constexpr std::size_t kDenseSize = 2 * kGranule;
 
 enum class Sort { kDeliverable, kHole, kOverlap };
-
-std::size_t setting(const char* name, std::size_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::strtoull(text, nullptr, 10) : otherwise;
-}
 
 struct World {
   std::vector<std::uint8_t> heap = std::vector<std::uint8_t>(kDenseSize);
