@@ -33,7 +33,7 @@ enum class When : uint8_t { now, captured, graph_launch };
 // The bytes that one part of an operation touches: an entry of a batch, a node, an operand.
 struct Use {
   Transfer transfer;
-  std::optional<Side> only;  // an operand is one side; the other just tells the reader its partner
+  std::optional<Side> only;  // an operand is one side; the other is the same
   size_t number = 0;         // of a node, among all of its graph
   Handle node = 0;
   bool read_source_now = false;  // the caller may change the source as soon as the call returns

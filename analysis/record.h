@@ -127,7 +127,9 @@ inline std::optional<Record> copy_of(const Record* record) {
 // Whether the CPU is kept out of it.
 inline bool is_device_memory(const Record& record) {
   if (is_host(record.kind) || record.kind == Kind::managed || record.kind == Kind::handle) return false;
-  return record.kind != Kind::external || record.device != kNoDevice;
+  // Pools, mappings and what is imported or learned can be located on the host, and then have no device.
+  return record.device != kNoDevice || record.kind == Kind::reservation || record.kind == Kind::plain ||
+         record.kind == Kind::pitched;
 }
 
 }  // namespace memguard

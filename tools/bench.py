@@ -99,6 +99,7 @@ def own_cost_rows() -> Iterator[Row]:
     )
     for name in ("hot", "random", "threads", "pool", "blocks", "launch"):
         results |= measure([CALLS, name], NULL_DRIVER)
+    results |= measure([CALLS, "batch"], {**GUARDED, "LD_LIBRARY_PATH": str(ROOT / "build/sim")})
     yield "a valid copy, 4 hot ranges among 10,000", "+200 instructions", instructions_added(), ""
     for work, target, name in [
         ("the same", "about +25 ns", "hot"),
@@ -119,6 +120,8 @@ def own_cost_rows() -> Iterator[Row]:
         ("a valid copy, 4 hot blocks among 1,000,000", "", "block-copy"),
         ("a process that uses no GPU", "+0.5 ms", "start"),
         ("judging and planning 10^9 rows over 100 mappings", "100 µs", "plan"),
+        ("repairing a batch of 1,000 sparse copies, on the simulator", "", "batch-1000"),
+        ("the same with 10,000", "10x that of 1,000", "batch-10000"),
     ]:
         yield work, target, added(results, name), ""
     for work, name in [

@@ -16,6 +16,14 @@ bool has_ended(const Table::View& table, const FreeCall& free) {
   return !ended.empty() && ended[0].kind == Kind::reservation && ended[0].state == State::freed;
 }
 
+// Libraries unregister a buffer in case it is registered, and accept the answer.
+bool is_just_in_case(const Table::View& table, const FreeCall& free) {
+  if (!free.kinds.contains(Kind::registration)) return false;
+  if (const Record* live = table.live_at(free.address)) return live->kind != Kind::registration;
+  const std::vector<Record> ended = table.ended_in(Range::of(free.address, 1), 1);
+  return ended.empty() || ended[0].kind != Kind::registration || ended[0].address != free.address;
+}
+
 }  // namespace
 
 Found second_free(const Subject& subject, Side) {
@@ -35,7 +43,8 @@ Found second_unmap(const Subject& subject, Side) {
 
 Found rejected_free(const Subject& subject, Side) {
   const FreeCall& free = *subject.operation.as<FreeCall>();
-  if (free.address == 0) return std::nullopt;  // a habit that harms nothing
+  // Habits that harm nothing.
+  if (free.address == 0 || is_just_in_case(subject.table.view(), free)) return std::nullopt;
   return Verdict{Rule::bad_free, Cause::unexplained};
 }
 

@@ -134,8 +134,12 @@ Found wrong_label(const Subject& subject, Side side) {
     return verdict;
   }
   const bool fresh = far.record && all_fresh(subject.table.view(), Rows(transfer, other(side)));
-  const bool nothing_to_lose =
-      side == Side::source ? fresh : !fresh && usable && subject.outside.all_bytes_equal(*rows);
+  // A scalar that holds 0, -1 or `true` looks just like a blank buffer.
+  constexpr Size kLargestScalar = 8;
+  const bool nothing_to_lose = side == Side::source
+                                   ? fresh
+                                   : !fresh && usable && transfer.extent.bytes() > kLargestScalar &&
+                                         subject.outside.all_bytes_equal(*rows);
   verdict.rule = nothing_to_lose && usable ? Rule::wrong_direction : Rule::swapped_arguments;
   verdict.cause = Cause::labelled_backwards;
   verdict.owner = far.record;

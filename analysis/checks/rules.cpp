@@ -81,7 +81,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "memguard follows the pointers, but only when the source may hold data and the destination has none to "
      "lose: an upload into an allocation that nothing has written, or a download from one that something "
      "has, "
-     "into host bytes that all have the same value. A call site keeps its first verdict.",
+     "into more than 8 host bytes that all have the same value. A call site keeps its first verdict.",
      "cudaMemcpy(host, device, size, cudaMemcpyHostToDevice);",
      "correct the direction, or use the default kind, and check the call's result"},
     {Rule::swapped_arguments, "swapped-arguments", Action::refuse, kCanFix, Severity::wrong_data,
@@ -174,7 +174,8 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      {{{Phase::before, {Work::free}, check::second_free},
        {Phase::after, {Work::free}, check::rejected_free}}},
      "A free, unregister or release is rejected: double, interior or mismatched.",
-     "memguard names the range that the pointer belongs to, and where it was made and ended.",
+     "memguard names the range that the pointer belongs to, and where it was made and ended. Freeing a null "
+     "pointer, and unregistering memory that was never registered, are harmless habits and no finding.",
      "cudaMalloc(&device, size);\n"
      "cudaDeviceReset();\n"
      "cudaFree(device);",

@@ -24,7 +24,7 @@ void explain_use(Finding& finding, const Table::View& table, const Judged& judge
     finding.say(format("node {} of the graph ({}):", use.number, hex_text(use.node)));
   if (!use.arguments.empty()) finding.say(use.arguments);
   if (!use.transfer.extent.empty())
-    explain_transfer(finding, table, use.transfer, judged.places, judged.verdict);
+    explain_transfer(finding, table, use.transfer, judged.places, judged.verdict, use.only);
   if (operation.instantiated != kNoStack)
     finding.citations.push_back({"instantiated at", operation.instantiated});
 }

@@ -16,7 +16,7 @@ void each_live_in(const Table::View& table, Range range, Visit visit) {
 
 // Fills in the geometry, the cause, the pictures, the ranges and the sites. The caller concludes the message.
 void explain_transfer(Finding& finding, const Table::View& table, const Transfer& transfer,
-                      const Places& places, const Verdict& verdict);
+                      const Places& places, const Verdict& verdict, std::optional<Side> only = {});
 
 // "2 rows of 1 B from device 0x7f40a0000000, pitch 4 MiB, to pageable host memory 0x7ffd5c1e0a10"
 std::string transfer_text(const Transfer& transfer, const Places& places);

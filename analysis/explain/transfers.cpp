@@ -30,6 +30,12 @@ std::string end_text(const Endpoint& endpoint, const Extent& extent, const Place
   return text;
 }
 
+std::string extent_text(const Extent& extent) {
+  std::string text = size_text(extent.width);
+  if (!extent.linear()) text = count_text(extent.height, "row") + " of " + text;
+  return extent.depth > 1 ? count_text(extent.depth, "slice") + " of " + text : text;
+}
+
 std::string_view memory_name(const Place& place) {
   if (place.record) return name(place.record->kind);
   return place.what == Place::What::pageable ? "pageable"
@@ -101,9 +107,7 @@ void blame_earlier_failure(Finding& finding, const Table::View& table, const Ver
 
 std::string transfer_text(const Transfer& transfer, const Places& places) {
   const Extent& extent = transfer.extent;
-  std::string text = size_text(extent.width);
-  if (!extent.linear()) text = count_text(extent.height, "row") + " of " + text;
-  if (extent.depth > 1) text = count_text(extent.depth, "slice") + " of " + text;
+  const std::string text = extent_text(extent);
   const std::string destination = end_text(transfer.destination, extent, places.destination);
   if (transfer.is_fill()) return text + " to fill in " + destination;
   const std::string source = end_text(transfer.source, extent, places.source);
@@ -111,16 +115,20 @@ std::string transfer_text(const Transfer& transfer, const Places& places) {
 }
 
 void explain_transfer(Finding& finding, const Table::View& table, const Transfer& transfer,
-                      const Places& places, const Verdict& verdict) {
+                      const Places& places, const Verdict& verdict, std::optional<Side> only) {
   finding.transfer = transfer;
   finding.memory = {memory_name(places.source), memory_name(places.destination)};
   if (verdict.address != 0 || verdict.cause == Cause::null_pointer) finding.address = verdict.address;
-  finding.say(transfer_text(transfer, places));
+  finding.say(only ? extent_text(transfer.extent) + " at " +
+                         end_text(transfer[*only], transfer.extent, places[*only])
+                   : transfer_text(transfer, places));
   const std::string cause = cause_text(table, transfer, places, verdict);
   for (const std::string_view line : split(cause, '\n')) {
     if (!line.empty()) finding.say(std::string(line));
   }
-  for (const Side side : kSides) draw_side(finding, table, transfer, verdict, side);
+  for (const Side side : kSides) {
+    if (only.value_or(side) == side) draw_side(finding, table, transfer, verdict, side);
+  }
 
   if (verdict.owner) {
     // The owner of a verdict on labels is the device side, whichever side was mislabelled.

@@ -155,7 +155,7 @@ void Table::insert(Record record) {
   granules_.add(record.range());
   if (record.kind == Kind::reservation) return add_reservation(record);
   if (record.kind == Kind::mapping) adopt_handle(record);
-  if (is_host(record.kind) || record.kind == Kind::managed || record.kind >= Kind::import) record.written = 1;
+  if (!is_device_memory(record) || record.kind >= Kind::import) record.written = 1;
   const RecordId id = records_.add(record);
   clear(record.range(), true);
   place(id);

@@ -175,11 +175,11 @@ bool Assessment::call_fails() const {
                      [](const Decision& decision) { return decision.verdict.fails; });
 }
 
-// CUDA checks a captured fill only when its graph is instantiated.
+// CUDA checks a captured fill only when its graph is instantiated, and then does not say which node it minds.
 bool Assessment::must_predict() const {
   return !is_above_driver(operation_.work) &&
-         (backend_.traits.predicts || (operation_.work == Work::transfer &&
-                                       operation_.when == When::captured && subjects_[0].transfer.is_fill()));
+         (backend_.traits.predicts ||
+          (operation_.work == Work::transfer && operation_.when == When::graph_launch));
 }
 
 }  // namespace memguard

@@ -3,7 +3,6 @@
 #include <csignal>
 
 #include "interpose/engine/imports.h"
-#include "interpose/util/own_memory.h"
 
 namespace memguard {
 namespace {
@@ -98,21 +97,18 @@ std::optional<bool> Confirmer::is_host_memory(Address address, Claim claim) {
   }
   // A page that holds device memory is never the host's, though it is readable while the CPU has it open.
   if (device.intersects(block_at(address, kPage))) return false;
-  if (known_host_.contains(address)) return true;
-  const std::optional<std::vector<HostMapping>> mappings = host_mappings(Range::of(address, 1));
+  const std::optional<std::span<const HostMapping>> mappings = host_.touching(Range::of(address, 1));
   // CUDA takes whole granules from the host.
   const bool drivers = reserved || (backend_.traits.vendor == Vendor::cuda &&
                                     device.intersects(block_at(address, GranuleBitmap::kGranule)));
   if (!mappings) return drivers ? std::optional(false) : std::nullopt;
   if (mappings->empty()) return false;
-  if (mappings->front().access != Access::none) {
-    known_host_ = mappings->front().range;
-    return true;
-  }
+  if (mappings->front().access != Access::none) return true;
   return drivers || claim == Claim::device || !program_handles_faults() ? std::optional(false) : std::nullopt;
 }
 
 Confirmer::Answer Confirmer::learn(const Located& located, uint64_t ticket) {
+  if (located.range.empty()) return Answer::disproved;
   const int device = located.what == Place::What::device ? located.device : kNoDevice;
   table_.learn({.address = located.range.begin,
                 .size = located.range.size(),
@@ -152,6 +148,13 @@ Place Confirmer::place(const Transfer& transfer, Side side) {
   if (located.answer == Located::Answer::present) return {located.what, located.device, record};
   if (kind != Kind::external) return {What::device, device, record};
   if (located.answer == Located::Answer::cannot_tell) return {What::nowhere};
+  // Reading the kernel's list takes longer than most repairs, and the call is about to touch this byte
+  // anyway.
+  char byte = 0;
+  if (transfer[side].claim != Claim::device &&
+      (!table_.may_hold(first) || (table_.sight(first).entry.flags & flag::kPageable) != 0) &&
+      copy_without_fault(&byte, pointer_to(first), 1))
+    return {What::pageable};
   const std::optional<bool> hosts = is_host_memory(first, transfer[side].claim);
   if (!hosts && transfer[side].claim == Claim::device) return {};
   return {hosts == false ? What::nowhere : What::pageable};
@@ -166,7 +169,7 @@ std::optional<Cause> Confirmer::orphaned(const Record& import) {
 }
 
 std::optional<Address> Confirmer::first_without(Access access, const Rows& rows, Range part) {
-  return first_without_host_right(access, rows, part);
+  return host_.first_without(access, rows, part);
 }
 
 bool Confirmer::all_bytes_equal(const Rows& rows) { return memguard::all_bytes_equal(rows); }

@@ -5,6 +5,7 @@
 
 #include "analysis/checks/subject.h"
 #include "interpose/process/runtime.h"
+#include "interpose/util/own_memory.h"
 #include "interpose/vendor/backend.h"
 
 namespace memguard {
@@ -43,7 +44,7 @@ class Confirmer final : public Outside {
   Table& table_;
   Backend& backend_;
   std::optional<InContext> borrowed_;
-  Range known_host_;  // the last mapping found, which a batch's next entry is often in
+  HostMappings host_;
 };
 
 }  // namespace memguard

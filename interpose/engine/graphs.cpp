@@ -46,6 +46,39 @@ void Graphs::forget(Handle executable) {
   executables_.erase(executable);
 }
 
+void Graphs::note_if_captured(ThreadState& thread, const Route& route, const Transfer& fill) {
+  constexpr size_t kMostFills = 4096;
+  if (fill.extent.linear() || !route.library->backend(runtime_).questions.is_capturing(fill.stream)) return;
+  const StackId stack = CallSite(thread, route.name).stack();
+  const std::lock_guard lock(mutex_);
+  if (captured_fills_.size() == kMostFills) captured_fills_.clear();
+  captured_fills_[fill.destination.base] = {route.name, stack};
+}
+
+std::optional<Result> Graphs::judge_fill(ThreadState& thread, const Route& route, const Transfer& fill,
+                                         FunctionRef<Status(const RepairJob&)> rebuild) {
+  if (fill.extent.linear() || clear_quickly(runtime_.table, thread.ranges, fill, false).clear)
+    return std::nullopt;
+  std::unique_lock lock(mutex_);
+  const auto known = captured_fills_.find(fill.destination.base);
+  const CallSite site = known != captured_fills_.end()
+                            ? CallSite(thread, known->second.first, known->second.second)
+                            : CallSite(thread, route.name);
+  lock.unlock();
+
+  const Use use{fill};
+  const auto in_pieces = [&](RepairJob& job) {
+    job.plan = plan(runtime_.table.view(), job.transfer, {});
+    return RepairResult{.status = rebuild(job)};
+  };
+  Pipeline pipeline({.site = site,
+                     .library = *route.library,
+                     .operation = {Work::transfer, {&use, 1}, {}, When::graph_launch},
+                     .rebuild = in_pieces});
+  if (const std::optional<Result> settled = pipeline.before_call()) return settled;
+  return pipeline.found_fault() ? std::optional(pipeline.after_call(kInvalidArgument)) : std::nullopt;
+}
+
 std::optional<Status> Graphs::check(ThreadState& thread, const Route& route, Handle handle) {
   std::unique_lock lock(mutex_);
   const auto found = executables_.find(handle);

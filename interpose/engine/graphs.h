@@ -22,6 +22,13 @@ class Graphs {
   // Also for a change that memguard does not follow: such a graph is no longer judged.
   void forget(Handle executable);
 
+  // A doubtful fill is judged when its graph is instantiated, and the finding names the call that made it.
+  void note_if_captured(ThreadState& thread, const Route& route, const Transfer& fill);
+  // For a fill of a graph that the driver has rejected. `rebuild` puts the pieces of a plan in the node's
+  // place. Nothing if this node is not at fault.
+  std::optional<Result> judge_fill(ThreadState& thread, const Route& route, const Transfer& fill,
+                                   FunctionRef<Status(const RepairJob&)> rebuild);
+
   // The status with which its launch must be refused, if any.
   std::optional<Status> check(ThreadState& thread, const Route& route, Handle handle);
 
@@ -35,6 +42,7 @@ class Graphs {
   Runtime& runtime_;
   std::mutex mutex_;
   std::map<Handle, std::shared_ptr<Executable>> executables_;
+  std::map<Address, std::pair<std::string_view, StackId>> captured_fills_;  // by their first bytes
 };
 
 // Call these within a Scope. The first is for a graph that the driver would not instantiate.

@@ -17,6 +17,8 @@ std::vector<RepairJob> jobs_for(const Assessment& found) {
   for (const Subject& subject : found.subjects()) {
     RepairJob& job = jobs.emplace_back(RepairJob{subject.transfer, subject.places(), subject.under});
     job.read_source_now = subject.use.read_source_now && subject.use.has(Side::source);
+    job.read_source_in_order = !job.read_source_now && (subject.operation.work == Work::batch ||
+                                                        job.places.source.what == Place::What::pinned);
     // The pieces say what the memory is, whatever the call claimed.
     for (const Side side : kSides) {
       const Place::What what = job.places[side].what;
@@ -130,8 +132,9 @@ bool Pipeline::repair() {
       !why_not_repaired_.empty() || std::any_of(decisions.begin(), decisions.end(), stops_repair))
     return false;
   if (!call_.own_repair) jobs_ = jobs_for(*assessment_);
-  const RepairResult repaired =
-      call_.own_repair ? (*call_.own_repair)() : memguard::repair(runtime_, backend(), jobs_);
+  const RepairResult repaired = call_.own_repair ? (*call_.own_repair)()
+                                : call_.rebuild  ? (*call_.rebuild)(jobs_[0])
+                                                 : memguard::repair(runtime_, backend(), jobs_);
   if (repaired.needless) return true;
   why_not_repaired_ = repaired.why_not;
   if (!why_not_repaired_.empty()) return false;

@@ -26,6 +26,8 @@ struct Call {
   const UpperLibrary* upper = nullptr;
   std::optional<FunctionRef<RepairResult()>> own_repair;  // for work that is no transfer
   bool counted = false;  // a repair needs no finding, since an earlier part of the same access has had one
+  std::optional<FunctionRef<RepairResult(RepairJob&)>>
+      rebuild;  // for a transfer that is already a graph's node
 };
 
 struct Result {

@@ -63,13 +63,24 @@ Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> com
       });
 }
 
+Handle Tracker::context_that_free_waits_for(const FreeCall& free) {
+  const std::optional<Record> record = copy_of(thread().table->view().live_at(free.base));
+  const bool waits = record && (record->kind == Kind::plain || record->kind == Kind::pitched ||
+                                record->kind == Kind::pinned);
+  return waits ? record->context : 0;
+}
+
 Status Tracker::free(const FreeCall& free, FunctionRef<Status()> forward, const Stream& stream) {
   const Operation operation{.work = Work::free, .details = free};
   const bool has_addresses = !free.kinds.contains(Kind::handle) && !free.kinds.contains(Kind::reservation);
   if (const std::optional<Result> refused = has_addresses ? std::nullopt : check_ending(operation))
     return refused->status;
+  const Handle waits_for = scope_ && has_addresses && stream.blocking && ScratchPool::has_surplus()
+                               ? context_that_free_waits_for(free)
+                               : 0;
   const Status status = forward();
   const auto succeeded = [&](Table& table) {
+    if (waits_for != 0) ScratchPool::of(runtime(), backend()).give_back(waits_for);
     if (free.address == 0 || (!stream.blocking && backend().questions.is_capturing(stream))) return;
     if (free.kinds.contains(Kind::handle)) return table.release_handle(free.address, ending());
     if (free.kinds.contains(Kind::reservation)) return table.free_reservation(free.address, ending());

@@ -46,6 +46,7 @@ class Tracker {
   void add(Record record);
   Call call_of(const Operation& operation) { return {{thread(), call_.name}, *call_.library, operation}; }
   std::optional<Result> check_ending(const Operation& operation);
+  Handle context_that_free_waits_for(const FreeCall& free);
   void explain_mapping(Status status, MappingCall call);
 
   Scope scope_;

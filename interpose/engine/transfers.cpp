@@ -2,6 +2,7 @@
 
 #include "analysis/explain/parts.h"
 #include "analysis/text.h"
+#include "interpose/engine/graphs.h"
 
 namespace memguard {
 namespace {
@@ -24,7 +25,12 @@ Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& t
                       std::optional<Status> answered, FunctionRef<Status()> forward) {
   Use use{transfer};
   use.transfer.stream.per_thread = route.per_thread;
-  return guard(thread, route, {Work::transfer, {&use, 1}, use.transfer.stream}, answered, forward).status;
+  const Result result =
+      guard(thread, route, {Work::transfer, {&use, 1}, use.transfer.stream}, answered, forward);
+  if (result.status == 0 && !result.repaired && transfer.is_fill() && !transfer.stream.blocking)
+    shielded(*thread.runtime,
+             [&] { Graphs::of(*thread.runtime).note_if_captured(thread, route, use.transfer); });
+  return result.status;
 }
 
 Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,

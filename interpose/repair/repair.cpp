@@ -1,6 +1,7 @@
 #include "interpose/repair/repair.h"
 
 #include <cstring>
+#include <memory>
 
 #include "interpose/repair/relay.h"
 #include "interpose/util/own_memory.h"
@@ -15,6 +16,28 @@ constexpr Size kFewPieces = 2;
 constexpr Size kLargestSnapshot = 32 * kMiB;
 
 bool is_host(const Place& place) { return place.what == What::pageable || place.what == What::pinned; }
+
+// Rows of host memory, and the place in which they are to lie packed.
+struct Gather {
+  Rows rows;
+  Extent extent;
+  Address to;
+
+  void run() const {
+    for (Size row = 0; row < extent.rows(); ++row)
+      std::memcpy(pointer_to(to + row * extent.width), pointer_to(rows.start_of(row)), extent.width);
+  }
+};
+using Gathers = std::vector<Gather>;
+
+bool has_pageable_part(const Table::View& table, const Rows& rows) {
+  for (Address at = rows.span().begin; at < rows.span().end;) {
+    const Record* record = table.live_at(at);
+    if (record == nullptr) return true;
+    at = rows.next_byte(record->range().end);
+  }
+  return false;
+}
 
 class Repair {
  public:
@@ -32,7 +55,7 @@ class Repair {
   Repair(const Repair&) = delete;
   Repair& operator=(const Repair&) = delete;
   ~Repair() {
-    for (Lease* lease : {&device_, &host_, &snapshot_}) {
+    for (Lease* lease : {&device_, &host_, &snapshot_, &ordered_}) {
       if (lease->block != nullptr) scratch_.release(*lease->block, lease->request);
     }
     actions_.leave(visit_);
@@ -44,6 +67,7 @@ class Repair {
       return "its stream is being captured, and the call is a blocking one";
     if (!take_snapshots() && visit_.capture)
       return "its source must be read during the call, and cannot be kept for the graph";
+    stage_in_order();
     plan_all(strategy);
     if (secure_scratch()) return {};
     // Plain pieces may do without.
@@ -52,6 +76,7 @@ class Repair {
   }
 
   RepairResult run() {
+    if (const Status status = read_sources_in_order()) return {{}, status};
     bool must_wait = false;
     for (size_t i = 0; i < jobs_.size(); ++i) {
       const RepairJob& job = jobs_[i];
@@ -78,47 +103,88 @@ class Repair {
 
   bool blocking_call_waits(const RepairJob& job) const {
     const auto on_host = [](const Place& place) { return is_host(place) || place.what == What::managed; };
-    return backend_.traits.blocking_calls_always_wait || job.through_host || on_host(job.places.source) ||
-           on_host(job.places.destination);
+    const auto waits_for = [&](Side side) {
+      return on_host(job.places[side]) ||
+             (job.places[side].what == What::device &&
+              backend_.questions.always_synchronizes(
+                  bounds_of(job.transfer[side], job.transfer.extent).first.saturated()));
+    };
+    return backend_.traits.blocking_calls_always_wait || job.through_host || waits_for(Side::source) ||
+           waits_for(Side::destination);
   }
 
   bool lease(Lease& lease, Staging staging, Size bytes) {
     if (bytes == 0 || (lease.block != nullptr && lease.block->size >= bytes)) return true;
     if (lease.block != nullptr) scratch_.release(*lease.block, lease.request);
-    lease.request = {staging, bytes, visit_.context, queue_, visit_.capture, &lease == &snapshot_};
+    lease.request = {staging, bytes, visit_, queue_, &lease == &snapshot_};
     lease.block = scratch_.acquire(lease.request);
     return lease.block != nullptr;
+  }
+
+  // Gives these jobs their sources in pinned memory instead. Nothing if there is no room for them.
+  Gathers move_sources(const std::vector<RepairJob*>& jobs, Lease& pinned) {
+    Checked total = 0;
+    for (const RepairJob* job : jobs) total = total + job->transfer.extent.bytes();
+    if (jobs.empty() || total.saturated() > kLargestSnapshot ||
+        !lease(pinned, Staging::through_host, total.saturated()))
+      return {};
+    Gathers gathers;
+    Address at = pinned.block->address;
+    for (RepairJob* job : jobs) {
+      const Extent& extent = job->transfer.extent;
+      gathers.push_back({Rows(job->transfer, Side::source), extent, at});
+      job->transfer.source = {at, Claim::host, extent.width, extent.height};
+      job->places.source = {What::pinned};
+      job->read_source_now = false;
+      at += extent.bytes();
+    }
+    return gathers;
   }
 
   // Keeps host sources that must be read now in pinned memory, so that the call need not wait for the stream.
   // False if some source is left, and it must wait after all.
   bool take_snapshots() {
-    const auto can_keep = [](const RepairJob& job) {
-      const std::optional<Rows> rows = rows_of(job.transfer, Side::source);
-      return job.read_source_now && is_host(job.places.source) && rows &&
-             !first_without_host_right(Access::read, *rows, rows->span());
-    };
+    HostMappings host;
     std::vector<RepairJob*> kept;
-    Checked total = 0;
     for (RepairJob& job : jobs_) {
-      if (!can_keep(job)) continue;
-      kept.push_back(&job);
-      total = total + job.transfer.extent.bytes();
+      const std::optional<Rows> rows = rows_of(job.transfer, Side::source);
+      if (job.read_source_now && is_host(job.places.source) && rows &&
+          !host.first_without(Access::read, *rows, rows->span()))
+        kept.push_back(&job);
     }
-    if (!kept.empty() && total.saturated() <= kLargestSnapshot &&
-        lease(snapshot_, Staging::through_host, total.saturated())) {
-      Address at = snapshot_.block->address;
-      for (RepairJob* job : kept) {
-        const Extent& extent = job->transfer.extent;
-        const Rows rows(job->transfer, Side::source);
-        job->transfer.source = {at, Claim::host, extent.width, extent.height};
-        job->places.source = {What::pinned};
-        job->read_source_now = false;
-        for (Size row = 0; row < extent.rows(); ++row, at += extent.width)
-          std::memcpy(pointer_to(at), pointer_to(rows.start_of(row)), extent.width);
-      }
-    }
+    for (const Gather& gather : move_sources(kept, snapshot_)) gather.run();
     return std::none_of(jobs_.begin(), jobs_.end(), [](const RepairJob& job) { return job.read_source_now; });
+  }
+
+  // A plain copy reads pageable memory during its call, unless it is captured or waits for its stream.
+  void stage_in_order() {
+    if (stream_.blocking || visit_.capture) return;
+    std::vector<RepairJob*> late;
+    for (RepairJob& job : jobs_) {
+      const std::optional<Rows> rows = rows_of(job.transfer, Side::source);
+      if (job.read_source_in_order && is_host(job.places.source) && !is_host(job.places.destination) &&
+          rows && has_pageable_part(table_.view(), *rows))
+        late.push_back(&job);
+    }
+    reads_in_order_ = !late.empty();
+    gathers_ = move_sources(late, ordered_);
+  }
+
+  Status read_sources_in_order() {
+    if (!reads_in_order_) return 0;
+    const auto gather_all = [](void* list) {
+      const std::unique_ptr<Gathers> gathers(static_cast<Gathers*>(list));
+      for (const Gather& gather : *gathers) gather.run();
+    };
+    if (!gathers_.empty()) {
+      auto* queued = new Gathers(gathers_);
+      if (actions_.queue_call(queue_, gather_all, queued) == 0) return 0;
+      delete queued;
+    }
+    // Without room for them, or without a way to queue that call, only a wait keeps the order.
+    const Status status = actions_.synchronize(queue_);
+    for (const Gather& gather : gathers_) gather.run();
+    return status;
   }
 
   bool kernel_reaches(const RepairJob& job, Side side, int device) {
@@ -197,6 +263,9 @@ class Repair {
   Lease device_;
   Lease host_;
   Lease snapshot_;
+  Lease ordered_;  // for pageable sources that are read in stream order
+  bool reads_in_order_ = false;
+  Gathers gathers_;
   std::vector<BothSides<Lane*>> lanes_;  // for each job
 };
 

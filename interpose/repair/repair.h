@@ -16,8 +16,9 @@ struct RepairJob {
   Places places;
   BothSides<Survey> under;  // for a side that starts in a mapping
   bool through_host = false;
-  bool read_source_now = false;  // the caller may change the source as soon as the call returns
-  Plan plan;                     // filled in by repair()
+  bool read_source_now = false;       // the caller may change the source as soon as the call returns
+  bool read_source_in_order = false;  // queued work may still write it, even where it is pageable
+  Plan plan;                          // filled in by repair()
 };
 
 struct RepairResult {

@@ -1,5 +1,5 @@
-// Scratch memory for repairs. Freeing device memory would wait for the whole device, so blocks are kept and
-// reused.
+// Scratch memory for repairs. A block goes only to work that is already ordered after its last use, so that a
+// repair ties no streams together. Freeing one waits for the whole device, so blocks are kept and reused.
 #pragma once
 
 #include <array>
@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "interpose/vendor/backend.h"
 
@@ -20,16 +21,20 @@ struct Lane {
 };
 
 struct ScratchBlock {
-  uint64_t context = 0;
+  Handle context = 0;  // of its events; 0 once that has ended
+  Handle owner = 0;    // the context that its memory ends with
   Staging staging = Staging::none;
-  Address address = 0;
+  Address address = 0;  // 0 once it has been given back, and only its events and lanes are left
   Size size = 0;
-  uint64_t fork = 0;      // an event for starting lanes
-  uint64_t finished = 0;  // an event after its last use outside a capture
+  Handle fork = 0;      // an event for starting lanes
+  Handle finished = 0;  // an event after its last use outside a capture
   bool leased = false;
   bool for_cpu = false;
-  uint64_t stream = 0;  // of its last use
-  uint64_t capture = 0;
+  bool surplus = false;  // to be given back when there is a chance
+  // Of its last use.
+  uint64_t stream = 0;
+  std::optional<uint64_t> capture;
+  std::vector<Handle> last_nodes;
   std::atomic<bool> held_by_graph{false};
   std::list<Lane> lanes;
 };
@@ -37,9 +42,8 @@ struct ScratchBlock {
 struct ScratchRequest {
   Staging staging = Staging::none;
   Size bytes = 0;
-  uint64_t context = 0;  // the current one
+  Actions::Visit visit;
   Stream stream;
-  std::optional<uint64_t> capture;
   bool for_cpu = false;  // the CPU fills it now, so no queued work may still be using it
 };
 
@@ -56,16 +60,27 @@ class ScratchPool {
   // The lane of a leased block in `context`; null if it cannot be made.
   Lane* lane(ScratchBlock& block, uint64_t context);
   // The context has ended, and taken its memory, streams and events along.
-  void forget(uint64_t context);
+  void forget(Handle context);
+
+  static bool has_surplus() { return surplus_blocks_.load(std::memory_order_relaxed) != 0; }
+  // Frees what graphs and busy streams needed. Call it only from a call of the program's that has itself just
+  // waited for all work of the context: whatever this waits for, that call might have waited for too.
+  void give_back(Handle context);
 
  private:
-  // Sizes are powers of two, so outside graphs a context holds at most four times the largest block.
-  static constexpr size_t kBlocksOfOneSize = 2;
+  // Sizes are powers of two, so a context keeps at most four times the largest block.
+  static constexpr size_t kKeptOfOneSize = 2;
   static constexpr Size kSmallestBlock = 64 * kKiB;
+  // A program that runs further ahead of its streams must wait, rather than pin all of the host's memory.
+  static constexpr Size kMostBytesForCpu = 256 * kMiB;
 
-  ScratchBlock* reuse(const ScratchRequest& request, Size size, bool& may_allocate);
-  ScratchBlock* allocate(const ScratchRequest& request, Size size);
+  bool is_usable(const ScratchBlock& block, const ScratchRequest& request);
+  bool capture_has_passed(const ScratchBlock& block, const Stream& stream);
+  ScratchBlock* lease(const ScratchRequest& request, Size size);
+  bool equip(ScratchBlock& block);
+  static void set_surplus(ScratchBlock& block, bool surplus);
 
+  static inline constinit std::atomic<int> surplus_blocks_{0};  // of all pools
   Actions& actions_;
   std::mutex mutex_;
   std::list<ScratchBlock> blocks_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <memory>
@@ -75,10 +76,24 @@ std::optional<std::vector<HostMapping>> host_mappings(Range range) {
   return found;
 }
 
-std::optional<Address> first_without_host_right(Access access, const Rows& rows, Range part) {
+std::optional<std::span<const HostMapping>> HostMappings::touching(Range range) {
+  if (range.end > read_up_to_) {
+    read_up_to_ = read_up_to_ == 0 ? range.end : kLastAddress;
+    list_ = host_mappings({0, read_up_to_});
+  }
+  if (!list_) return std::nullopt;
+  const auto first = std::partition_point(list_->begin(), list_->end(), [&](const HostMapping& mapping) {
+    return mapping.range.end <= range.begin;
+  });
+  const auto last = std::partition_point(
+      first, list_->end(), [&](const HostMapping& mapping) { return mapping.range.begin < range.end; });
+  return std::span<const HostMapping>(first, last);
+}
+
+std::optional<Address> HostMappings::first_without(Access access, const Rows& rows, Range part) {
   part = part.clipped_to(rows.span());
   Address at = rows.next_byte(part.begin);
-  for (const HostMapping& mapping : host_mappings(part).value_or(std::vector<HostMapping>())) {
+  for (const HostMapping& mapping : touching(part).value_or(std::span<const HostMapping>())) {
     if (mapping.range.contains(at) && mapping.access >= access) at = rows.next_byte(mapping.range.end);
   }
   return at < part.end ? std::optional(at) : std::nullopt;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "analysis/geometry.h"
@@ -20,8 +21,18 @@ struct HostMapping {
 // also right of pages that only the program itself can read, or that a read would change.
 std::optional<std::vector<HostMapping>> host_mappings(Range range);
 
-// The first named byte within `part` to which the host is not known to have the right.
-std::optional<Address> first_without_host_right(Access access, const Rows& rows, Range part);
+// The same for the many questions of one call. It reads the kernel's list at most twice.
+class HostMappings {
+ public:
+  std::optional<std::span<const HostMapping>> touching(Range range);
+  // The first named byte within `part` to which the host is not known to have the right.
+  std::optional<Address> first_without(Access access, const Rows& rows, Range part);
+
+ private:
+  std::optional<std::vector<HostMapping>> list_;
+  Address read_up_to_ = 0;
+};
+
 bool all_bytes_equal(const Rows& rows);
 
 }  // namespace memguard

@@ -35,5 +35,6 @@ void pool_pairs();
 void blocks();
 void launches();
 void repairs();
+void sparse_batches();
 
 }  // namespace memguard::bench

@@ -26,41 +26,66 @@ constexpr std::string_view status_name(int status) {
   }
 }
 
-enum class PointerMode : int { host, device };
+// The last three are cuBLASLt's, in which alpha is a vector on the device.
+enum class PointerMode : int { host, device, vectors, vector_and_zero, vector_and_host };
+inline constexpr int kLastTranspose = 2;  // 0 is none
+inline constexpr int kUpper = 1;          // the other triangle is 0
+inline constexpr int kUnitDiagonal = 1;
+inline constexpr int kRightSide = 1;
 
-// cudaDataType: the types that the Ex routines take.
-enum class DataType : int { r32 = 0, r64 = 1, r16 = 2, c32 = 4, c64 = 5, c16 = 6, r16b = 14, c16b = 15 };
+// cudaDataType.
+// clang-format off
+enum class DataType : int {
+  r32 = 0, r64 = 1, r16 = 2, r8i = 3, c32 = 4, c64 = 5, c16 = 6, c8i = 7, r8u = 8, c8u = 9, r32i = 10, c32i = 11,
+  r16b = 14, c16b = 15, r64i = 24, r8e4 = 28, r8e5 = 29, unknown = -1
+};
+// clang-format on
 
-// 0 for any other type, whose operand is then left unjudged.
-constexpr Size size_of(DataType type) {
-  switch (type) {
-    case DataType::r16:
-    case DataType::r16b:
-      return 2;
-    case DataType::r32:
-    case DataType::c16:
-    case DataType::c16b:
-      return 4;
-    case DataType::r64:
-    case DataType::c32:
-      return 8;
-    case DataType::c64:
-      return 16;
-  }
-  return 0;
-}
-
-// A number as `parts` floating-point values, such as 2 of 8 B for a double complex.
+// A number as `parts` values, such as 2 of 8 B for a double complex.
 struct Number {
   Size part = 0;
   Size parts = 1;
+  uint64_t one = 1;  // the bits of a part with that value
   constexpr Size size() const { return part * parts; }
 };
 
+// Of size 0 for any other type, whose operand is then left unjudged.
 constexpr Number number_of(DataType type) {
-  const bool complex =
-      type == DataType::c16 || type == DataType::c16b || type == DataType::c32 || type == DataType::c64;
-  return complex ? Number{size_of(type) / 2, 2} : Number{size_of(type)};
+  using enum DataType;
+  const Size parts =
+      type == c16 || type == c16b || type == c32 || type == c64 || type == c8i || type == c8u || type == c32i
+          ? 2
+          : 1;
+  if (type == r16 || type == c16) return {2, parts, 0x3c00};
+  if (type == r16b || type == c16b) return {2, parts, 0x3f80};
+  if (type == r32 || type == c32) return {4, parts, 0x3f80'0000};
+  if (type == r64 || type == c64) return {8, parts, 0x3ff0'0000'0000'0000};
+  if (type == r32i || type == c32i) return {4, parts};
+  if (type == r64i) return {8};
+  const bool byte = type == r8i || type == c8i || type == r8u || type == c8u || type == r8e4 || type == r8e5;
+  return {byte ? 1U : 0U, parts};
 }
+
+// The real type of alpha and beta for a cublasComputeType_t. cuBLAS 11 takes a cudaDataType in its place too.
+constexpr DataType scalar_type_of(int compute) {
+  if (compute == 64 || compute == 65) return DataType::r16;
+  if (compute == 70 || compute == 71 || compute == 79) return DataType::r64;
+  if (compute == 72 || compute == 73) return DataType::r32i;
+  return compute >= 68 && compute <= 78 ? DataType::r32 : DataType{compute};
+}
+
+// cuBLASLt's attributes, and their values.
+enum class LayoutAttribute : int { type, order, rows, columns, ld, batch, stride, plane_offset, batch_mode };
+enum class MatmulAttribute : int {
+  scale_type = 1,
+  pointer_mode = 2,
+  epilogue = 7,
+  bias = 8,
+  bias_stride = 10,
+  bias_type = 26
+};
+enum class Order : int { columns, rows, tiles_of_1_row, tiles_of_8_rows, tiles_of_32_rows };
+enum class BatchMode : int { strided, pointers };
+inline constexpr uint32_t kEpilogueAddsBias = 4;
 
 }  // namespace memguard::cublas

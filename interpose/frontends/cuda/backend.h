@@ -1,6 +1,10 @@
 // The engine's backend for the CUDA driver.
 #pragma once
 
+#include <map>
+#include <mutex>
+#include <vector>
+
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
@@ -19,6 +23,10 @@ class CudaQuestions final : public Questions {
 
   int current_device() const;
   int device_count();
+  // The context that memory made in `context` ends with: for a green context, its device's primary one.
+  Handle owner_of(Handle context);
+  void set_owner(Handle green, Handle owner);  // an owner of 0 forgets it
+  std::vector<Handle> green_contexts_of(Handle owner);
 
   Located locate(Address address) override;
   std::optional<bool> any_device_may(Access access, Address address) override;
@@ -28,6 +36,7 @@ class CudaQuestions final : public Questions {
   Handle current_context() override;
   Handle primary_context(int device) override;
   std::string status_name(Status status) override;
+  bool always_synchronizes(Address address) override;
   bool would_fail(const Transfer&, const Places&, const Verdict& verdict) override {
     return verdict.rule == Rule::sparse_span;
   }
@@ -36,6 +45,9 @@ class CudaQuestions final : public Questions {
 
  private:
   std::atomic<int> device_count_{0};
+  std::atomic<bool> any_green_{false};
+  std::mutex green_mutex_;
+  std::map<Handle, Handle> owners_;
 };
 
 std::unique_ptr<Actions> make_actions(CudaQuestions& questions);

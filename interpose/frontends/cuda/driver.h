@@ -61,6 +61,7 @@ struct Driver {
   CALLS(cuDevicePrimaryCtxRelease_v2);
   CALLS(cuCtxGetCurrent);
   CALLS(cuCtxGetDevice);
+  CALLS(cuCtxGetFlags);
   CALLS(cuCtxPushCurrent_v2);
   CALLS(cuCtxPopCurrent_v2);
   CALLS(cuCtxSynchronize);
@@ -72,11 +73,16 @@ struct Driver {
   CALLS(cuArray3DGetDescriptor_v2);
   CALLS(cuMemAlloc_v2);
   CALLS(cuMemHostAlloc);
+  CALLS(cuMemFree_v2);
+  CALLS(cuMemFreeHost);
   CALLS(cuMemcpyHtoD_v2);
   CALLS(cuMemcpyDtoH_v2);
 
   CALLS(cuStreamCreate);
+  CALLS(cuStreamDestroy_v2);
   CALLS(cuStreamGetCtx);
+  CALLS(cuStreamGetId);
+  CALLS(cuLaunchHostFunc);
   CALLS(cuStreamIsCapturing);
   CALLS(cuStreamGetCaptureInfo_v2);
   CALLS(cuThreadExchangeStreamCaptureMode);
@@ -92,6 +98,11 @@ struct Driver {
   CALLS(cuGraphMemcpyNodeGetParams);
   CALLS(cuGraphMemsetNodeGetParams);
   CALLS(cuGraphChildGraphNodeGetGraph);
+  CALLS(cuGraphNodeGetDependencies);
+  CALLS(cuGraphAddDependencies);
+  CALLS(cuGraphAddMemsetNode);
+  CALLS(cuGraphMemsetNodeSetParams);
+  Function<CUresult(CUcontext*, void*)> cuCtxFromGreenCtx{"cuCtxFromGreenCtx"};
   CALLS(cuModuleLoadData);
   CALLS(cuModuleGetFunction);
   CALLS(cuLaunchKernel);

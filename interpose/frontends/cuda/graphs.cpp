@@ -47,7 +47,7 @@ Transfer transfer_of(const NodeParameters* node) {
 
 // The driver knows the nodes however they were made, by capture too. The bodies of conditional nodes may
 // never run, and are left out.
-void read_nodes(const Driver& driver, CUgraph graph, std::vector<Use>& found) {
+void each_transfer(const Driver& driver, CUgraph graph, FunctionRef<void(CUgraph, const Use&)> visit) {
   size_t count = 0;
   if (driver.cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
   std::vector<CUgraphNode> nodes(count);
@@ -60,21 +60,70 @@ void read_nodes(const Driver& driver, CUgraph graph, std::vector<Use>& found) {
     driver.cuGraphNodeGetType(nodes[i], &type);
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
         driver.cuGraphMemcpyNodeGetParams(nodes[i], &copy) == CUDA_SUCCESS) {
-      found.push_back({.transfer = transfer_of(&copy), .number = i, .node = address_of(nodes[i])});
+      visit(graph, {.transfer = transfer_of(&copy), .number = i, .node = address_of(nodes[i])});
     } else if (type == CU_GRAPH_NODE_TYPE_MEMSET &&
                driver.cuGraphMemsetNodeGetParams(nodes[i], &fill) == CUDA_SUCCESS) {
-      found.push_back({.transfer = transfer_of(&fill), .number = i, .node = address_of(nodes[i])});
+      visit(graph, {.transfer = transfer_of(&fill), .number = i, .node = address_of(nodes[i])});
     } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
                driver.cuGraphChildGraphNodeGetGraph(nodes[i], &child) == CUDA_SUCCESS) {
-      read_nodes(driver, child, found);
+      each_transfer(driver, child, visit);
     }
   }
 }
 
 std::vector<Use> nodes_of(Runtime& runtime, CUgraph graph) {
   std::vector<Use> nodes;
-  read_nodes(Cuda::of(runtime).driver, graph, nodes);
+  each_transfer(Cuda::of(runtime).driver, graph, [&](CUgraph, const Use& node) { nodes.push_back(node); });
   return nodes;
+}
+
+// The node becomes the last piece, and depends on the others.
+Status split_fill(Cuda& cuda, CUgraph graph, Handle node, const RepairJob& job) {
+  Actions& actions = *cuda.actions;
+  const auto parameters_of = [](const Transfer& fill) {
+    return CUDA_MEMSET_NODE_PARAMS{fill.destination.base,
+                                   fill.destination.pitch,
+                                   fill.fill.value,
+                                   fill.fill.element,
+                                   fill.extent.width / fill.fill.element,
+                                   fill.extent.height};
+  };
+  std::vector<CUgraphNode> after;
+  for (const Handle earlier : actions.dependencies_of(node))
+    after.push_back(static_cast<CUgraphNode>(pointer_to(earlier)));
+  const auto last = static_cast<CUgraphNode>(pointer_to(node));
+  const auto context = static_cast<CUcontext>(pointer_to(actions.context_for(job.places.destination)));
+  const std::vector<Step>& steps = job.plan.steps;
+  for (size_t i = 0; i + 1 < steps.size(); ++i) {
+    const CUDA_MEMSET_NODE_PARAMS piece = parameters_of(steps[i].transfer);
+    CUgraphNode added = nullptr;
+    Status status =
+        cuda.driver.cuGraphAddMemsetNode(&added, graph, after.data(), after.size(), &piece, context);
+    if (status == 0) status = cuda.driver.cuGraphAddDependencies(graph, &added, &last, 1);
+    if (status != 0) return status;
+  }
+  const CUDA_MEMSET_NODE_PARAMS piece = parameters_of(steps.back().transfer);
+  return cuda.driver.cuGraphMemsetNodeSetParams(last, &piece);
+}
+
+// The driver checks a captured fill only when it takes the whole graph, and so does memguard: until then the
+// program may still map what is missing.
+enum class Fills : uint8_t { sound, repaired, faulty };
+Fills judge_fills(const Tracker& tracker, const Route& call, CUgraph graph) {
+  Fills found = Fills::sound;
+  if (!tracker || graph == nullptr) return found;
+  shielded(tracker.runtime(), [&] {
+    Cuda& cuda = Cuda::of(tracker.runtime());
+    each_transfer(cuda.driver, graph, [&](CUgraph holder, const Use& node) {
+      if (!node.transfer.is_fill()) return;
+      const std::optional<Result> result =
+          Graphs::of(tracker.runtime())
+              .judge_fill(tracker.thread(), call, node.transfer,
+                          [&](const RepairJob& job) { return split_fill(cuda, holder, node.node, job); });
+      if (result) found = std::max(found, result->status == 0 ? Fills::repaired : Fills::faulty);
+    });
+  });
+  return found;
 }
 
 Status judge_node(const Tracker& tracker, const Route& call, const Transfer& transfer,
@@ -146,8 +195,10 @@ Status set_executable_node(const Route& call, CUgraphExec executable, CUgraphNod
 template <class... Rest>
 Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Rest... rest) {
   Tracker tracker(call);
-  const Status status = call(executable, graph, rest...);
-  if (tracker && status == CUDA_ERROR_INVALID_VALUE && graph != nullptr) {
+  Status status = call(executable, graph, rest...);
+  const Fills fills = status == CUDA_ERROR_INVALID_VALUE ? judge_fills(tracker, call, graph) : Fills::sound;
+  if (fills == Fills::repaired) status = call(executable, graph, rest...);
+  if (tracker && status == CUDA_ERROR_INVALID_VALUE && graph != nullptr && fills != Fills::faulty) {
     shielded(tracker.runtime(), [&] {
       explain_instantiation(tracker.thread(), call, status, nodes_of(tracker.runtime(), graph));
     });
@@ -162,7 +213,10 @@ Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Re
 template <class... Results>
 Status update(const Route& call, CUgraphExec executable, CUgraph graph, Results... results) {
   Tracker tracker(call);
-  return tracker.on_success(call(executable, graph, results...), [&](Table&) {
+  Status status = call(executable, graph, results...);
+  if (status != 0 && judge_fills(tracker, call, graph) == Fills::repaired)
+    status = call(executable, graph, results...);
+  return tracker.on_success(status, [&](Table&) {
     Graphs::of(tracker.runtime()).updated(address_of(executable), nodes_of(tracker.runtime(), graph));
   });
 }

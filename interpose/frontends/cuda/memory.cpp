@@ -32,7 +32,7 @@ struct Api {
   static void place(const Tracker& tracker, Record& record, Address address) {
     CudaQuestions& questions = ask(tracker);
     record.address = address;
-    record.context = questions.current_context();
+    record.context = questions.owner_of(questions.current_context());
     record.device = static_cast<int16_t>(questions.current_device());
   }
   static void place_in_pool(const Tracker& tracker, Record& record, bool own_pool) {
@@ -93,21 +93,6 @@ Status export_range(const Route& call, void* handle, CUdeviceptr pointer, size_t
                             [&](Table& table) { table.mark_written(Range::of(pointer, size)); });
 }
 
-Status destroy_context(const Route& call, CUcontext context) {
-  Tracker tracker(call);
-  return tracker.context_ended(call(context), [&] { return address_of(context); });
-}
-
-// A release ends the context only if it is the last, and only the driver has counted them all.
-template <bool kReset>
-Status end_primary_context(const Route& call, CUdevice device) {
-  Tracker tracker(call);
-  Handle context = 0;
-  if (tracker) shielded(tracker.runtime(), [&] { context = ask(tracker).primary_context(device); });
-  return tracker.context_ended(
-      call(device), [&] { return kReset || ask(tracker).primary_context(device) == 0 ? context : 0; });
-}
-
 }  // namespace
 
 CUDA_ENTRY(cuMemAlloc_v2, Calls::allocate<Kind::plain, CUdeviceptr>);
@@ -140,11 +125,5 @@ CUDA_ENTRY(cuIpcOpenMemHandle_v2, ipc_import);
 CUDA_ENTRY(cuMemPoolExportPointer, export_memory<CUmemPoolPtrExportData>);
 CUDA_ENTRY(cuMemPoolImportPointer, pool_import);
 CUDA_ENTRY(cuMemGetHandleForAddressRange, export_range);
-CUDA_ENTRY(cuCtxDestroy, destroy_context);
-CUDA_ENTRY(cuCtxDestroy_v2, destroy_context);
-CUDA_ENTRY(cuDevicePrimaryCtxReset, end_primary_context<true>);
-CUDA_ENTRY(cuDevicePrimaryCtxReset_v2, end_primary_context<true>);
-CUDA_ENTRY(cuDevicePrimaryCtxRelease, end_primary_context<false>);
-CUDA_ENTRY(cuDevicePrimaryCtxRelease_v2, end_primary_context<false>);
 
 }  // namespace memguard::cuda

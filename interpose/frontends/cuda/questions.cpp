@@ -58,6 +58,40 @@ Handle CudaQuestions::primary_context(int device) {
   return address_of(context);
 }
 
+Handle CudaQuestions::owner_of(Handle context) {
+  if (!any_green_.load(std::memory_order_relaxed)) return context;
+  const std::lock_guard lock(green_mutex_);
+  const auto found = owners_.find(context);
+  return found != owners_.end() ? found->second : context;
+}
+
+void CudaQuestions::set_owner(Handle green, Handle owner) {
+  const std::lock_guard lock(green_mutex_);
+  owners_.erase(green);
+  if (owner != 0) owners_.emplace(green, owner);
+  any_green_ = !owners_.empty();
+}
+
+std::vector<Handle> CudaQuestions::green_contexts_of(Handle owner) {
+  const std::lock_guard lock(green_mutex_);
+  std::vector<Handle> found;
+  for (const auto& [green, its_owner] : owners_) {
+    if (its_owner == owner) found.push_back(green);
+  }
+  return found;
+}
+
+bool CudaQuestions::always_synchronizes(Address address) {
+  constexpr unsigned kContextFlag = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1 on
+  unsigned flags = 0;
+  unsigned marked = 0;
+  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+  void* answer = &marked;
+  driver.cuCtxGetFlags(&flags);
+  driver.cuPointerGetAttributes(1, &asked, &answer, address);
+  return marked != 0 || (flags & kContextFlag) != 0;
+}
+
 bool CudaQuestions::is_capturing(const Stream& stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   return driver.cuStreamIsCapturing(handle_of(stream), &status) == CUDA_SUCCESS &&

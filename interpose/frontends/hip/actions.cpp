@@ -1,6 +1,8 @@
 // The real calls with which a plan is carried out.
+#include <pthread.h>
+
 #include <climits>
-#include <map>
+#include <vector>
 
 #include "analysis/geometry.h"
 #include "interpose/frontends/hip/backend.h"
@@ -141,6 +143,12 @@ Error queue_as_single_rows(const Transfer& copy) {
   return kSuccess;
 }
 
+// Destroying a stream waits for its work, so handles are good enough. But each thread's own has the same one.
+uint64_t identity_of(const Stream& stream) {
+  const Address handle = address_of(handle_of(stream));
+  return handle == kPerThreadStream ? pthread_self() : std::max<Address>(handle, kLegacyStream);
+}
+
 class HipActions final : public Actions {
  public:
   explicit HipActions(HipQuestions& questions) : questions_(questions) {}
@@ -175,7 +183,8 @@ class HipActions final : public Actions {
   std::optional<Visit> enter(const Stream& stream) override {
     Visit visit{context_of(questions_.device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
     if (visit.context == 0 || push_context(visit.context) != 0) return std::nullopt;
-    t_visit_is_captured = visit.capture.has_value();
+    visit.stream = identity_of(stream);
+  t_visit_is_captured = visit.capture.has_value();
     real::hipThreadExchangeStreamCaptureMode(&visit.saved_mode);
     return visit;
   }
@@ -207,7 +216,15 @@ class HipActions final : public Actions {
     return error == kSuccess ? address_of(memory) : 0;
   }
 
-  Handle create_stream() override {
+void free_scratch(Staging staging, Address address) override {
+  staging == Staging::through_host ? real::hipHostFree(pointer_to(address)) : real::hipFree(pointer_to(address));
+}
+
+Status queue_call(const Stream& stream, void (*function)(void*), void* data) override {
+  return real::hipLaunchHostFunc(handle_of(stream), function, data);
+}
+
+Handle create_stream() override {
     StreamHandle stream = nullptr;
     return real::hipStreamCreateWithFlags(&stream, kStreamNonBlocking) == kSuccess ? address_of(stream) : 0;
   }
@@ -236,30 +253,65 @@ class HipActions final : public Actions {
     return any_capture_is_open() ? kNotInCapture : real::hipDeviceSynchronize();
   }
 
-  // Held for good. ROCm 5.2 cannot tell when a graph ends, and reusing the memory too early would corrupt a
-  // copy.
-  bool hold_for_graph(const Stream&, std::atomic<bool>&) override { return true; }
+  bool hold_for_graph(const Stream& stream, std::atomic<bool>& held) override {
+    if (const std::optional<uint64_t> capture = capture_of(stream)) hold_for_capture(*capture, held);
+    return true;
+  }
+  bool graphs_end_early() override { return true; }
+
+std::vector<Handle> last_captured(const Stream& stream) override {
+  int status = 0;
+  unsigned long long id = 0;
+  Graph graph = nullptr;
+  void* const* nodes = nullptr;
+  size_t count = 0;
+  if (real::hipStreamGetCaptureInfo_v2(handle_of(stream), &status, &id, &graph, &nodes, &count) != kSuccess)
+    return {};
+  return handles_of(nodes, count);
+}
+
+std::vector<Handle> dependencies_of(Handle node) override {
+  size_t count = 0;
+  real::hipGraphNodeGetDependencies(pointer_to(node), nullptr, &count);
+  std::vector<void*> nodes(count);
+  if (count == 0 || real::hipGraphNodeGetDependencies(pointer_to(node), nodes.data(), &count) != kSuccess) return {};
+  return handles_of(nodes.data(), count);
+}
 
   void forget_context(Handle context) override {
     const std::lock_guard lock(detours_mutex_);
-    std::erase_if(detours_, [&](const auto& entry) {
-      return context_of(entry.first.first) == context || context_of(entry.first.second) == context;
+    std::erase_if(detours_, [&](const Detour& detour) {
+      return context_of(detour.worker) == context || context_of(detour.owner) == context;
     });
   }
 
  private:
   // Lets one device do a fill in the order of another's stream.
   struct Detour {
+    int worker;  // the stream's device
+    int owner;   // the memory's
+    uint64_t stream = 0;  // that used it last
     Stream lane;
     Handle started = 0;
     Handle finished = 0;
   };
 
+  // One that is busy for another stream would tie the two together.
+  Detour& free_detour(int worker, int owner, uint64_t stream) {
+    for (Detour& detour : detours_) {
+      if (detour.worker == worker && detour.owner == owner &&
+          (detour.stream == stream || detour.finished == 0 || has_passed(detour.finished)))
+        return detour;
+    }
+    return detours_.emplace_back(Detour{worker, owner});
+  }
+
   Status fill_by_detour(const Transfer& fill, int worker, int owner) {
     // A graph would bring the fill back to the device that cannot do it.
     if (capture_of(fill.stream)) return kNotSupported;
     const std::lock_guard lock(detours_mutex_);
-    Detour& detour = detours_[{worker, owner}];
+    Detour& detour = free_detour(worker, owner, identity_of(fill.stream));
+    detour.stream = identity_of(fill.stream);
     if (detour.started == 0) detour.started = create_event();
     Status status = record(detour.started, fill.stream);
     if (status != 0 || (status = push_context(context_of(owner))) != 0) return status;
@@ -277,13 +329,14 @@ class HipActions final : public Actions {
 
   HipQuestions& questions_;
   std::mutex detours_mutex_;
-  std::map<std::pair<int, int>, Detour> detours_;  // by the stream's device and the memory's
+  std::vector<Detour> detours_;
 };
 
 }  // namespace
 
+// Unlike CUDA's, the _spt calls take the legacy stream's own handle for the thread's stream too.
 StreamHandle handle_of(const Stream& stream) {
-  return reinterpret_cast<StreamHandle>(stream.handle == 0 && stream.per_thread ? kPerThreadStream
+  return reinterpret_cast<StreamHandle>(stream.handle <= kLegacyStream && stream.per_thread ? kPerThreadStream
                                                                                 : stream.handle);
 }
 

@@ -14,6 +14,8 @@ StreamHandle handle_of(const Stream& stream);
 std::optional<uint64_t> capture_of(const Stream& stream);
 
 bool any_capture_is_open();
+// Clears `held` once the capture's graph and its executables are destroyed. Call within a Scope.
+void hold_for_capture(uint64_t capture, std::atomic<bool>& held);
 // Call outside a Scope, after the copy or fill has been accepted.
 void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer);
 

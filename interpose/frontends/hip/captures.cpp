@@ -9,17 +9,35 @@ namespace {
 
 constinit std::atomic<int> g_open_captures{0};
 
+// Scratch memory that a graph uses. Not every release keeps a graph's user objects for its executables.
+class Hold {
+ public:
+  explicit Hold(std::atomic<bool>& held) : held_(&held) {}
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold() {
+    if (held_ != nullptr) *held_ = false;
+  }
+  void keep_for_good() { held_ = nullptr; }
+
+ private:
+  std::atomic<bool>* held_;
+};
+using Holds = std::vector<std::shared_ptr<Hold>>;
+
 struct Captures {
   explicit Captures(Runtime&) {}
 
   struct Open {
     StreamHandle stream;
     std::vector<Use> nodes;
+    Holds holds;
   };
 
   std::mutex mutex;
   std::map<uint64_t, Open> open;  // by capture id
   std::map<Graph, std::vector<Use>> finished;
+  std::map<const void*, Holds> holds;  // by graph or executable
 };
 
 // `work` runs under a lock, so it must not call the runtime.
@@ -52,7 +70,11 @@ Status end_capture(const Route& call, StreamHandle stream, Graph* out) {
   const Status status = call(stream, out);
   if (!tracker) return status;
   with_captures(tracker.thread(), [&](Captures& captures) {
-    if (id && status == 0 && out != nullptr) captures.finished[*out] = std::move(captures.open[*id].nodes);
+    if (id && status == 0 && out != nullptr) {
+      Captures::Open& ended = captures.open[*id];
+      captures.finished[*out] = std::move(ended.nodes);
+      if (!ended.holds.empty()) captures.holds[*out] = std::move(ended.holds);
+    }
     // A capture that has been invalidated no longer tells its id.
     std::erase_if(captures.open,
                   [&](const auto& entry) { return id ? entry.first == *id : entry.second.stream == stream; });
@@ -68,6 +90,7 @@ Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest)
     with_captures(tracker.thread(), [&](Captures& captures) {
       if (const auto found = captures.finished.find(graph); found != captures.finished.end())
         nodes = found->second;
+      if (const auto found = captures.holds.find(graph); found != captures.holds.end()) captures.holds[*out] = found->second;
     });
     Graphs::of(tracker.runtime()).instantiated(address_of(*out), std::move(nodes), tracker.stack());
   });
@@ -75,8 +98,32 @@ Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest)
 
 Status destroy_graph(const Route& call, Graph graph) {
   const Scope scope;
-  if (scope) with_captures(scope.thread(), [&](Captures& captures) { captures.finished.erase(graph); });
+  if (scope) with_captures(scope.thread(), [&](Captures& captures) { captures.finished.erase(graph);
+  captures.holds.erase(graph); });
   return call(graph);
+}
+
+// Its nodes may be copied into a graph that memguard does not follow.
+void keep_all_holds(Captures& captures) {
+  for (const auto& entry : captures.holds) {
+    for (const std::shared_ptr<Hold>& hold : entry.second) hold->keep_for_good();
+  }
+}
+
+template <class... Args>
+Status copy_nodes(const Route& call, Args... args) {
+  const Scope scope;
+  if (scope) with_captures(scope.thread(), [](Captures& captures) { keep_all_holds(captures); });
+  return call(args...);
+}
+
+Status destroy_executable(const Route& call, GraphExec executable) {
+  Tracker tracker(call);
+  tracker.on_success(0, [&](Table&) {
+    Graphs::of(tracker.runtime()).forget(address_of(executable));
+    with_captures(tracker.thread(), [&](Captures& captures) { captures.holds.erase(executable); });
+  });
+  return call(executable);
 }
 
 // A graph with a change that memguard does not follow is no longer judged.
@@ -87,7 +134,8 @@ template <class... Rest>
 struct Change<Error (*)(GraphExec, Rest...)> {
   static Status handler(const Route& call, GraphExec executable, Rest... rest) {
     Tracker tracker(call);
-    tracker.on_success(0, [&](Table&) { Graphs::of(tracker.runtime()).forget(address_of(executable)); });
+    tracker.on_success(0, [&](Table&) { Graphs::of(tracker.runtime()).forget(address_of(executable));
+  with_captures(tracker.thread(), [](Captures& captures) { keep_all_holds(captures); }); });
     return call(executable, rest...);
   }
 };
@@ -101,6 +149,7 @@ struct Change<Error (*)(void*, Rest...)> {
       with_captures(scope.thread(), [](Captures& captures) {
         for (auto& entry : captures.open) entry.second.nodes.clear();
         captures.finished.clear();
+ keep_all_holds(captures);
       });
     return call(node, rest...);
   }
@@ -109,6 +158,13 @@ struct Change<Error (*)(void*, Rest...)> {
 }  // namespace
 
 bool any_capture_is_open() { return g_open_captures.load(std::memory_order_relaxed) != 0; }
+
+void hold_for_capture(uint64_t capture, std::atomic<bool>& held) {
+  with_captures(*t_thread, [&](Captures& captures) {
+    if (const auto found = captures.open.find(capture); found != captures.open.end())
+      found->second.holds.push_back(std::make_shared<Hold>(held));
+  });
+}
 
 void note_if_captured(const Stream& stream, FunctionRef<Transfer()> transfer) {
   const Scope scope;

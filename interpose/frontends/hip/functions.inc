@@ -12,6 +12,7 @@
 // Wrapped in last_error.cpp
 HIP_FUNCTION(hipGetLastError)
 HIP_FUNCTION(hipPeekAtLastError)
+HIP_FUNCTION(hipExtGetLastError)
 
 // Only called
 HIP_FUNCTION(hipRuntimeGetVersion, int*)
@@ -33,3 +34,7 @@ HIP_FUNCTION(hipThreadExchangeStreamCaptureMode, int*)
 HIP_FUNCTION(hipEventCreateWithFlags, Event*, unsigned)
 HIP_FUNCTION(hipEventRecord, Event, StreamHandle)
 HIP_FUNCTION(hipEventQuery, Event)
+HIP_FUNCTION(hipLaunchHostFunc, StreamHandle, void (*)(void*), void*)
+HIP_FUNCTION(hipStreamGetCaptureInfo_v2, StreamHandle, int*, unsigned long long*, Graph*, void* const**, size_t*)
+HIP_FUNCTION(hipGraphNodeGetDependencies, void*, void**, size_t*)
+HIP_FUNCTION(hipMemGetAllocationPropertiesFromHandle, void*, MemoryHandle)

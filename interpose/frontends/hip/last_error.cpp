@@ -31,6 +31,18 @@ Status get_last_error(const Route& call) {
   return error;
 }
 
+// From ROCm 7 on this is the last call's result, and reading it leaves the other error as it is.
+Status get_last_result(const Route& call) {
+  const Status stored = call();
+  return stored == kPlaceholder && t_last_error.stands_for != 0 ? t_last_error.stands_for : stored;
+}
+
+// Of an unread error, only hipGetLastError may learn after a call that has succeeded.
+void succeed_once() {
+  int number = 0;
+  if (version().at_least(7)) real::hipRuntimeGetVersion.unnoted(&number);
+}
+
 void put_last_error(Status wanted) {
   if (peek() == wanted) return;
   real::hipGetLastError.unnoted();
@@ -55,17 +67,21 @@ void restore_last_error(Status result) {
   if (t_thread->inside) return;
   t_last_error.disturbed = false;
   put_last_error(result != 0 ? result : t_last_error.earlier);
+  if (result == 0 && t_last_error.earlier != 0) succeed_once();
 }
 
 void keep_last_error(FunctionRef<void()> work) {
+  const bool had_succeeded = version().at_least(7) && real::hipExtGetLastError.unnoted() == 0;
   const Status unread = peek();
   const bool disturbed = std::exchange(t_last_error.disturbed, true);
   work();
   put_last_error(unread);
+  if (had_succeeded) succeed_once();
   t_last_error.disturbed = disturbed;
 }
 
 MEMGUARD_ENTRY(library, hipGetLastError, get_last_error);
+MEMGUARD_ENTRY(library, hipExtGetLastError, get_last_result);
 MEMGUARD_ENTRY(library, hipPeekAtLastError, peek_at_last_error);
 
 }  // namespace memguard::hip

@@ -46,7 +46,10 @@ struct Api {
                          ? static_cast<const HandleProperties*>(properties)->location
                          : static_cast<const HandlePropertiesRocm52*>(properties)->location);
   }
-  static int device_of(const Tracker&, Physical) { return kNoDevice; }
+  static int device_of(const Tracker&, Physical handle) {
+    std::array<uint64_t, 16> properties{};  // room for every release's layout
+    return real::hipMemGetAllocationPropertiesFromHandle(properties.data(), handle) == kSuccess ? device_in(properties.data()) : kNoDevice;
+  }
   static void grant(const Right& right, Tracker::Grant grant) {
     if (!layouts_are_known()) return grant(~DeviceMask{0}, Access::write);
     grant(mask_of(device_at(right.location)), right.flags == Right::kReadWrite ? Access::write

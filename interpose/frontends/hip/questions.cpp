@@ -84,6 +84,11 @@ Located HipQuestions::locate(Address address) {
   size_t size = 0;
   if (const Error error = real::hipMemGetAddressRange(&base, &size, pointer_to(address)))
     return {answer_for_failure(error)};
+  // For memory that only HSA knows, the runtime gives one range that stands for all addresses.
+  if (base != nullptr && address_of(base) < kNullPageEnd) {
+    located.answer = Answer::present;
+    return located;
+  }
   located.range = Range::of(
       base != nullptr ? address_of(base) : registration_base(address, attributes).value_or(0), size);
   located.answer = located.range.contains(address) ? Answer::present : Answer::cannot_tell;

@@ -174,6 +174,14 @@ CASE_AND_TWIN(entry_across_registrations) {
   conclude(scene, copies, send_batch(kNewAbi, copies, scene.stream));
 }
 
+// Work that is queued before the batch writes its pageable source, and so does work that is queued after it.
+CASE(pageable_source_in_stream_order) {
+  Scene scene;
+  Copy copy = slices(scene, "#.#");
+  copy = {copy.from, on_host(scene.pageable(8192), 128, 10), copy.extent};
+  scene.gated(copy, as_3d_batch<kNewAbi>);
+}
+
 CASE(overlapping_entry) {
   Scene scene;
   const Address base = scene.device(9 * kMiB);

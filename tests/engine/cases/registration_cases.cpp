@@ -41,6 +41,14 @@ CASE_AND_TWIN(upload_with_a_pageable_tail) {
   scene.blocking({on_device(scene.device(kPart) + 64), on_host(host), {16 * kKiB}}, copy_1d);
 }
 
+// The program takes all of it for pinned memory, which is read when the stream gets there.
+CASE(queued_upload_with_a_pageable_tail) {
+  Scene scene;
+  const Address host = scene.pageable(16 * kKiB);
+  scene.register_host(host, 4 * kKiB);
+  scene.gated({on_device(scene.device(kPart) + 64), on_host(host), {16 * kKiB}}, copy_1d);
+}
+
 CASE(upload_with_a_pageable_middle) {
   Scene scene;
   const Address host = scene.pageable(3 * kPart);

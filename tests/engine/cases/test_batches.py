@@ -40,6 +40,9 @@ class TestBatches(CaseTests):
         unsupported("captured_slices", SLICES, bare=NOT_IN_CAPTURE, twin=None),
         unsupported("source_read_during_the_call"),
         queued("sparse_slices", "sparse-span", SLICES),
+        Fault(
+            "pageable_source_in_stream_order", "sparse-span", "fixed", SLICES, {"result": 1}, GATED, twin=None
+        ),
         queued("sparse_slices_old_abi", "sparse-span", SLICES),
         queued("with_attributes", "split-registration", "cuMemcpyWithAttributesAsync", only="simulator"),
         queued("slices_with_attributes", "sparse-span", "cuMemcpy3DWithAttributesAsync", only="simulator"),

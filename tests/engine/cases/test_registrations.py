@@ -21,6 +21,13 @@ class TestRegistrations(CaseTests):
         split("rows_across_three", "cuMemcpy2D"),
         split("slices_across_three", "cuMemcpy3D"),
         split("queued_upload", "cuMemcpyHtoDAsync", bare={"result": 1}, guarded=GATED, twin=GATED),
+        split(
+            "queued_upload_with_a_pageable_tail",
+            "cuMemcpyHtoDAsync",
+            bare={"result": 1},
+            guarded=GATED,
+            twin=None,
+        ),
         split("through_an_array", "cuMemcpyHtoA", count=2),
         split("captured_upload", "cuMemcpyHtoDAsync"),
         Fault("upload_with_an_unreadable_tail", "out-of-bounds", "refused", "cuMemcpyHtoD", twin=None),

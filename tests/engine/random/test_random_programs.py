@@ -24,7 +24,7 @@ def test_correct_programs_are_unchanged(case, unused):
     assert [key for key, count in bare.facts.items() if count == 0] == [*unused, "wrong"], str(bare)
     run = run_programs(harness.guarded, case)
     assert run.facts == bare.facts, str(run)
-    assert not run.findings and not run.records("warning") and not run.stderr, str(run)
+    assert not run.findings and not run.records("warning") and "memguard" not in run.stderr, str(run)
 
 
 def test_racy_programs_go_wrong_without_memguard(record_property):

@@ -2,7 +2,7 @@ set(CMAKE_SKIP_BUILD_RPATH ON)
 
 add_library(cublas_plugin_code OBJECT plugin.cpp)
 target_compile_options(cublas_plugin_code PRIVATE -O2)
-add_custom_target(cublas_programs DEPENDS blas_cases cublas_overrun cublas_several_libraries)
+add_custom_target(cublas_programs DEPENDS blas_cases cublas_overrun cublas_several_libraries cublas_lt_sim)
 
 foreach(major 12 13 0 1)
   add_library(cublas_plugin_${major} MODULE)
@@ -21,7 +21,7 @@ target_link_libraries(cublas_overrun PRIVATE cuda_headers cuda_sim cublas_sim_13
 add_executable(cublas_several_libraries several_libraries.cpp)
 target_link_libraries(cublas_several_libraries PRIVATE cuda_headers cuda_sim ${CMAKE_DL_LIBS})
 
-if(EXISTS ${CUDA_INCLUDE_DIR}/cublas_v2.h AND EXISTS ${CUDA_INCLUDE_DIR}/crt/host_defines.h)
+if(EXISTS ${CUDA_INCLUDE_DIR}/cublasLt.h AND EXISTS ${CUDA_INCLUDE_DIR}/crt/host_defines.h)
   add_library(cublas_abi_check OBJECT abi_check.cpp)
   target_link_libraries(cublas_abi_check PRIVATE cuda_headers)
   add_dependencies(cublas_programs cublas_abi_check)

@@ -47,6 +47,12 @@ BLAS_WIDTHS(DECLARE_SCAL, Zdscal, double, std::complex<double>)
 BLAS_WIDTHS(DECLARE_EX, )
 BLAS_WIDTHS(DECLARE_MOVES, Set)
 BLAS_WIDTHS(DECLARE_MOVES, Get)
+int cublasSgemm_v2(Blas, int transa, int transb, int m, int n, int k, const float* alpha, const float* a,
+                   int lda, const float* b, int ldb, const float* beta, float* c, int ldc);
+int cublasSgemmStridedBatched(Blas, int transa, int transb, int m, int n, int k, const float* alpha,
+                              const float* a, int lda, long long stride_a, const float* b, int ldb,
+                              long long stride_b, const float* beta, float* c, int ldc, long long stride_c,
+                              int batch);
 
 // The legacy interface.
 int cublasInit();

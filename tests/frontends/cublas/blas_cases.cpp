@@ -1,4 +1,5 @@
 // cuBLAS calls, faulty and correct. The loader chooses between the real library and the simulated one.
+#include <bit>
 #include <cstring>
 #include <thread>
 
@@ -12,6 +13,8 @@ namespace {
 
 constexpr int kGranuleFloats = kGranule / sizeof(float);
 constexpr float kOne = 1;
+constexpr float kZero = 0;
+constexpr std::size_t kM = 4, kN = 6, kK = 2;
 
 template <class T = float>
 T* as(Address address) {
@@ -43,6 +46,28 @@ class BlasScene : public Scene {
     return cublasScopy_v2(handle, n, as(x), incx, as(y), incy);
   }
   void copy(int n, Address x, int incx, Address y, int incy) { finish(expect_and_copy(n, x, incx, y, incy)); }
+
+  // Every element is that value.
+  Address floats(Address address, std::size_t count, float value) {
+    OK(cuMemsetD32(address, std::bit_cast<std::uint32_t>(value), count));
+    OK(cuCtxSynchronize());
+    model.look();
+    return address;
+  }
+  Address ones(std::size_t count) { return floats(device(count * sizeof(float)), count, 1); }
+  void expect(Address matrix, std::size_t rows, std::size_t columns, std::size_t ld, float value) {
+    model.fill(on_device(matrix, ld * sizeof(float)), {rows * sizeof(float), columns},
+               std::bit_cast<std::uint32_t>(value), sizeof(float));
+  }
+
+  // C = A B for a batch of kM x kN matrices of ones.
+  void products(Address c, int ldc, long long stride, int batch) {
+    const Address a = ones(kM * kK);
+    const Address b = ones(kK * kN);
+    for (int i = 0; i < batch; ++i) expect(c + i * stride * sizeof(float), kM, kN, ldc, kK);
+    finish(cublasSgemmStridedBatched(handle, 0, 0, kM, kN, kK, &kOne, as(a), kM, 0, as(b), kK, 0, &kZero,
+                                     as(c), ldc, stride, batch));
+  }
 
   // A small allocation with a neighbour just after it.
   Address before_neighbour(std::size_t size) {
@@ -197,6 +222,89 @@ CASE(captured_before_its_memory_exists) {
   scene.finish(status);
   OK(cuGraphExecDestroy(executable));
   unmap_block(later);
+}
+
+// An update of the graph is to put the real operands in.
+CASE(captured_with_placeholders) {
+  BlasScene scene;
+  begin_capture(scene.stream);
+  const int status = cublasScopy_v2(scene.handle, 10, nullptr, 1, nullptr, 1);
+  OK(cuGraphDestroy(end_capture(scene.stream)));
+  scene.finish(status);
+}
+
+// C is sized m x k, not m x n.
+CASE_AND_TWIN(product_overruns) {
+  constexpr std::size_t kRows = 16, kColumns = 16, kInner = 8;
+  BlasScene scene;
+  const Address a = scene.ones(kRows * kInner);
+  const Address b = scene.ones(kInner * kColumns);
+  const Address c = faulty ? scene.before_neighbour(4 * kRows * kInner) : scene.device(4 * kRows * kColumns);
+  if (faulty) scene.floats(c + 512, 1, 1);
+  scene.expect(c, kRows, kColumns, kRows, kInner);
+  scene.finish(cublasSgemm_v2(scene.handle, 0, 0, kRows, kColumns, kInner, &kOne, as(a), kRows, as(b), kInner,
+                              &kZero, as(c), kRows));
+  if (faulty) note("neighbour", first_byte(c + 512 + 3) == 0x3f ? "intact" : "overwritten");
+}
+
+CASE_AND_TWIN(batch_one_too_long) {
+  BlasScene scene;
+  scene.products(scene.device(3 * kM * kN * 4), kM, kM * kN, faulty ? 4 : 3);
+}
+
+// As the heads of an attention layer lie.
+CASE_AND_TWIN(interleaved_batch) {
+  BlasScene scene;
+  scene.products(scene.device(3 * kM * kN * 4 - (faulty ? 4 : 0)), 3 * kM, kM, 3);
+}
+
+CASE_AND_TWIN(batch_with_a_hole) {
+  BlasScene scene;
+  scene.products(scene.blocks(faulty ? "#...#" : "#.#.#"), kM + 3, 2 * kGranuleFloats + 4, 3);
+}
+
+CASE(batch_of_two_allocations) {
+  BlasScene scene;
+  const Address first = scene.device(kM * kN * 4);
+  const Address second = scene.device(kM * kN * 4);
+  scene.products(std::min(first, second), kM,
+                 static_cast<long long>(std::max(first, second) - std::min(first, second)) / 4, 2);
+}
+
+CASE(matrix_on_several_mappings) {
+  BlasScene scene;
+  scene.products(scene.blocks("###"), kGranuleFloats / 2, 0, 1);
+}
+
+// Each names memory that is not there, and does not touch it.
+CASE(products_with_nothing_to_add) {
+  BlasScene scene;
+  float* tiny = as(scene.ones(1));
+  const Address c = scene.ones(kM * kN);
+  const auto gemm = [&](int n, int k, const float& alpha, const float* in, const float& beta, float* out,
+                        int ld) {
+    return cublasSgemm_v2(scene.handle, 0, 0, kM, n, k, &alpha, in, ld, in, kK, &beta, out, kM);
+  };
+  const float two = 2;
+  note("no_columns", gemm(0, kK, kOne, nullptr, kZero, nullptr, kM));
+  note("unchanged", gemm(kN, kK, kZero, tiny, kOne, tiny, kM));
+  note("short_columns", gemm(kN, kK, kOne, tiny, kZero, tiny, kM - 1));
+  scene.expect(c, kM, kN, kM, 4);
+  note("no_inner", gemm(kN, 0, kOne, nullptr, two, as(c), kM));
+  scene.finish(gemm(kN, kK, -kZero, tiny, two, as(c), kM));
+}
+
+CASE_AND_TWIN(factor_under_an_alpha_on_the_device) {
+  BlasScene scene;
+  const Address alpha = scene.floats(scene.device(4), 1, faulty ? 1 : 0);
+  const Address beta = scene.floats(scene.device(4), 1, 2);
+  const Address a = scene.ones(kM * kK - 1);
+  const Address b = scene.ones(kK * kN);
+  const Address c = scene.ones(kM * kN);
+  scene.expect(c, kM, kN, kM, 2);
+  OK(cublasSetPointerMode_v2(scene.handle, 1));
+  scene.finish(
+      cublasSgemm_v2(scene.handle, 0, 0, kM, kN, kK, as(alpha), as(a), kM, as(b), kK, as(beta), as(c), kM));
 }
 
 CASE(graph_owned_memory) {

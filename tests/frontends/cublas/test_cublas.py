@@ -2,16 +2,19 @@
 
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import harness
 import pytest
 import toolkit
 from case_checks import DELIVERED, CaseTests, Correct, Fault
 
-INVALID_VALUE, MAPPING_ERROR = 7, 11
+INVALID_VALUE, MAPPING_ERROR, NOT_SUPPORTED = 7, 11, 15
 ACCEPTED = {"result": 0}
 REFUSED = {"result": INVALID_VALUE, "bytes": "untouched"}
 COPY_FAILS = {"result": MAPPING_ERROR, "bytes": "untouched"}
+BATCHED = "cublasSgemmStridedBatched"
 FAULTS_THE_GPU = {"only": "simulator"}
 
 
@@ -24,6 +27,41 @@ def refused(name, *says, rule="out-of-bounds", call="cublasScopy", bare=ACCEPTED
     return Fault(name, rule, "refused", call, bare, guarded, says=says, **details)
 
 
+def wrapped():
+    """Read without nm, which a GPU machine may lack."""
+    names = set(re.findall(rb"\0(cublas[A-Z]\w+)(?=\0)", harness.PRELOAD.read_bytes()))
+    return {name.decode() for name in names if not re.search(rb"Get(PointerMode|Stream|Attribute)", name)}
+
+
+def shapes(*names):
+    """The statuses of each call that fits, and of the same with each operand short."""
+    run = harness.guarded(sys.executable, Path(__file__).with_name("blas_shapes.py"), *names, timeout=300)
+    assert run.status == 0, str(run)
+    found = [
+        (name, [*map(int, listed.split(","))]) for name, listed in map(str.split, run.stdout.splitlines())
+    ]
+    assert {verdict for verdict in run.verdicts} == {("out-of-bounds", "refused")}, str(run)
+    assert run.summary["refused"] == sum(statuses.count(INVALID_VALUE) for _, statuses in found), str(run)
+    return found
+
+
+@pytest.mark.slow
+def test_every_routine_needs_just_what_the_reference_blas_touches():
+    names = sorted(name for name in wrapped() if not re.search("etVector|etMatrix|Lt", name))
+    found = shapes(*names)
+    assert {name for name, _ in found} == set(names)
+    assert [(name, got) for name, got in found if got[0] != 0 or set(got[1:]) != {INVALID_VALUE}] == []
+
+
+def test_matmul_needs_just_what_its_descriptors_say():
+    found = dict(shapes("cublasLtMatmul"))
+    # An H100 has no kernel for a vector of alphas in this type, and says so once memguard has let the call pass.
+    first = {"short_bias": INVALID_VALUE, "alpha_vector": NOT_SUPPORTED if harness.REAL_DRIVER else 0}
+    operands = dict.fromkeys(["plain", "transposed", "by_rows", "batch", "bias", "short_bias"], 4)
+    operands.update(device_scalars=6, alpha_vector=5, no_c=3)
+    assert found == {name: [first.get(name, 0), *[INVALID_VALUE] * count] for name, count in operands.items()}
+
+
 class TestCublas(CaseTests):
     program = "blas_cases"
     faults = [
@@ -34,6 +72,17 @@ class TestCublas(CaseTests):
             guarded={**REFUSED, "neighbour": "intact"},
             ranges=[("plain", "live")],
         ),
+        refused(
+            "product_overruns",
+            *("C is a 16 x 16 matrix", "ldc = 16", 1024, 512),
+            call="cublasSgemm",
+            bare={"result": 0, "neighbour": "overwritten"},
+            guarded={**REFUSED, "neighbour": "intact"},
+        ),
+        refused("batch_one_too_long", "4 times with strideC = 24", 384, 288, call=BATCHED),
+        refused("interleaved_batch", 288, 284, call=BATCHED),
+        refused("batch_with_a_hole", "never mapped", rule="unmapped", call=BATCHED, **FAULTS_THE_GPU),
+        refused("factor_under_an_alpha_on_the_device", "A is a 4 x 2 matrix", "is read", call="cublasSgemm"),
         refused("source_too_short", "x has n = 11", "is read", 44, 40),
         refused("strided", "incy = 3", 112, 108),
         refused("backwards", "incy = -3", 112, 108),
@@ -110,6 +159,13 @@ class TestCublas(CaseTests):
     ]
     correct = [
         Correct("captured_before_its_memory_exists"),
+        Correct("captured_with_placeholders"),
+        Correct("batch_of_two_allocations"),
+        Correct("matrix_on_several_mappings"),
+        Correct(
+            "products_with_nothing_to_add",
+            {**DELIVERED, "no_columns": 0, "unchanged": 0, "short_columns": 7, "no_inner": 0},
+        ),
         Correct("graph_owned_memory"),
         Correct("memory_that_memguard_never_saw"),
         Correct("registered_host_memory"),
@@ -125,12 +181,15 @@ class TestCublas(CaseTests):
                 run = outcome(fault, "report")
                 assert len(run.findings) == 1, str(run)
 
-    def test_every_entry_point(self):
+    def test_the_vector_calls_of_a_linked_program(self):
         run = harness.guarded(self.program, "every_entry_point")
         statuses = re.findall(r"^(cublas\w+)=s(\w+)$", run.stdout, re.MULTILINE)
-        exported = set(re.findall(rb"\0(cublas[A-Z]\w+)(?=\0)", harness.PRELOAD.read_bytes()))
-        asked = {b"cublasGetPointerMode_v2", b"cublasGetStream_v2"}
-        assert run.status == 0 and {name.encode() for name, _ in statuses} == exported - asked, str(run)
+        linked = {
+            name
+            for name in wrapped()
+            if re.search("copy|swap|axpy|scal|etVector|etMatrix", name, re.IGNORECASE)
+        }
+        assert run.status == 0 and {name for name, _ in statuses} == linked, str(run)
 
         def expected(name):
             return (
@@ -211,7 +270,9 @@ def exports(library):
 @pytest.mark.simulator
 class TestExports:
     def test_only_cublas_has_versions_and_nothing_else_shows(self):
-        wrapped = r"cublas\w+@(@cublas_any|libcublas\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|__s(ig|ysv)|[a-z])\w*"
+        wrapped = (
+            r"cublas\w+@(@cublas_any|libcublas(Lt)?\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|__s(ig|ysv)|[a-z])\w*"
+        )
         assert [name for name in exports(harness.PRELOAD) if not re.fullmatch(wrapped, name)] == []
 
     def test_the_c_library_s_inner_names_stay_exported(self):
@@ -222,4 +283,5 @@ class TestExports:
         if folder is None:
             pytest.skip("libcublas.so.13 is not installed")
         ours = {name.replace("@", "@@") for name in exports(harness.PRELOAD) if name.endswith(".so.13")}
-        assert len(ours) == 60 and ours <= exports(folder / "libcublas.so.13")
+        real = exports(folder / "libcublas.so.13") | exports(folder / "libcublasLt.so.13")
+        assert len(ours) == len(wrapped()) and ours - real == set()

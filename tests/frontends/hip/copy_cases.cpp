@@ -1,4 +1,6 @@
 // Copies and fills on one device, for every runtime.
+#include <dlfcn.h>
+
 #include <utility>
 
 #include "tests/frontends/hip/support.h"
@@ -149,7 +151,7 @@ CASE_AND_TWIN(copy_after_a_reset) {
 }
 
 CASE(download_labelled_upload) {
-  conclude(copy(on_device(zeroed_memory(kBlock)), on_host(device_memory(kBlock)), 4));
+  conclude(copy(on_device(zeroed_memory(kBlock)), on_host(device_memory(kBlock)), 64));
 }
 
 CASE(upload_labelled_download) {
@@ -275,6 +277,74 @@ CASE_AND_TWIN(linear_copy_of_padded_rows) {
 }
 
 // ROCm 5 and 6 forget an error at the next call that succeeds; ROCm 7 keeps it until it is read.
+// The runtime rejects it, and memguard's questions then overwrite the error.
+CASE(bad_pitch_in_the_extended_last_error) {
+  const Side rows = on_device(device_memory(kBlock), 10);
+  note("result", copy_2d(rows, on_host(pinned_memory(kBlock), 50), {50, 2}));
+  note("last", hipExtGetLastError());
+}
+
+// A library below HIP has made it. Learning of it must not cost the bounds of other memory.
+CASE(memory_that_only_hsa_knows) {
+  constexpr uint64_t kFinePoolOfCpu = 0x1'0000'0001;
+  const auto allocate = reinterpret_cast<int (*)(uint64_t, size_t, uint32_t, void**)>(
+      dlsym(RTLD_DEFAULT, "hsa_amd_memory_pool_allocate"));
+  const Address small = device_memory(1000);
+  const Address host = pinned_memory(kBlock);
+  void* unseen = nullptr;
+  OK(allocate(kFinePoolOfCpu, kBlock, 0, &unseen));
+  void* base = nullptr;
+  size_t size = 0;
+  OK(hipMemGetAddressRange(&base, &size, unseen));
+  CHECK_EQ(address_of(base), 0x100);
+  OK(hipMemcpy(unseen, pointer(host), kBlock, kHostToDevice));
+  conclude(copy(on_device(small), on_host(host), 1001));
+}
+
+// The handle means the thread's own stream here, so a repair on the legacy one would escape the capture.
+CASE(overlap_on_the_legacy_handle_of_a_per_thread_call) {
+  const auto legacy = reinterpret_cast<StreamHandle>(kLegacyStream);
+  const Address memory = device_memory(8 * kBlock);
+  const Captured captured = [&] {
+    OK(hipStreamBeginCapture_spt(legacy, 0));
+    Captured made{
+        hipMemcpyAsync_spt(pointer(memory + 256), pointer(memory), 4 * kBlock, kDeviceToDevice, legacy)};
+    OK(hipStreamEndCapture_spt(legacy, &made.recipe));
+    OK(hipGraphInstantiate(&made.graph, made.recipe, nullptr, nullptr, 0));
+    return made;
+  }();
+  note("before_launch", model().look());
+  model().copy(on_device(memory + 256), on_device(memory), {4 * kBlock});
+  OK(hipGraphLaunch(captured.graph, new_stream()));
+  note_outcome(captured.status);
+}
+
+// Notes whether the runtime still has the scratch memory of a graph, before and after its executable is gone.
+CASE(overlap_in_a_graph_that_ends) {
+  constexpr size_t kSize = 4 * kMiB;
+  const Address memory = device_memory(kSize + 256);
+  const StreamHandle stream = new_stream();
+  const auto available = [] {
+    size_t bytes = 0;
+    size_t total = 0;
+    OK(hipFree(pointer(untouched_device_memory(64))));
+    OK(hipMemGetInfo(&bytes, &total));
+    return bytes;
+  };
+  const Captured captured = capture(stream, [&] {
+    return hipMemcpyAsync(pointer(memory + 256), pointer(memory), kSize, kDeviceToDevice, stream);
+  });
+  const size_t with_graph = available();
+  OK(hipGraphDestroy(captured.recipe));
+  note("given_back_early", available() >= with_graph + kSize);
+  model().copy(on_device(memory + 256), on_device(memory), {kSize});
+  OK(hipGraphLaunch(captured.graph, stream));
+  OK(hipStreamSynchronize(stream));
+  OK(hipGraphExecDestroy(captured.graph));
+  note("given_back", available() >= with_graph + kSize);
+  note_outcome(captured.status);
+}
+
 CASE(refusal_then_a_good_call) {
   const Side source = on_device(device_memory(kBlock));
   CHECK_EQ(hipMemcpy(pointer(device_memory(8)), pointer(source.base), 9, kDeviceToDevice), kInvalidValue);
@@ -289,6 +359,7 @@ CASE(unread_error_then_a_repair) {
   const Side from = on_host(registered_in_part(0));
   CHECK_EQ(hipSetDevice(99), kInvalidDevice);
   const Error status = copy(to, from, kBlock);
+  if (runtime_version().at_least(6) && status == kSuccess) OK(hipExtGetLastError());
   note("peeked", hipPeekAtLastError());
   note("last", hipGetLastError());
   CHECK_EQ(hipGetLastError(), kSuccess);

@@ -82,6 +82,16 @@ CASE(sparse_rows_in_stream_order) {
   note_outcome(status);
 }
 
+CASE(captured_fill_before_its_rights) {
+  const Address block = mapped_memory("r");
+  const StreamHandle stream = new_stream();
+  const Captured captured = capture(stream, [&] { return hipMemsetAsync(pointer(block), 2, 64, stream); });
+  grant(block, kBlock, 0, AccessRequest::kReadWrite);
+  model().fill(on_device(block), {64}, 2);
+  OK(hipGraphLaunch(captured.graph, stream));
+  note_outcome(captured.status);
+}
+
 CASE(sparse_rows_under_capture) {
   const Side grid = on_device(mapped_memory("#.#"), 2 * kBlock);
   const Side out = on_host(pinned_memory(kBlock), 64);

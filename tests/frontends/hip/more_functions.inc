@@ -3,3 +3,4 @@ HIP_FUNCTION(hipStreamAddCallback, StreamHandle, void (*)(StreamHandle, Error, v
 HIP_FUNCTION(hipMallocArray, Array*, const ChannelFormat*, size_t, size_t, unsigned)
 HIP_FUNCTION(hipHostGetDevicePointer, void**, void*, unsigned)
 HIP_FUNCTION(hipGraphGetNodes, Graph, void**, size_t*)
+HIP_FUNCTION(hipMemGetInfo, size_t*, size_t*)

@@ -67,6 +67,7 @@ CORRECT_ON_EVERY_RUNTIME = [
 PAST_IN_DRIVER_FORM = refused(
     "driver_form_past_an_allocation", "out-of-bounds", "hipDrvMemcpy3D", twin=DELIVERED
 )
+EXTENDED_LAST_ERROR = rejected("bad_pitch_in_the_extended_last_error", "bad-pitch", "hipMemcpy2D", {"result": 12, "last": 12}, None)
 FROM_GET_PROC_ADDRESS = fixed("found_by_get_proc_address", "overlap", "hipMemcpy", CORRUPTS)
 
 
@@ -212,6 +213,10 @@ class TestRocm6(HipCaseTests):
     faults = [
         *ON_AMDS_RUNTIMES,
         *OVER_MAPPINGS,
+        EXTENDED_LAST_ERROR,
+        refused("memory_that_only_hsa_knows", "out-of-bounds", "hipMemcpy", says=(1000, 1001), ranges=[("plain", "live")]),
+        fixed("overlap_on_the_legacy_handle_of_a_per_thread_call", "overlap", "hipMemcpyAsync", CORRUPTS, guarded={**DELIVERED, "before_launch": "right"}),
+        fixed("overlap_in_a_graph_that_ends", "overlap", "hipMemcpyAsync", CORRUPTS, guarded={**DELIVERED, "given_back_early": 0, "given_back": 1}),
         *without_peer_path(MOVES_NOTHING),
         *queued_without_peer_path(CORRUPTS),
         PAST_IN_DRIVER_FORM,
@@ -222,6 +227,7 @@ class TestRocm6(HipCaseTests):
         Correct("linear_across_adjacent_mappings"),
         Correct("fill_rows_across_adjacent_mappings"),
         Correct("remapped_block"),
+        Correct("captured_fill_before_its_rights"),
         Correct("memory_that_a_graph_owns"),
     ]
 
@@ -243,6 +249,7 @@ class TestFakeRocm7(HipCaseTests):
         *ON_EVERY_RUNTIME,
         *freed(fails()),
         *last_error_cases(101),
+        EXTENDED_LAST_ERROR,
         *without_peer_path(SEGFAULTS),
         PAST_IN_DRIVER_FORM,
         FROM_GET_PROC_ADDRESS,

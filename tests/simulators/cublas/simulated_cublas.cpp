@@ -3,6 +3,8 @@
 // allocations is lost. Under capture a routine adds nothing to the graph.
 #include <cuda.h>
 
+#include <algorithm>
+
 #include "tests/frontends/cublas/api.h"
 #include "tests/frontends/cublas/unwrapped.h"
 
@@ -200,6 +202,36 @@ BLAS_WIDTHS(DEFINE_SCAL, Zdscal, double, std::complex<double>)
 BLAS_WIDTHS(DEFINE_EX, )
 BLAS_WIDTHS(DEFINE_MOVES, Set, true)
 BLAS_WIDTHS(DEFINE_MOVES, Get, false)
+
+int cublasSgemmStridedBatched(Blas h, int transa, int transb, int m, int n, int k, const float* alpha,
+                              const float* a, int lda, long long stride_a, const float* b, int ldb,
+                              long long stride_b, const float* beta, float* c, int ldc, long long stride_c,
+                              int batch) {
+  if (std::min({m, n, k, batch}) < 0 || lda < std::max(transa != 0 ? k : m, 1) ||
+      ldb < std::max(transb != 0 ? n : k, 1) || ldc < std::max(m, 1))
+    return kInvalidValue;
+  return run_kernel(h, int64_t{batch} * n, [&](int64_t step) {
+    const int64_t matrix = step / n;
+    const int64_t j = step % n;
+    const Strided<float> column{b + matrix * stride_b + (transb != 0 ? j : j * ldb), k,
+                                transb != 0 ? ldb : 1};
+    const Strided<float> out{c + matrix * stride_c + j * ldc, m, 1};
+    const float factor = scalar(h, alpha);
+    const float kept = scalar(h, beta);
+    for (int64_t i = 0; i < m && !((factor == 0 || k == 0) && kept == 1); ++i) {
+      const Strided<float> row{a + matrix * stride_a + (transa != 0 ? i * lda : i), k, transa != 0 ? 1 : lda};
+      float sum = 0;
+      for (int64_t l = 0; l < k && factor != 0; ++l) sum += row.get(l) * column.get(l);
+      out.set(i, factor * sum + (kept != 0 ? kept * out.get(i) : 0));
+    }
+  });
+}
+
+int cublasSgemm_v2(Blas h, int transa, int transb, int m, int n, int k, const float* alpha, const float* a,
+                   int lda, const float* b, int ldb, const float* beta, float* c, int ldc) {
+  return cublasSgemmStridedBatched(h, transa, transb, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0,
+                                   1);
+}
 
 int cublasCreate_v2(Blas* handle) {
   use_a_context();

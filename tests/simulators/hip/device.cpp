@@ -15,6 +15,7 @@ namespace fake_hip {
 namespace {
 
 thread_local Error last_error = kSuccess;
+thread_local Error last_result = kSuccess;
 thread_local int device_in_use = 0;
 std::map<const char*, Allocation> allocations;
 
@@ -48,7 +49,7 @@ int current_device() { return device_in_use; }
 
 Error finish(Error status) {
   if (status != kSuccess || !version().at_least(7)) last_error = status;
-  return status;
+  return last_result = status;
 }
 
 const Allocation* allocation_at(const void* address) {
@@ -65,7 +66,8 @@ namespace memguard::hip {
 using namespace fake_hip;
 
 Error hipGetLastError() { return std::exchange(last_error, kSuccess); }
-Error hipPeekAtLastError() { return last_error; }
+Error hipPeekAtLastError() { return last_result = last_error; }
+Error hipExtGetLastError() { return std::exchange(last_result, kSuccess); }
 
 Error hipRuntimeGetVersion(int* out) {
   if (out) *out = version().number;

@@ -49,6 +49,11 @@ class AddressSpace {
   bool add(const Region& region);
   void remove(uintptr_t base) { regions_.erase(base); }
   Region* find(uintptr_t address);
+  size_t bytes_owned_by(Agent agent) const {
+    size_t bytes = 0;
+    for (const auto& [base, region] : regions_) bytes += region.owner == agent ? region.size : 0;
+    return bytes;
+  }
 
   // Why the agent may not touch this address, or null if it may.
   const char* denial(Agent agent, uintptr_t address, hsa_access_permission_t need);

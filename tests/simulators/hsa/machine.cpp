@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "tests/simulators/hsa/address_space.h"
+
 namespace hsa_standin {
 
 PeerPath peer_path() {
@@ -139,8 +141,10 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, v
     case HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES:
     case HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS:
       return answer(out, false);
-    case kAgentFreeMemory:
-      return answer(out, kMemorySize);
+    case kAgentFreeMemory: {
+      const auto lock = AddressSpace::lock();
+      return answer(out, kMemorySize - AddressSpace::get().bytes_owned_by(agent.handle));
+    }
     case kAgentClockHz:
       return answer(out, kClockHz);
     case kAgentCopyEngines:

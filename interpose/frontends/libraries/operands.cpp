@@ -1,0 +1,136 @@
+#include "interpose/frontends/libraries/operands.h"
+
+#include <utility>
+
+#include "interpose/frontends/cuda/driver.h"
+#include "interpose/frontends/hip/library.h"
+
+namespace memguard::libraries {
+namespace {
+
+// cuBLAS calls cuBLASLt, and NCCL its own exports. The program's call is the one to judge.
+constinit thread_local bool t_in_library __attribute__((tls_model("initial-exec"))) = false;
+
+struct Step {
+  Size count;
+  Size pitch;
+};
+
+Size span_of(Size width, Step step) { return (Checked(step.count - 1) * step.pitch + width).saturated(); }
+
+// An operand is one side of a transfer, and the other side is the same. A kernel takes any address that the
+// GPU can reach, which on some machines is all of the host's memory.
+struct Layout {
+  Transfer transfer;
+  bool exact = true;  // otherwise it is the whole span, gaps included
+};
+
+Layout layout_of(const Strided& bytes) {
+  const auto stride = static_cast<Size>(bytes.stride);
+  Step inner{bytes.rows, bytes.pitch};
+  Step outer{bytes.slices, bytes.stride < 0 ? -stride : stride};
+  const Address base = bytes.base - (bytes.stride < 0 ? std::min(bytes.base, span_of(0, outer)) : 0);
+  if (outer.count > 1 && outer.pitch < inner.pitch) std::swap(inner, outer);
+  Size width = bytes.width;
+  for (int round = 0; round < 2 && (inner.count == 1 || inner.pitch <= width); ++round) {
+    width = span_of(width, inner);
+    inner = std::exchange(outer, {1, 0});
+  }
+  const auto layout = [&](Extent extent, Size slice_rows, bool exact) {
+    const Endpoint at{base, Claim::unified, extent.linear() ? 0 : inner.pitch, slice_rows};
+    return Layout{{at, at, extent}, exact};
+  };
+  if (outer.count == 1) return layout({width, inner.count}, 0, true);
+  if (outer.pitch % inner.pitch != 0) return layout({span_of(span_of(width, inner), outer)}, 0, false);
+  const Size slice_rows = outer.pitch / inner.pitch;
+  if (slice_rows > inner.count) return layout({width, inner.count, outer.count}, slice_rows, true);
+  return layout({width, span_of(inner.count, {outer.count, slice_rows})}, 0, true);
+}
+
+Strided slice_of(Strided bytes, Size index) {
+  bytes.base += index * static_cast<Size>(bytes.stride);
+  bytes.slices = 1;
+  return bytes;
+}
+
+// PyTorch's expandable segments put a large tensor on many mappings.
+bool lies_on_mappings(const Table& table, Range span, Side side) {
+  const uint32_t wanted = flag::kMapping | flag::right(access_of(side));
+  for (Address at = span.begin; at < span.end;) {
+    const Table::Entry entry = table.sight(at).entry;
+    if ((entry.flags & wanted) != wanted) return false;
+    if (at == span.begin && (entry.flags & flag::kPool) != 0 && !table.blocks_clear(span)) return false;
+    at = entry.range.end;
+  }
+  return true;
+}
+
+bool is_clear(ThreadState& thread, const Strided& bytes, Side side) {
+  Transfer transfer = layout_of(bytes).transfer;
+  transfer[other(side)].claim = Claim::array;  // which has no addresses to look at
+  if (clear_quickly(*thread.table, thread.ranges, transfer, false).clear) return true;
+  const Bounds bounds = bounds_of(transfer[side], transfer.extent);
+  return !bounds.end.overflowed() &&
+         lies_on_mappings(*thread.table, {bounds.first.saturated(), bounds.end.saturated()}, side);
+}
+
+// The parts that are each judged by themselves.
+std::vector<Strided> parts_of(ThreadState& thread, const Operand& operand) {
+  constexpr Size kMostParts = 4096;
+  const Strided& bytes = operand.bytes;
+  // A stride may be the distance between two allocations, and mappings may have holes in an irregular batch.
+  const bool far_pair =
+      bytes.slices == 2 && static_cast<Size>(bytes.stride) > std::max(bytes.width, bytes.rows * bytes.pitch);
+  if (far_pair && is_clear(thread, slice_of(bytes, 0), operand.side) &&
+      is_clear(thread, slice_of(bytes, 1), operand.side))
+    return {};
+  if (layout_of(bytes).exact || thread.table->view().reservation_at(bytes.base) == nullptr) return {bytes};
+  std::vector<Strided> parts;
+  for (Size i = 0; i < std::min(bytes.slices - 1, kMostParts); ++i) parts.push_back(slice_of(bytes, i));
+  parts.push_back(slice_of(bytes, bytes.slices - 1));
+  return parts;
+}
+
+}  // namespace
+
+bool cuda_is_loaded() { return cuda::g_library.find("cuInit") != nullptr; }
+
+Library& LibraryCall::vendor() const { return call_.target.is_amds ? hip::library : cuda::g_library; }
+
+std::optional<Result> LibraryCall::check(ThreadState& thread) {
+  if (!call_.target.is_amds && !cuda_is_loaded()) return std::nullopt;
+  std::vector<Use> uses;
+  for (const Operand& operand : operands()) {
+    if (is_clear(thread, operand.bytes, operand.side) || may_go_unused(thread, operand)) continue;
+    for (const Strided& part : parts_of(thread, operand))
+      uses.push_back(
+          {.transfer = layout_of(part).transfer, .only = operand.side, .arguments = text(operand)});
+  }
+  std::optional<Result> refusal;
+  if (uses.empty()) return refusal;
+  vendor().backend(*thread.runtime).actions.between_calls([&] {
+    refusal =
+        Pipeline({{thread, call_.route.name}, vendor(), {Work::blas, uses, stream_}, &terms_}).before_call();
+  });
+  return refusal;
+}
+
+Status LibraryCall::run() {
+  ThreadState* thread = nullptr;
+  std::optional<Result> refusal;
+  if (const Scope scope; scope && !t_in_library && scope.thread().runtime->options.level >= least_level_) {
+    thread = &scope.thread();
+    const auto clear = [&](const Operand& operand) { return is_clear(*thread, operand.bytes, operand.side); };
+    if (!read(*thread)) count_ = 0;
+    if (!std::all_of(operands().begin(), operands().end(), clear))
+      shielded(*thread->runtime, [&] { refusal = check(*thread); });
+  }
+  if (thread == nullptr) return call_.forward();
+  t_in_library = true;
+  const Status status = refusal ? refusal->status : call_.forward();
+  t_in_library = false;
+  trace_call(*thread, call_.route, status, [&] { return count_ != 0 ? text(operands_[0]) : "no operands"; });
+  return status;
+}
+
+}  // namespace memguard::libraries
