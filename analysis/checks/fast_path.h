@@ -56,7 +56,7 @@ struct Clearance {
   const auto is_clear = [&](Side side) __attribute__((always_inline)) {
     if (!transfer.addresses(side)) return true;
     const Endpoint& endpoint = transfer[side];
-    const auto [first, end] = bounds_of(endpoint, extent);
+    const Checked end = bounds_of(endpoint, extent).end;
     if (end.overflowed()) return false;
     spans[side] = {endpoint.base, end.saturated()};
     const bool may_be_host = endpoint.claim != Claim::device;
@@ -64,12 +64,17 @@ struct Clearance {
     flags[side] = cache.flags_of(table, spans[side]);
     const uint32_t wanted = flag::right(access_of(side));
     const uint32_t watched = flag::kImported | (extent.linear() ? flag::kPadded : 0);
-    const uint32_t found = flags[side] & (wanted | watched | flag::kPool);
-    if (found == wanted || (may_be_host && flags[side] == flag::kPageable)) return true;
-    return found == (wanted | flag::kPool) && table.blocks_clear({first.saturated(), spans[side].end});
+    return (flags[side] & (wanted | watched)) == wanted || (may_be_host && flags[side] == flag::kPageable);
   };
   if (!is_clear(Side::destination) || !is_clear(Side::source) || spans.source.intersects(spans.destination))
     return {};
+  if (((flags.source | flags.destination) & flag::kPool) != 0) [[unlikely]] {
+    const auto in_block = [&](Side side) __attribute__((always_inline)) {
+      return (flags[side] & flag::kPool) == 0 ||
+             table.blocks_clear({bounds_of(transfer[side], extent).first.saturated(), spans[side].end});
+    };
+    if (!in_block(Side::source) || !in_block(Side::destination)) return {};
+  }
   if (watch_peers) {
     const int from = flag::device(flags.source);
     const int to = flag::device(flags.destination);

@@ -69,13 +69,11 @@ void draw_side(Finding& finding, const Table::View& table, const Transfer& trans
   const Range span = rows ? rows->span() : Range::of(transfer[side].base, 1);
   const Record* reservation = table.reservation_at(span.begin);
   if (reservation == nullptr) reservation = table.reservation_at(transfer[side].base);
-  if (rows && verdict.owner && verdict.owner->kind == Kind::block) {
-    // The pool's own history is of no help here.
-    if (const Record* pool = table.live_at(span.begin)) finding.attach(*pool, side);
-    if (side == verdict.side) explain_rows_in_pool(finding, table, *verdict.owner, *rows, side);
+  attach_surroundings(finding, table, span, reservation, side);
+  if (verdict.owner && verdict.owner->kind == Kind::block) {
+    if (rows && side == verdict.side) explain_rows_in_pool(finding, table, *verdict.owner, *rows, side);
     return;
   }
-  attach_surroundings(finding, table, span, reservation, side);
   if (reservation != nullptr) finding.cite(*reservation, side);
   // Who made a tensor says more than who made its pool.
   if (const Record* block = table.block_at(span.begin); block != nullptr && block->live())

@@ -1,9 +1,12 @@
-"""A log that release 0.1.0 wrote still gives all that its reports held.
+"""A log that release 0.1.0 wrote still gives all that its reports held, and its table is still read.
 
 Only the paths in it were changed. The SARIF report is kept without the table of rules, which grows.
 """
 
 import json
+import os
+import shutil
+from pathlib import Path
 
 import pytest
 from command_support import HERE, memguard
@@ -30,3 +33,14 @@ def test_the_report_keeps_every_key_and_value(form):
     done = memguard("report", "--format", form, "--source-root", "/src", "log.jsonl", cwd=RELEASED)
     assert done.returncode == 1, done.stderr
     check_holds(json.loads(done.stdout), json.loads((RELEASED / f"report.{form}").read_text()), form)
+
+
+def test_a_table_of_the_first_version_is_read():
+    table = Path(f"/dev/shm/memguard.{os.getpid()}.1")
+    shutil.copyfile(HERE.parent / "analysis/fuzz/corpus/table/small", table)
+    try:
+        assert table.read_bytes()[8] == 1  # its version
+        text = memguard("inspect", table.name).stdout
+    finally:
+        table.unlink(missing_ok=True)
+    assert "holds 2 MiB in 1 range" in text and "reserved at  solver+0x3210" in text and "damaged" not in text

@@ -53,7 +53,7 @@ all:third_party/*/legacy_copy
 | Part | Meaning |
 |---|---|
 | rule | a rule's name, or `all` or `*` for every rule |
-| pattern | matches any part of the function, module or source file of any frame in the finding's stack, inlined ones included |
+| pattern | matches any part of the function, module or source file of any frame in the finding's stack, inlined and Python ones included |
 | `*` | any text |
 | `^`, `$` | the start and the end of a name; a module or file is tried with and without its folder |
 | `#` | starts a comment, at the start of a line or after a space |

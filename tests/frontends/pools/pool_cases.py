@@ -107,6 +107,10 @@ def freed_whole():
     ok(upload(block, 4096))
 
 
+def past_the_pool():
+    assert fill(two_blocks()[0], 16385) != 0
+
+
 def one_byte():
     first, _ = two_blocks()
     ok(upload(first + 3999, 2 if faulty else 1))

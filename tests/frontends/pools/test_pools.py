@@ -91,6 +91,14 @@ def test_overruns_at_the_edges(case):
     assert run.verdicts == [OVERRUN] and "No live block is there now." in run.stderr, str(run)
 
 
+def test_a_fault_in_the_pool_itself_names_the_block_too():
+    run = guarded("past_the_pool")
+    assert run.verdicts == [("out-of-bounds", "refused")] and blocks(run.findings[0])[0]["size"] == 4000, str(
+        run
+    )
+    assert re.search(rf"made at +made +pool_cases.py:{line('made')}\n", run.stderr)
+
+
 def test_a_freed_block_may_be_all_of_its_pool():
     assert with_twin("freed_whole").verdicts == [FREED]
 
