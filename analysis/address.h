@@ -22,6 +22,7 @@ inline constexpr Address kNullPageEnd = 4096;
 // The same in CUDA and in HIP.
 inline constexpr Status kInvalidArgument = 1;
 inline constexpr Status kNotInCapture = 900;
+inline constexpr Handle kPerThreadStream = 2;  // 0 and 1 are default streams too
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 // For code that serves both vendors: CUDA's device pointers are numbers, where HIP's are pointers.

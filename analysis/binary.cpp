@@ -10,9 +10,7 @@
 #include <cstring>
 
 namespace memguard {
-namespace {
 
-// A name that is not a C++ symbol comes back as it is, less any version.
 std::string demangled(std::string_view symbol) {
   std::string name(symbol.substr(0, symbol.find('@')));
   if (!symbol.starts_with("_Z")) return name;
@@ -20,8 +18,6 @@ std::string demangled(std::string_view symbol) {
       abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
   return plain ? plain.get() : name;
 }
-
-}  // namespace
 
 template <class T>
 std::span<const T> Binary::array(uint64_t offset, uint64_t size) const {

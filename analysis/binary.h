@@ -14,6 +14,9 @@
 
 namespace memguard {
 
+// A name that is not a C++ symbol comes back as it is, less any version.
+std::string demangled(std::string_view symbol);
+
 struct Variable {
   std::string name;
   Size size = 0;

@@ -11,6 +11,10 @@
 
 namespace memguard {
 
+class Kernel;
+struct GpuFault;
+struct Hazard;
+
 enum class Work : uint8_t {
   transfer,      // a copy or fill
   batch,         // several copies
@@ -18,6 +22,8 @@ enum class Work : uint8_t {
   graph,         // the nodes of a graph, as it is launched
   library_copy,  // a copy that a library above the driver is asked for, and will hand down
   blas,
+  launch,  // of a kernel
+  queued,  // any work, as it meets that of another stream
   free,
   mapping,
   cpu_access,
@@ -38,6 +44,9 @@ struct Use {
   Handle node = 0;
   bool read_source_now = false;  // the caller may change the source as soon as the call returns
   std::string arguments;         // a sentence that says it in the terms of the library that was called
+
+  const Kernel* kernel = nullptr;  // set if it is the byte that a word of a kernel's arguments names
+  uint32_t slot = 0;
 
   bool has(Side side) const { return !transfer.extent.empty() && only.value_or(side) == side; }
 };
@@ -97,7 +106,9 @@ struct Operation {
   std::span<const Use> uses;  // empty where `details` says it all
   Stream stream;
   When when = When::now;  // the engine finds out by itself whether the stream is being captured
-  std::variant<std::monostate, FreeCall, MappingCall, CpuAccess, LibraryCopy, UnseenCopy> details;
+  std::variant<std::monostate, FreeCall, MappingCall, CpuAccess, LibraryCopy, UnseenCopy, const Hazard*,
+               const GpuFault*>
+      details;
   StackId instantiated = kNoStack;  // of a graph
 
   template <class Details>

@@ -36,6 +36,10 @@ enum class Rule : uint8_t {
   host_access,
   bad_free,
   bad_mapping,
+  stale_argument,
+  stream_race,
+  ended_in_use,
+  host_race,
   driver_error,
 };
 inline constexpr size_t kRuleCount = static_cast<size_t>(Rule::driver_error) + 1;

@@ -71,6 +71,12 @@ std::string size_text(uint64_t bytes) {
   return std::to_string(bytes) + kUnits[unit];
 }
 
+std::string duration_text(uint64_t microseconds) {
+  if (microseconds < 1'000) return concat(microseconds, " µs");
+  if (microseconds < 1'000'000) return concat(microseconds / 1'000, " ms");
+  return concat(microseconds / 1'000'000, '.', microseconds / 100'000 % 10, " s");
+}
+
 std::string hex_text(uint64_t value) { return fmt::format("{:#x}", value); }
 
 std::string count_text(uint64_t count, std::string_view singular, std::string_view plural) {

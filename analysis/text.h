@@ -37,6 +37,8 @@ std::string joined(const Parts& parts, std::string_view separator) {
 
 // "528 B", "4 MiB". Exact: a unit is used only if it divides the size.
 std::string size_text(uint64_t bytes);
+// "850 µs", "12 ms", "3.1 s".
+std::string duration_text(uint64_t microseconds);
 // "0x7f40a0000000".
 std::string hex_text(uint64_t value);
 // "1 row", "2 rows". Give `plural` where adding an s is wrong.

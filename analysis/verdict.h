@@ -48,6 +48,14 @@ enum class Cause : uint8_t {
   // Calls that would crash a runtime.
   freed_twice,
   unmapped_twice,
+  // Work that may run side by side.
+  same_bytes,
+  pointer_into_written,
+  learned_output,
+  download_too_early,  // or so it seems, until the bytes have been compared
+  ended_under_work,
+  reused_under_work,
+  source_changed,
   // The CPU's accesses.
   cpu_on_device,
   cpu_after_fork,
@@ -90,6 +98,23 @@ inline bool between_devices(const Places& places) {
          places.destination.device != kNoDevice;
 }
 
+// Of a fault that kills a context.
+enum class FaultKind : uint8_t {
+  bad_address,
+  misaligned,
+  assertion,
+  trap,  // the vendors' code for any other failed launch too
+  timeout,
+  bad_code,  // an illegal instruction or jump, or a stack overflow
+};
+
+// Where the hardware says that it happened.
+struct FaultPlace {
+  Range bytes;  // a page, or one byte
+  std::optional<Access> access;
+  bool on_chip = false;  // an offset into shared or local memory
+};
+
 // The span that a runtime wants of a 2D or 3D transfer over mappings.
 enum class SpanRule : uint8_t {
   mapped_from_base,  // CUDA: as many bytes as the rows span, counted from the base pointer, in adjacent
@@ -106,6 +131,7 @@ struct VendorTraits {
   bool predicts = false;
   bool blocking_calls_always_wait = false;  // a blocking copy between device addresses too
   bool batches_need_own_stream = false;     // neither the legacy stream, nor one under capture
+  bool shows_order = false;                 // its front end passes on all calls that order streams
 };
 
 }  // namespace memguard

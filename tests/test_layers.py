@@ -22,8 +22,9 @@ LAYERS = [
     ["interpose/vendor"],
     ["interpose/repair"],
     ["interpose/engine"],
-    ["interpose/frontends/common", "interpose/frontends/cpu_access"],
+    ["interpose/frontends/common", "interpose/frontends/cpu_access", "interpose/frontends/pools"],
     ["interpose/frontends/cuda", "interpose/frontends/hip"],
+    ["interpose/frontends/libraries"],
     ["interpose/frontends/cublas", "interpose/frontends/cupti"],
 ]
 RANK = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}

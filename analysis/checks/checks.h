@@ -42,6 +42,10 @@ Found no_right_here(const Subject& subject, Side side);
 Found sparse_span(const Subject& subject, Side side);
 Found unsupported_batch(const Subject& subject, Side side);
 
+// queued_work.cpp
+Found stale_argument(const Subject& subject, Side side);
+Found hazard(const Subject& subject, Side side);
+
 // other_calls.cpp
 Found second_free(const Subject& subject, Side side);
 Found second_unmap(const Subject& subject, Side side);

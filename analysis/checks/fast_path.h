@@ -26,6 +26,16 @@ class RangeCache {
     return refill(table, span);
   }
 
+  // The range that holds `address`; empty if there is none. One that has ended has no flags.
+  [[gnu::always_inline]] Table::Entry find(const Table& table, Address address) {
+    for (const Line& line : lines_) {
+      if (address - line.begin >= line.size) continue;
+      if (line.stamp->load(std::memory_order_acquire) != line.stamp_value) break;
+      return {{line.begin, line.begin + line.size}, kNoRecord, line.flags};
+    }
+    return look_up(table, address);
+  }
+
  private:
   struct Line {
     Address begin = 0;
@@ -36,6 +46,7 @@ class RangeCache {
   };
 
   [[gnu::noinline]] uint32_t refill(const Table& table, Range span);
+  Table::Entry look_up(const Table& table, Address address);
 
   std::array<Line, 8> lines_{};
   size_t victim_ = 0;

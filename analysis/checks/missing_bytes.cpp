@@ -78,7 +78,7 @@ Found missing_bytes(const Table::View& table, const Transfer& transfer, Side sid
 }
 
 Found check::missing_bytes(const Subject& subject, Side side) {
-  if (!subject.use.has(side)) return std::nullopt;
+  if (!subject.use.has(side) || subject.use.kernel != nullptr) return std::nullopt;
   Found verdict = memguard::missing_bytes(subject.table.view(), subject.transfer, side, &subject.under[side]);
   // Memory that a graph allocates for itself is in no range until it runs.
   if (verdict && verdict->cause == Cause::nowhere && subject.operation.when != When::now) return std::nullopt;

@@ -188,13 +188,46 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "cuMemCreate(&handle, size, &properties, 0);  // out of memory, not checked\n"
      "cuMemMap(base, size, 0, handle, 0);",
      "map whole handles into free parts of a reservation, and check each call's result"},
+    {Rule::stale_argument, "stale-argument", Action::report, kNoFix, Severity::corrupts_or_crashes,
+     {{{Phase::bytes, {Work::launch, Work::graph}, check::stale_argument}}},
+     "A kernel, or a graph's kernel node at launch, is given freed or unmapped memory, or a freed block.",
+     "While the pages are still mapped, the kernel reads or overwrites what lies there now; afterwards it kills its "
+     "context. memguard cannot see whether the kernel uses the pointer, so it only reports. With the action `refuse`, "
+     "the launch fails and the context lives.",
+     "cudaFree(cache);\n"
+     "attend<<<blocks, threads>>>(out, cache);",
+     "keep the memory until its last launch, or pass null for what the kernel does not use"},
+    {Rule::stream_race, "stream-race", Action::fix, kCanFix, Severity::wrong_data,
+     {{{Phase::before, {Work::queued}, check::hazard}}},
+     "Two streams use the same bytes, one of them to write, and nothing orders them.",
+     "The result depends on which stream is ahead. memguard waits on the host until the earlier work is done, and then "
+     "forwards the call: the program gets the order in which it made its calls.",
+     "cudaMemcpyAsync(weights, host, size, cudaMemcpyHostToDevice, side);\n"
+     "multiply<<<blocks, threads, 0, compute>>>(out, weights);",
+     "record an event after the earlier work, and give it to cudaStreamWaitEvent on the later stream"},
+    {Rule::ended_in_use, "ended-in-use", Action::fix, kCanFix, Severity::corrupts_or_crashes,
+     {{{Phase::before, {Work::queued}, check::hazard}}},
+     "Memory is unmapped, freed or reused while queued work still uses it.",
+     "An unmap waits for nothing, and a stream-ordered free or a caching allocator only for one stream. memguard waits "
+     "on the host until the queued work is done, and then forwards the call.",
+     "cudaMemcpyAsync(out, segment, size, cudaMemcpyDeviceToDevice, stream);\n"
+     "cuMemUnmap(segment, size);",
+     "make the stream that frees wait for the one that uses the memory, with an event and cudaStreamWaitEvent"},
+    {Rule::host_race, "host-race", Action::report, kNoFix, Severity::wrong_data,
+     {{{Phase::after, {Work::queued}, check::hazard}}},
+     "The CPU changes pinned bytes that a queued upload has yet to read.",
+     "An asynchronous upload reads pinned memory when it runs, not when it is called. memguard samples a few bytes, "
+     "and so learns of the change only afterwards. From then on, uploads from that allocation finish before they "
+     "return.",
+     "cudaMemcpyAsync(first, staging, size, cudaMemcpyHostToDevice, stream);\n"
+     "memcpy(staging, next, size);",
+     "record an event after the upload, and synchronise with it before the buffer is written again"},
     {Rule::driver_error, "driver-error", Action::report, kNoFix, Severity::call_fails,
      {{{Phase::after, kTransfers, check::driver_error},
        {Phase::after, {Work::cpu_access, Work::unseen_copy, Work::gpu_fault}, check::driver_error}}},
      "Any other failed copy, and the first fault that kills a GPU context.",
-     "memguard adds what it knows of both ends. For a GPU fault it lists the ranges that were recently "
-     "unmapped "
-     "or freed, since a kernel may still have used one.",
+     "memguard adds what it knows of both ends. For a GPU fault it names the likely kernel with the line that launched "
+     "it, and says what lies at the fault's address.",
      "cuMemUnmap(cache, size);\n"
      "read_cache<<<blocks, threads>>>(cache);  // error 700 at the next synchronisation",
      "start from the error code and the ranges shown"},

@@ -23,6 +23,30 @@ struct Citation {
   StackId stack = kNoStack;
 };
 
+// A piece of queued work.
+struct WorkNote {
+  std::string call;
+  std::string kernel;
+  std::string stream;
+  std::string_view use;
+  Range bytes;
+  StackId stack = kNoStack;
+};
+
+struct Race {
+  WorkNote earlier;
+  WorkNote later;
+  bool learned = false;  // it rests on an argument that was learned to be an output
+  uint64_t waited_microseconds = 0;
+};
+
+// What is known of the place where a GPU faulted.
+struct FaultNote {
+  std::string_view rests_on;  // "address" or "arguments"
+  std::optional<Access> access;
+  std::vector<WorkNote> launches;  // those in flight, the likely one first
+};
+
 struct Finding {
   Rule rule = Rule::driver_error;
   Outcome outcome = Outcome::reported;
@@ -41,6 +65,9 @@ struct Finding {
   std::vector<Step> pieces;
   Size piece_count = 0;
   std::optional<Failure> earlier_failure;
+  std::string kernel;
+  std::optional<Race> race;
+  std::optional<FaultNote> fault;
 
   void say(std::string line) { message.push_back(std::move(line)); }
   // Adds a range to the log record, once.

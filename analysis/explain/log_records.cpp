@@ -98,6 +98,28 @@ void add_ranges(JsonWriter& json, const std::vector<RangeNote>& ranges, const St
   });
 }
 
+void add_work(JsonWriter& json, const WorkNote& work, const StackSource& stacks) {
+  json.add("call", work.call).add_unless_empty("kernel", work.kernel).add_unless_empty("stream", work.stream);
+  if (!work.use.empty())
+    json.add("use", work.use).add_hex("address", work.bytes.begin).add("size", work.bytes.size());
+  add_stack(json, "stack", stacks(work.stack));
+}
+
+void add_race(JsonWriter& json, const Race& race, const StackSource& stacks) {
+  json.open("race").add("learned", race.learned).add("waited_us", race.waited_microseconds);
+  add_work(json.open("earlier"), race.earlier, stacks);
+  add_work(json.close().open("later"), race.later, stacks);
+  json.close().close();
+}
+
+void add_fault(JsonWriter& json, const FaultNote& fault, const StackSource& stacks) {
+  json.open("fault").add("rests_on", fault.rests_on);
+  if (fault.access) json.add("access", fault.access == Access::write ? "write" : "read");
+  json.add_objects("launches", fault.launches,
+                   [&](JsonWriter& item, const WorkNote& work) { add_work(item, work, stacks); });
+  json.close();
+}
+
 }  // namespace
 
 std::vector<Holding> holdings(const Table::View& table) {
@@ -127,7 +149,11 @@ std::string first_finding_record(const Origin& origin, const SiteLabel& site, co
                                  const StackSource& stacks) {
   JsonWriter json = start(origin, "finding", site);
   json.add_unless_empty("runtime_call", finding.runtime_call).add("message", finding.message);
-  json.add("result", finding.result).add_hex("address", finding.address);
+  json.add("result", finding.result)
+      .add_hex("address", finding.address)
+      .add_unless_empty("kernel", finding.kernel);
+  if (finding.race) add_race(json, *finding.race, stacks);
+  if (finding.fault) add_fault(json, *finding.fault, stacks);
   if (finding.transfer) add_transfer(json, *finding.transfer, finding.memory);
   if (finding.piece_count != 0)
     json.add_objects("pieces", finding.pieces, add_piece).add("piece_count", finding.piece_count);
@@ -164,6 +190,7 @@ std::string summary_record(const Origin& origin, const CallCounts& calls, const 
   if (!notes.empty()) json.add("notes", notes);
   for (size_t i = 0; i < kOutcomeNames.size(); ++i) json.add(kOutcomeNames[i], findings.by_outcome[i]);
   json.add("suppressed", findings.suppressed);
+  json.add_if(calls.waited_microseconds != 0, "waited_us", calls.waited_microseconds);
   if (calls.audit)
     json.open("audit").add("seen", calls.audit->seen).add("bypassed", calls.audit->bypassed).close();
 

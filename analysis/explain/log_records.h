@@ -33,6 +33,7 @@ struct CallCounts {
   uint64_t allocations = 0;
   uint64_t frees = 0;
   uint64_t blocks = 0;
+  uint64_t waited_microseconds = 0;  // to repair races
   std::optional<AuditCounts> audit;
 };
 

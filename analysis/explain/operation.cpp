@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "analysis/explain/launches.h"
 #include "analysis/explain/parts.h"
+#include "analysis/explain/races.h"
 #include "analysis/text.h"
 
 namespace memguard {
@@ -23,8 +25,11 @@ void explain_use(Finding& finding, const Table::View& table, const Judged& judge
   if (operation.work == Work::graph)
     finding.say(format("node {} of the graph ({}):", use.number, hex_text(use.node)));
   if (!use.arguments.empty()) finding.say(use.arguments);
-  if (!use.transfer.extent.empty())
+  if (use.kernel != nullptr) {
+    explain_stale_argument(finding, use, judged.verdict);
+  } else if (!use.transfer.extent.empty()) {
     explain_transfer(finding, table, use.transfer, judged.places, judged.verdict, use.only);
+  }
   if (operation.instantiated != kNoStack)
     finding.citations.push_back({"instantiated at", operation.instantiated});
 }
@@ -41,11 +46,12 @@ std::string what_was_done(Finding& finding, const Judged& judged, const Handling
   switch (handling.what) {
     case What::refused:
       if (work == Work::graph) return format("Refused with error {}; no node has run.", handling.status);
-      if (judged.operation.uses.empty())
+      if (work == Work::launch) return format("Refused with {}; the kernel was not launched.", status);
+      if (judged.operation.uses.empty() && work != Work::queued)
         return format("Refused with {}, since the runtime would crash.", status);
       return format("Refused with {}; nothing was changed.", status);
     case What::forwarded:
-      if (work == Work::graph) return "Launched unchanged.";
+      if (work == Work::graph || work == Work::launch) return "Launched unchanged.";
       if (handling.status != 0) return format("Forwarded unchanged. The call failed with {}.", status);
       return format("Forwarded unchanged{}.", not_repaired(judged, handling));
     case What::rejected:
@@ -56,6 +62,9 @@ std::string what_was_done(Finding& finding, const Judged& judged, const Handling
                         ? " It may have run the entries before this one."
                         : "");
     case What::repaired:
+      if (finding.race)
+        return format("Waited {} for the earlier work, and then forwarded the call.",
+                      duration_text(finding.race->waited_microseconds));
       return explain_plan(finding, handling.plan);
     case What::left:
       return "Left as it is.";
@@ -82,9 +91,11 @@ void explain(Finding& finding, const Table::View& table, const Judged& judged, c
     return finding.say(format("CUPTI saw a call of {} that bypassed memguard{}.", copy->symbol,
                               copy->has_wrapper ? "" : ", which has no wrapper for it"));
   }
-  if (operation.work != Work::gpu_fault) return explain_use(finding, table, judged);
+  if (const auto* hazard = operation.as<const Hazard*>()) return explain_race(finding, table, **hazard);
+  const auto* fault = operation.as<const GpuFault*>();
+  if (fault == nullptr) return explain_use(finding, table, judged);
   finding.say(format("The call failed with {}.", handling.status_text));
-  explain_gpu_fault(finding, table);
+  explain_gpu_fault(finding, table, **fault);
 }
 
 void conclude(Finding& finding, const Judged& judged, const Handling& handling) {
@@ -98,12 +109,12 @@ void conclude(Finding& finding, const Judged& judged, const Handling& handling) 
                                   "library with RTLD_DEEPBIND"
                                 : "use a copy call that memguard knows, or suppress this finding");
   }
-  if (operation.work == Work::gpu_fault) {
-    return finding.conclude(
-        "Nothing can be repaired.",
-        "keep memory mapped until the kernels that use it have run; compute-sanitizer finds the kernel");
-  }
+  if (const auto* fault = operation.as<const GpuFault*>())
+    return finding.conclude("Nothing can be repaired.", advice_for(**fault));
+  if (judged.verdict.cause == Cause::source_changed)
+    return finding.conclude("That upload cannot be repaired.");
   const std::string done = what_was_done(finding, judged, handling);
+  if (const auto* hazard = operation.as<const Hazard*>()) return finding.conclude(done, advice_for(**hazard));
   if (handling.what == What::repaired && judged.verdict.cause == Cause::staging_asked_for)
     return finding.say(done);
   const auto* library = operation.as<LibraryCopy>();

@@ -212,18 +212,4 @@ void explain_bad_mapping(Finding& finding, const Table::View& table, Vendor vend
                    table.live_at(range.begin));
 }
 
-void explain_gpu_fault(Finding& finding, const Table::View& table) {
-  constexpr size_t kListed = 8;
-  const std::vector<Record> ended = table.ended_in({0, kLastAddress}, kListed);
-  finding.say(
-      "Earlier work on the GPU faulted, and the context is lost. memguard cannot see which address a kernel "
-      "touched.");
-  finding.say(ended.empty() ? "No range was unmapped or freed before."
-                            : "These ranges were unmapped or freed last, newest first:");
-  for (const Record& record : ended) {
-    finding.say("  the " + range_text(record) + ' ' + ending_text(record));
-    finding.cite(record);
-  }
-}
-
 }  // namespace memguard

@@ -38,9 +38,6 @@ std::string pool_picture(const Table::View& table, const Record& block, const Ro
 void explain_bad_free(Finding& finding, const Table::View& table, Vendor vendor, const FreeCall& call);
 void explain_bad_mapping(Finding& finding, const Table::View& table, Vendor vendor, const MappingCall& call);
 
-// Lists the ranges that ended last, since a kernel may have used one.
-void explain_gpu_fault(Finding& finding, const Table::View& table);
-
 void explain_cpu_access(Finding& finding, const CpuAccess& access);
 void conclude_cpu_access(Finding& finding, const CpuAccess& access, Cause cause, const Handling& handling);
 

@@ -23,6 +23,9 @@ uint32_t flags_of(const Record& record) {
   if (record.kind == Kind::mapping) flags |= flag::kMapping;
   if (record.has(trait::kPool)) flags |= flag::kPool;
   if (record.has(trait::kReplayed)) flags |= flag::kReplayed;
+  if (record.kind == Kind::pool) flags |= flag::kStreamOrdered;
+  if (is_host(record.kind)) flags |= flag::kHost;
+  if (record.kind == Kind::pinned) flags |= flag::kPinned;
   if (!is_host(record.kind) && record.kind != Kind::managed)
     flags |= static_cast<uint32_t>(record.device + 1) << flag::kDeviceShift;
   return flags;

@@ -30,6 +30,9 @@ inline constexpr uint32_t kMapping = 1 << 8;
 inline constexpr uint32_t kPageable = 1 << 9;  // ordinary host memory near other ranges; it has no record
 inline constexpr uint32_t kPool = 1 << 10;     // has had blocks
 inline constexpr uint32_t kReplayed = 1 << 11;
+inline constexpr uint32_t kStreamOrdered = 1 << 13;
+inline constexpr uint32_t kHost = 1 << 14;  // pinned or registered
+inline constexpr uint32_t kPinned = 1 << 15;
 inline constexpr unsigned kDeviceShift = 16;  // the ordinal plus 1, for memory that lives on one device
 
 constexpr uint32_t right(Access access) { return access == Access::write ? kWritable : kReadable; }
@@ -86,8 +89,11 @@ class Table {
   bool blocks_clear(Range span) const { return blocks_.clears(span); }
   // True the first time after the block was handed out.
   bool touch_block(const BlockSighting& block) { return blocks_.touch(block); }
-  // For work that writes where memguard cannot see.
-  void touch_all_blocks() { blocks_.touch_up_to(ticket()); }
+  // Work whose arguments are not read either, so that no block is known to be untouched any more.
+  void note_unread_work() {
+    note_launch();
+    blocks_.touch_up_to(ticket());
+  }
 
   // A new range or handle. Whatever the table had in its place was ended unseen.
   void add(const Record& record);
@@ -168,6 +174,10 @@ class Table::View {
   const Record* handle(uint64_t value) const;
   // Live or ended, as for sight_block(), but disputed ones too.
   const Record* block_at(Address address) const { return table_->blocks_.at(address); }
+  // The block, or else the range.
+  const Record* owner_at(Address address) const {
+    return block_at(address) != nullptr ? block_at(address) : at(address);
+  }
   // The live range whose edge is closest to `address`.
   const Record* nearest(Address address) const;
   // The newest ended records that touched `range`, even if their addresses have been reused.

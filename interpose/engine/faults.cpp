@@ -2,7 +2,9 @@
 
 #include <set>
 
-#include "interpose/engine/pipeline.h"
+#include "analysis/order/fault.h"
+#include "interpose/engine/ordering.h"
+#include "interpose/util/own_memory.h"
 
 namespace memguard {
 namespace {
@@ -21,14 +23,38 @@ bool is_first_in(Runtime& runtime, Handle context) {
   return (context != 0 || faulted.contexts.empty()) && faulted.contexts.insert(context).second;
 }
 
+void find_host_addresses(const Table& table, GpuFault& fault) {
+  const std::vector<HostMapping> mappings =
+      host_mappings({0, kLastAddress}).value_or(std::vector<HostMapping>{});
+  std::set<Address> addresses;
+  if (fault.place) addresses.insert(fault.place->bytes.begin);
+  for (const InFlight& launch : fault.flights->launches) {
+    for (const Word& word : launch.words) addresses.insert(word.value);
+  }
+  for (const Address address : addresses) {
+    const auto mapping = std::partition_point(
+        mappings.begin(), mappings.end(), [&](const HostMapping& each) { return each.range.end <= address; });
+    if (mapping != mappings.end() && mapping->range.contains(address) && mapping->access != Access::none &&
+        (table.sight(address).entry.flags & flag::kLive) == 0)
+      fault.host_addresses.push_back(address);
+  }
+}
+
 }  // namespace
 
 void notice_fault(const CallSite& site, Library& library, Status status) {
   Runtime& runtime = *site.thread().runtime;
   shielded(runtime, [&] {
     Backend& backend = library.backend(runtime);
-    if (backend.is_gpu_fault(status) && is_first_in(runtime, backend.questions.current_context()))
-      Pipeline({site, library, {Work::gpu_fault}}).report(status);
+    const std::optional<FaultKind> kind = backend.fault_kind(status);
+    const Handle context = kind ? backend.questions.current_context() : 0;
+    if (!kind || !is_first_in(runtime, context)) return;
+    GpuFault fault{*kind, backend.questions.fault_place()};
+    if (site.thread().follows_work) {
+      fault.flights = Ordering::of(runtime, backend).schedule.in_flight(context);
+      find_host_addresses(runtime.table, fault);
+    }
+    Pipeline({site, library, {.work = Work::gpu_fault, .details = &fault}}).report(status);
   });
 }
 

@@ -1,6 +1,11 @@
 #include "interpose/engine/graphs.h"
 
+#include <utility>
+
+#include <unordered_set>
+
 #include "interpose/engine/faults.h"
+#include "interpose/engine/stream_work.h"
 
 namespace memguard {
 
@@ -9,36 +14,59 @@ Graphs& Graphs::of(Runtime& runtime) {
   return graphs.get(runtime);
 }
 
-void Graphs::instantiated(Handle executable, std::vector<Use> nodes, StackId stack) {
+void Graphs::fill(Executable& executable, GraphContents contents) {
+  executable.kernels = std::make_shared<std::vector<KernelNode>>(std::exchange(contents.kernels, {}));
+  executable.contents = std::move(contents);
+  executable.addresses.reset();
+  executable.sound_at = 0;
+}
+
+std::shared_ptr<Graphs::Executable> Graphs::find(Handle handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = executables_.find(handle);
+  return found != executables_.end() ? found->second : nullptr;
+}
+
+void Graphs::instantiated(Handle executable, GraphContents contents, StackId stack) {
   auto made = std::make_shared<Executable>();
-  made->nodes = std::move(nodes);
+  fill(*made, std::move(contents));
   made->made = stack;
   const std::lock_guard lock(mutex_);
   executables_[executable] = std::move(made);
 }
 
-// The vendors forbid using one executable graph from two threads at once, so its nodes need no lock.
-void Graphs::updated(Handle executable, std::vector<Use> nodes) {
-  const std::lock_guard lock(mutex_);
-  const auto found = executables_.find(executable);
-  if (found == executables_.end()) return;
+void Graphs::updated(Handle executable, GraphContents contents) {
   // Later updates name the original nodes, and which of the new ones stands for which is not known.
-  for (Use& node : nodes) node.node = 0;
-  found->second->nodes = std::move(nodes);
-  found->second->sound_at = 0;
+  for (Use& node : contents.transfers) node.node = 0;
+  for (KernelNode& node : contents.kernels) node.node = 0;
+  if (const std::shared_ptr<Executable> known = find(executable)) fill(*known, std::move(contents));
 }
 
 void Graphs::node_updated(Handle executable, Handle node, const Transfer& transfer) {
-  const std::lock_guard lock(mutex_);
-  const auto found = executables_.find(executable);
-  if (found == executables_.end()) return;
-  found->second->sound_at = 0;
-  for (Use& known : found->second->nodes) {
-    if (known.node != node) continue;
-    known.transfer = transfer;
+  const std::shared_ptr<Executable> known = find(executable);
+  if (!known) return;
+  known->sound_at = 0;
+  for (Use& use : known->contents.transfers) {
+    if (use.node != node) continue;
+    use.transfer = transfer;
     return;
   }
-  executables_.erase(found);
+  forget(executable);
+}
+
+void Graphs::node_updated(Handle executable, KernelNode node) {
+  const std::shared_ptr<Executable> known = find(executable);
+  if (!known) return;
+  if (known->kernels.use_count() > 1)
+    known->kernels = std::make_shared<std::vector<KernelNode>>(*known->kernels);
+  known->addresses.reset();
+  for (KernelNode& old : *known->kernels) {
+    if (old.node != node.node) continue;
+    node.number = old.number;
+    old = std::move(node);
+    return;
+  }
+  known->kernels->clear();
 }
 
 void Graphs::forget(Handle executable) {
@@ -79,44 +107,72 @@ std::optional<Result> Graphs::judge_fill(ThreadState& thread, const Route& route
   return pipeline.found_fault() ? std::optional(pipeline.after_call(kInvalidArgument)) : std::nullopt;
 }
 
-std::optional<Status> Graphs::check(ThreadState& thread, const Route& route, Handle handle) {
-  std::unique_lock lock(mutex_);
-  const auto found = executables_.find(handle);
-  if (found == executables_.end()) return std::nullopt;
-  const std::shared_ptr<Executable> held = found->second;
-  lock.unlock();
+// A model's kernels are given the same few buffers again and again.
+void Graphs::find_addresses(Executable& executable) const {
+  const std::vector<KernelNode>& nodes = *executable.kernels;
+  auto& addresses = executable.addresses.emplace();
+  std::unordered_set<Address> seen;
+  for (const bool small : {true, false}) {
+    for (size_t node = 0; node < nodes.size(); ++node) {
+      for (size_t i = 0; i < nodes[node].words.size(); ++i) {
+        const Word& word = nodes[node].words[i];
+        if (nodes[node].kernel->slot(word.slot).small == small && runtime_.table.may_hold(word.value) &&
+            seen.insert(word.value).second)
+          addresses.emplace_back(node, i);
+      }
+    }
+  }
+}
 
-  Executable& executable = *held;
+std::optional<Result> Graphs::check(ThreadState& thread, const Route& route, Executable& executable,
+                                    std::vector<Use> doubtful) {
   const uint64_t generation = runtime_.table.generation();
-  if (executable.sound_at == generation) return std::nullopt;
-  std::vector<Use> doubtful;
-  for (const Use& node : executable.nodes) {
+  for (size_t i = 0; executable.sound_at != generation && i < executable.contents.transfers.size(); ++i) {
+    const Use& node = executable.contents.transfers[i];
     if (!clear_quickly(runtime_.table, thread.ranges, node.transfer, false).clear) doubtful.push_back(node);
   }
   Pipeline pipeline(
       {{thread, route.name},
        *route.library,
        {.work = Work::graph, .uses = doubtful, .when = When::graph_launch, .instantiated = executable.made}});
-  if (const std::optional<Result> refused = pipeline.before_call()) return refused->status;
-  if (!pipeline.found_fault()) executable.sound_at = generation;
-  return std::nullopt;
+  const std::optional<Result> refusal = doubtful.empty() ? std::nullopt : pipeline.before_call();
+  if (doubtful.empty() || !pipeline.found_fault()) executable.sound_at = generation;
+  return refusal;
+}
+
+Status Graphs::launch(ThreadState& thread, const Route& route, Handle handle, const Stream& stream,
+                      FunctionRef<Status()> forward) {
+  StreamWork work(thread, route, stream);
+  work.waits_unseen = true;  // unless its nodes are known
+  std::optional<Result> refusal;
+  shielded(runtime_, [&] {
+    const std::shared_ptr<Executable> executable = find(handle);
+    if (!executable) return;
+    std::vector<Use> stale;
+    if (work) {
+      const GraphContents& contents = executable->contents;
+      work.waits_unseen = contents.waits_unseen;
+      work.signals_before = contents.signals_before;
+      work.signals_after = contents.signals_after;
+      for (const Use& node : contents.transfers) work.add_entry(node.transfer);
+      if (!executable->addresses) find_addresses(*executable);
+      for (const auto& [node, word] : *executable->addresses)
+        work.add_graph_word((*executable->kernels)[node], (*executable->kernels)[node].words[word], stale);
+      work.add_graph(executable->kernels);
+    }
+    refusal = check(thread, route, *executable, std::move(stale));
+  });
+  if (refusal) return refusal->status;
+  thread.table->note_unread_work();
+  const Status status = work.run(forward);
+  if (status != 0) notice_fault({thread, route.name}, *route.library, status);
+  return status;
 }
 
 void explain_instantiation(ThreadState& thread, const Route& route, Status status,
                            std::span<const Use> nodes) {
   Pipeline({{thread, route.name}, *route.library, {Work::graph, nodes, {}, When::graph_launch}})
       .after_call(status);
-}
-
-Status guard_graph_launch(ThreadState& thread, const Route& route, Handle executable,
-                          FunctionRef<Status()> forward) {
-  std::optional<Status> refusal;
-  shielded(*thread.runtime, [&] { refusal = Graphs::of(*thread.runtime).check(thread, route, executable); });
-  if (refusal) return *refusal;
-  thread.table->note_launch();
-  const Status status = forward();
-  if (status != 0) notice_fault({thread, route.name}, *route.library, status);
-  return status;
 }
 
 }  // namespace memguard

@@ -24,6 +24,7 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
     // reads.
     const Transfer transfer = kTranslate(args...);
     (transfer.is_fill() ? thread.fills : thread.copies).add();
+    if (thread.follows_work) return in_order(thread, call, args...);
     const Clearance clearance =
         clear_quickly(*thread.table, thread.ranges, transfer, kWatchPeers || thread.stages_peers);
     if (!clearance.clear || thread.tracing || kDoubts(thread, transfer)) [[unlikely]] {
@@ -38,6 +39,12 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
   }
 
  private:
+  [[gnu::noinline]] static Status in_order(ThreadState& thread, const Route& call, Args... args) {
+    Transfer transfer = kTranslate(args...);
+    transfer.stream.per_thread = call.per_thread;
+    return guard_in_order(thread, call, transfer, kWatchPeers, kDoubts(thread, transfer),
+                          [&] { return call(args...); });
+  }
   [[gnu::noinline]] static Status judged(ThreadState& thread, const Route& call,
                                          std::optional<Status> answered, Args... args) {
     return guard_transfer(thread, call, kTranslate(args...), answered, [&] { return call(args...); });
@@ -79,25 +86,8 @@ struct Opaque<Result(Args...)> {
 
   // Queues work that may write anywhere.
   static Status launch(const Route& call, Args... args) {
-    if (Runtime* runtime = Runtime::current()) runtime->table.note_launch();
+    if (Runtime* runtime = Runtime::current()) runtime->table.note_unread_work();
     return wait(call, args...);
-  }
-
-  // Blocks that are made during a capture are a graph's, whichever stream they are for.
-  static Status begin_capture(const Route& call, Args... args) {
-    const Status status = wait(call, args...);
-    if (Runtime* runtime = Runtime::current(); runtime != nullptr && status == 0) ++runtime->open_captures;
-    return status;
-  }
-  static Status end_capture(const Route& call, Args... args) {
-    constexpr Status kInvalidated = 901;
-    constexpr Status kUnjoined = 904;
-    const Status status = wait(call, args...);
-    Runtime* runtime = Runtime::current();
-    if (runtime != nullptr && (status == 0 || status == kInvalidated || status == kUnjoined) &&
-        runtime->open_captures > 0)
-      --runtime->open_captures;
-    return status;
   }
 
   // Shows that the process uses a GPU. All that needs the loader is done here, where the vendor needs it too.

@@ -103,7 +103,8 @@ void Pipeline::act_before_call() {
   // The driver's wrappers will see a library's copy again, may repair it, and report it once.
   if (call_.operation.work == Work::library_copy) return;
   // Nothing is left to forward to where a front end could not complete its own work.
-  if (call_.own_repair && !why_not_repaired_.empty()) return record_all(What::refused);
+  if (call_.operation.work == Work::cpu_access && !why_not_repaired_.empty())
+    return record_all(What::refused);
   if (!kAnswerCounts.contains(call_.operation.work) || may_not_return()) record_all(What::forwarded);
 }
 

@@ -24,10 +24,12 @@ class Policy {
   explicit Policy(Runtime& runtime) : runtime_(runtime) {}
 
   bool ignores(Rule rule) const { return runtime_.options.action(rule) == Action::ignore; }
+  // Whether a call may be held back for a fault that is only reported.
+  bool may_wait() const { return runtime_.options.mode != Mode::report; }
+  Action asked_for(const Verdict& verdict, CallSite& site);
   Decision decide(const Operation& operation, size_t use, Verdict verdict, CallSite& site);
 
  private:
-  Action asked_for(const Verdict& verdict, CallSite& site);
   Rule first_reading(const Verdict& verdict, CallSite& site);
 
   Runtime& runtime_;

@@ -3,6 +3,7 @@
 #include "analysis/text.h"
 #include "interpose/engine/faults.h"
 #include "interpose/engine/imports.h"
+#include "interpose/engine/stream_work.h"
 #include "interpose/repair/scratch.h"
 
 namespace memguard {
@@ -45,6 +46,44 @@ std::optional<Result> Tracker::check_ending(const Operation& operation) {
   return needed ? Pipeline(call_of(operation)).before_call() : std::nullopt;
 }
 
+// For an ending that waits for no stream but its own, if it has one.
+Result Tracker::end_in_order(Range range, const std::optional<Stream>& stream,
+                             FunctionRef<Status()> forward) {
+  if (!scope_) return {forward()};
+  StreamWork work(thread(), call_, stream);
+  work.add_end(range);
+  bool forwarded = false;
+  const Status status = work.run([&] {
+    forwarded = true;
+    return forward();
+  });
+  return {status, false, forwarded ? std::nullopt : std::optional<size_t>(0)};
+}
+
+Result Tracker::free_in_order(const FreeCall& free, FunctionRef<Status()> forward, const Stream& stream) {
+  if (!scope_ || !thread().follows_work || free.address == 0) return {forward()};
+  const Table::Entry entry = thread().ranges.find(*thread().table, free.base);
+  const bool known =
+      (entry.flags & (flag::kLive | flag::kMapping)) == flag::kLive && entry.range.begin == free.base;
+  if (!stream.blocking) return end_in_order(known ? entry.range : Range{}, stream, forward);
+
+  Ordering* ordering = nullptr;
+  std::optional<Schedule::Moment> moment;
+  shielded(runtime(), [&] {
+    const bool pooled = known && (entry.flags & flag::kStreamOrdered) != 0;
+    if (pooled && !backend().traits.blocking_calls_always_wait) return;
+    ordering = &Ordering::of(runtime(), backend());
+    ordering->uploads.check({thread(), call_});
+    if (known) ordering->uploads.forget(entry.range);
+    moment = ordering->schedule.after_device(flag::device(entry.flags));
+    moment->sure = known && (entry.flags & flag::kImported) == 0;
+  });
+  if (!moment) return end_in_order(known ? entry.range : Range{}, std::nullopt, forward);
+  const Status status = forward();
+  if (status == 0) shielded(runtime(), [&] { ordering->schedule.pass(*moment); });
+  return {status};
+}
+
 void Tracker::explain_mapping(Status status, MappingCall call) {
   if (!backend().is_rejection(status)) return;  // running out of memory is not the program's fault
   call.granule = backend().questions.granule(std::max(backend().questions.device_of({}), 0));
@@ -78,7 +117,9 @@ Status Tracker::free(const FreeCall& free, FunctionRef<Status()> forward, const 
   const Handle waits_for = scope_ && has_addresses && stream.blocking && ScratchPool::has_surplus()
                                ? context_that_free_waits_for(free)
                                : 0;
-  const Status status = forward();
+  const Result ended = has_addresses ? free_in_order(free, forward, stream) : Result{forward()};
+  if (ended.failed_use) return ended.status;
+  const Status status = ended.status;
   const auto succeeded = [&](Table& table) {
     if (waits_for != 0) ScratchPool::of(runtime(), backend()).give_back(waits_for);
     if (free.address == 0 || (!stream.blocking && backend().questions.is_capturing(stream))) return;
@@ -108,7 +149,9 @@ Status Tracker::unmap(Range range, FunctionRef<Status()> forward) {
   const MappingCall call{MappingCall::What::unmap, range};
   if (const std::optional<Result> refused = check_ending({.work = Work::mapping, .details = call}))
     return refused->status;
-  const Status status = forward();
+  const Result ended = end_in_order(range, std::nullopt, forward);
+  if (ended.failed_use) return ended.status;
+  const Status status = ended.status;
   const auto succeeded = [&](Table& table) {
     table.unmap(range, ending());
     thread().frees.add();
@@ -159,6 +202,11 @@ Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
     ScratchPool::of(runtime(), backend()).forget(ended);
     backend().actions.forget_context(ended);
     forget_fault(runtime(), ended);
+    if (!thread().follows_work) return;
+    Ordering& ordering = Ordering::of(runtime(), backend());
+    ordering.schedule.context_ended(ended);
+    ordering.waits.context_ended(ended);
+    ordering.kernels.forget_handles();
   });
 }
 

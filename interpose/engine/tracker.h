@@ -47,6 +47,8 @@ class Tracker {
   Call call_of(const Operation& operation) { return {{thread(), call_.name}, *call_.library, operation}; }
   std::optional<Result> check_ending(const Operation& operation);
   Handle context_that_free_waits_for(const FreeCall& free);
+  Result end_in_order(Range range, const std::optional<Stream>& stream, FunctionRef<Status()> forward);
+  Result free_in_order(const FreeCall& free, FunctionRef<Status()> forward, const Stream& stream);
   void explain_mapping(Status status, MappingCall call);
 
   Scope scope_;

@@ -3,6 +3,7 @@
 #include "analysis/explain/parts.h"
 #include "analysis/text.h"
 #include "interpose/engine/graphs.h"
+#include "interpose/engine/stream_work.h"
 
 namespace memguard {
 namespace {
@@ -19,27 +20,7 @@ Result guard(ThreadState& thread, const Route& route, const Operation& operation
   return result;
 }
 
-}  // namespace
-
-Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
-                      std::optional<Status> answered, FunctionRef<Status()> forward) {
-  Use use{transfer};
-  use.transfer.stream.per_thread = route.per_thread;
-  const Result result =
-      guard(thread, route, {Work::transfer, {&use, 1}, use.transfer.stream}, answered, forward);
-  if (result.status == 0 && !result.repaired && transfer.is_fill() && !transfer.stream.blocking)
-    shielded(*thread.runtime,
-             [&] { Graphs::of(*thread.runtime).note_if_captured(thread, route, use.transfer); });
-  return result.status;
-}
-
-Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
-                  FunctionRef<Status()> forward) {
-  const Use use{transfer};
-  return guard(thread, route, {Work::node, {&use, 1}, {}, When::captured}, std::nullopt, forward).status;
-}
-
-Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
+Status judge_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
                    FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
                    size_t* failed_index) {
   bool readable = true;
@@ -55,7 +36,7 @@ Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream
     first_write = first_write || clearance.first_write;
   }
   thread.copies.add(readable ? count : 1);
-  if (!readable) thread.table->note_launch();  // it writes where memguard cannot see
+  if (!readable) thread.table->note_unread_work();  // it writes where memguard cannot see
 
   std::optional<Status> answered;
   if (clear || !readable) answered = forward();
@@ -72,6 +53,54 @@ Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream
   if (failed_index != nullptr && (result.failed_use || result.repaired))
     *failed_index = result.failed_use.value_or(SIZE_MAX);
   return result.status;
+}
+
+}  // namespace
+
+Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
+                      std::optional<Status> answered, FunctionRef<Status()> forward) {
+  Use use{transfer};
+  use.transfer.stream.per_thread = route.per_thread;
+  const Result result =
+      guard(thread, route, {Work::transfer, {&use, 1}, use.transfer.stream}, answered, forward);
+  if (result.status == 0 && !result.repaired && transfer.is_fill() && !transfer.stream.blocking)
+    shielded(*thread.runtime,
+             [&] { Graphs::of(*thread.runtime).note_if_captured(thread, route, use.transfer); });
+  return result.status;
+}
+
+Status guard_in_order(ThreadState& thread, const Route& route, const Transfer& transfer, bool watch_peers,
+                      bool doubtful, FunctionRef<Status()> forward) {
+  StreamWork work(thread, route, transfer.stream);
+  work.add_transfer(transfer);
+  return work.run([&] {
+    const Clearance clearance =
+        clear_quickly(*thread.table, thread.ranges, transfer, watch_peers || thread.stages_peers);
+    if (!clearance.clear || thread.tracing || doubtful)
+      return guard_transfer(thread, route, transfer, std::nullopt, forward);
+    const Status status = forward();
+    if (status != 0) return guard_transfer(thread, route, transfer, status, forward);
+    if (clearance.first_write) thread.table->mark_written(Range::of(transfer.destination.base, 1));
+    return 0;
+  });
+}
+
+Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
+                  FunctionRef<Status()> forward) {
+  const Use use{transfer};
+  return guard(thread, route, {Work::node, {&use, 1}, {}, When::captured}, std::nullopt, forward).status;
+}
+
+Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
+                   FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
+                   size_t* failed_index) {
+  StreamWork work(thread, route, stream);
+  for (size_t i = 0; i < count && work; ++i) {
+    const std::optional<BatchEntry> entry = entry_at(i);
+    if (!entry) break;
+    work.add_entry(entry->transfer);
+  }
+  return work.run([&] { return judge_batch(thread, route, stream, count, entry_at, forward, failed_index); });
 }
 
 }  // namespace memguard

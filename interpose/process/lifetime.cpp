@@ -1,6 +1,7 @@
 // How memguard starts in a process and in a thread, lets go in a forked child, and ends.
 #include <pthread.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <unwind.h>
 
@@ -55,8 +56,11 @@ class Lifetime {
     runtime->idle_threads_.pop_back();
     thread->runtime = runtime;
     thread->table = &runtime->table;
+    thread->id = syscall(SYS_gettid);
     thread->inside = false;
     thread->tracing = runtime->options.verbosity == Verbosity::trace;
+    thread->follows_work = runtime->options.level >= Level::standard;
+    thread->uses_known = false;
     thread->stages_peers = runtime->options.peer == PeerPath::stage;
     thread->stacks.begin_thread(stack);
     if (g_have_key) pthread_setspecific(g_thread_key, thread);

@@ -27,8 +27,9 @@ bool Reporter::is_suppressed(Rule rule, CallSite& site) {
   return known->second;
 }
 
-Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack) {
-  if (const auto known = sites_.find(std::tuple(stack, rule, outcome, call)); known != sites_.end())
+Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack,
+                                    StackId partner) {
+  if (const auto known = sites_.find(std::tuple(stack, partner, rule, outcome, call)); known != sites_.end())
     return known->second;
   const bool full = sites_.size() >= kMostSites;
   if (full && !std::exchange(warned_of_sites_, true)) {
@@ -36,7 +37,7 @@ Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, std::string_view
               " sites, so those from further ones are only counted, by rule and call. MEMGUARD_RULES or "
               "MEMGUARD_SUPPRESS can silence the ones that are known.");
   }
-  const SiteKey key{full ? kFurtherSites : stack, rule, outcome, call};
+  const SiteKey key{full ? kFurtherSites : stack, full ? kNoStack : partner, rule, outcome, call};
   return sites_.try_emplace(key, Site{{rule, outcome, std::string(call), sites_.size() + 1}, full})
       .first->second;
 }
@@ -51,7 +52,7 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
 
   const StackId stack = site.stack();
   lock.lock();
-  Site& entry = find_site(rule, outcome, site.call(), stack);
+  Site& entry = find_site(rule, outcome, site.call(), stack, site.partner);
   std::string record;
   std::string message;
   if (entry.count == 0) {

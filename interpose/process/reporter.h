@@ -26,6 +26,8 @@ class CallSite {
   std::string_view call() const { return call_; }
   StackId stack();
 
+  StackId partner = kNoStack;  // of a race: the other side's site
+
  private:
   ThreadState& thread_;
   std::string_view call_;
@@ -58,9 +60,9 @@ class Reporter {
     uint64_t count = 0;
     uint64_t logged = 0;
   };
-  using SiteKey = std::tuple<StackId, Rule, Outcome, std::string>;
+  using SiteKey = std::tuple<StackId, StackId, Rule, Outcome, std::string>;
 
-  Site& find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack);
+  Site& find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack, StackId partner);
 
   Suppressions suppressions_;
   Log& log_;

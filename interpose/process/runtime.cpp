@@ -67,6 +67,7 @@ CallCounts Runtime::call_counts() {
     counts.allocations += thread->allocations.value();
     counts.frees += thread->frees.value();
     counts.blocks += thread->blocks.value();
+    counts.waited_microseconds += thread->waited.value();
     audit.seen += thread->audited.value();
     audit.bypassed += thread->bypassed.value();
   }

@@ -34,7 +34,7 @@ class Runtime {
   Table table;
   StackStore stacks;
   Reporter reporter;
-  std::atomic<int> open_captures{0};
+  std::atomic<int> open_captures{0};  // streams need to be asked only while there are any
   std::atomic<bool> auditing{false};  // CUPTI took the subscription
 
  private:

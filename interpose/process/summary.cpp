@@ -47,10 +47,14 @@ void write_summary(Runtime& runtime) {
                 "memguard: CUPTI saw " + count_text(audit->seen, "copy or fill", "copies and fills") +
                     ", of which " + std::to_string(audit->bypassed) + " bypassed memguard" + who + '\n');
     }
+    const std::string waited =
+        calls.waited_microseconds == 0
+            ? ""
+            : "; waited " + duration_text(calls.waited_microseconds) + " for queued work";
     const std::string where =
         log.path().empty() || findings.total() == 0 ? "" : "; the log is " + printable(log.path());
     log.print(findings.total() != 0 ? Verbosity::findings : Verbosity::summary,
-              "memguard: " + findings_text(findings) + who + where + '\n');
+              "memguard: " + findings_text(findings) + waited + who + where + '\n');
   });
 }
 

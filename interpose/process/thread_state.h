@@ -4,6 +4,8 @@
 #include <atomic>
 
 #include "analysis/checks/fast_path.h"
+#include "analysis/order/kernel.h"
+#include "analysis/order/touch.h"
 #include "interpose/stacks/stack_store.h"
 
 namespace memguard {
@@ -23,19 +25,28 @@ class Counter {
 struct alignas(64) ThreadState {
   Runtime* runtime = nullptr;
   Table* table = nullptr;
+  uint64_t id = 0;      // the kernel's
   bool inside = false;  // in a wrapper; calls that the vendor or memguard make from there pass through
   bool tracing = false;
   bool stages_peers = false;
+  bool follows_work = false;  // the level has launches and order
+  bool uses_known =
+      false;  // in a library's call whose operands are known, so that its kernels need no guessing
   Counter copies;
   Counter fills;
   RangeCache ranges;
   Counter allocations;
   Counter frees;
   Counter blocks;
+  Counter waited;                      // microseconds, to repair races
   Counter audited;                     // driver copies and fills that CUPTI saw
   Counter bypassed;                    // those of them that no wrapper saw
   const char* runtime_call = nullptr;  // the cuBLAS copy in progress, or the runtime call that CUPTI tells of
   StackCache stacks;
+  // Lent to each piece of queued work in turn, which so needs no memory of its own.
+  std::vector<Touch> touches;
+  std::vector<Word> words;
+  KernelCache kernels;
 };
 
 // Initial-exec, so that reading it is one instruction and is safe in a signal handler.

@@ -4,7 +4,7 @@ namespace memguard {
 namespace {
 
 template <class Work>
-Status in_context(Actions& actions, const Lane& lane, Work work) {
+Status in_context(Actions& actions, const RelayLane& lane, Work work) {
   const InContext current(actions, lane.context);
   return current.status() != 0 ? current.status() : work();
 }
@@ -15,11 +15,11 @@ Side side_of(const Step& step) {
 }
 
 Status run_lanes(Actions& actions, const Plan& plan, const ScratchBlock& block,
-                 const BothSides<Lane*>& lanes) {
+                 const BothSides<RelayLane*>& lanes) {
   for (auto step = plan.steps.begin(); step != plan.steps.end();) {
     const Side side = side_of(*step);
     const unsigned chunk = step->chunk;
-    const Lane& lane = *lanes[side];
+    const RelayLane& lane = *lanes[side];
     const Status status = in_context(actions, lane, [&] {
       // An upload waits until its half is full, and a download until it is empty again.
       Status result = side == Side::destination || chunk >= 2
@@ -47,13 +47,13 @@ Transfer placed(const Step& step, const ScratchBlock* block, const Stream& strea
   return transfer;
 }
 
-Status relay(Actions& actions, const Plan& plan, const ScratchBlock& block, const BothSides<Lane*>& lanes,
-             const Stream& stream) {
+Status relay(Actions& actions, const Plan& plan, const ScratchBlock& block,
+             const BothSides<RelayLane*>& lanes, const Stream& stream) {
   const Stream queue{stream.handle, false, stream.per_thread};
   Status status = actions.record(block.fork, queue);
   if (status != 0) return status;
   for (const Side side : kSides) {
-    const Lane& lane = *lanes[side];
+    const RelayLane& lane = *lanes[side];
     const Status forked = in_context(actions, lane, [&] {
       // A blocking copy between devices also follows what both devices' default streams hold.
       const Status drained = stream.blocking ? actions.synchronize(queue) : 0;
@@ -67,7 +67,7 @@ Status relay(Actions& actions, const Plan& plan, const ScratchBlock& block, cons
   // Even after an error, so that a capture is not left with loose ends, and the block is not reused too
   // early.
   for (const Side side : kSides) {
-    const Lane& lane = *lanes[side];
+    const RelayLane& lane = *lanes[side];
     Status joined = in_context(actions, lane, [&] { return actions.record(lane.events[0], lane.stream); });
     if (joined == 0) joined = actions.wait(queue, lane.events[0]);
     if (status == 0) status = joined;

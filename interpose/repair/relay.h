@@ -10,7 +10,7 @@ Transfer placed(const Step& step, const ScratchBlock* block, const Stream& strea
 
 // Each device works in a lane of its own, so that one half of the block is filled while the other is emptied.
 // The lanes start after what `stream` holds now, and `stream` goes on when both have finished.
-Status relay(Actions& actions, const Plan& plan, const ScratchBlock& block, const BothSides<Lane*>& lanes,
-             const Stream& stream);
+Status relay(Actions& actions, const Plan& plan, const ScratchBlock& block,
+             const BothSides<RelayLane*>& lanes, const Stream& stream);
 
 }  // namespace memguard

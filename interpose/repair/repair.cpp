@@ -266,7 +266,7 @@ class Repair {
   Lease ordered_;  // for pageable sources that are read in stream order
   bool reads_in_order_ = false;
   Gathers gathers_;
-  std::vector<BothSides<Lane*>> lanes_;  // for each job
+  std::vector<BothSides<RelayLane*>> lanes_;  // for each job
 };
 
 }  // namespace

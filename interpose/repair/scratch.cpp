@@ -106,14 +106,14 @@ void ScratchPool::release(ScratchBlock& block, const ScratchRequest& request) {
   block.leased = false;
 }
 
-Lane* ScratchPool::lane(ScratchBlock& block, uint64_t context) {
+RelayLane* ScratchPool::lane(ScratchBlock& block, uint64_t context) {
   std::unique_lock lock(mutex_);
-  for (Lane& lane : block.lanes) {
+  for (RelayLane& lane : block.lanes) {
     if (lane.context == context) return &lane;
   }
   lock.unlock();
   if (context == 0 || actions_.push_context(context) != 0) return nullptr;
-  const Lane made{
+  const RelayLane made{
       context, {actions_.create_stream(), false}, {actions_.create_event(), actions_.create_event()}};
   actions_.pop_context();
   if (made.stream.handle == 0 || made.events[0] == 0 || made.events[1] == 0) return nullptr;
@@ -129,7 +129,7 @@ void ScratchPool::forget(Handle context) {
     if (block.leased) continue;
     if (block.owner == context) block.address = 0;
     if (block.context == 0) set_surplus(block, block.address != 0);
-    block.lanes.remove_if([&](const Lane& lane) { return lane.context == context; });
+    block.lanes.remove_if([&](const RelayLane& lane) { return lane.context == context; });
   }
   blocks_.remove_if([](const ScratchBlock& block) {
     return block.context == 0 && block.address == 0 && !block.leased && !block.held_by_graph;

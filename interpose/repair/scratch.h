@@ -14,7 +14,7 @@
 namespace memguard {
 
 // A stream of memguard's own in some context, with an event for each half of a block.
-struct Lane {
+struct RelayLane {
   uint64_t context = 0;
   Stream stream;
   std::array<uint64_t, 2> events{};
@@ -36,7 +36,7 @@ struct ScratchBlock {
   std::optional<uint64_t> capture;
   std::vector<Handle> last_nodes;
   std::atomic<bool> held_by_graph{false};
-  std::list<Lane> lanes;
+  std::list<RelayLane> lanes;
 };
 
 struct ScratchRequest {
@@ -58,7 +58,7 @@ class ScratchPool {
   // Call once that work is queued.
   void release(ScratchBlock& block, const ScratchRequest& request);
   // The lane of a leased block in `context`; null if it cannot be made.
-  Lane* lane(ScratchBlock& block, uint64_t context);
+  RelayLane* lane(ScratchBlock& block, uint64_t context);
   // The context has ended, and taken its memory, streams and events along.
   void forget(Handle context);
 

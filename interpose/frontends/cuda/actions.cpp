@@ -127,7 +127,8 @@ class CudaActions final : public Actions {
     // A kernel would migrate managed pages, and a copy does not.
     if (allocation.kind == Kind::managed) return false;
     if (allocation.kind != Kind::pinned && allocation.device != questions_.current_device()) return false;
-    if (allocation.context != 0 && allocation.context != questions_.owner_of(questions_.current_context())) return false;
+    if (allocation.context != 0 && allocation.context != questions_.owner_of(questions_.current_context()))
+      return false;
     CUdeviceptr on_device = 0;
     CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
     void* answer = &on_device;
@@ -152,17 +153,17 @@ class CudaActions final : public Actions {
       pop_context();
       return std::nullopt;
     }
-  Visit visit{address_of(context), std::nullopt, mode, questions_.owner_of(address_of(context))};
-  // A destroyed stream's handle can come back while it still has work, but its id cannot. Asking for the id of
-  // a stream under capture would spoil that.
-  unsigned long long stream_id = 0;
-  if (capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-    visit.capture = id;
-  } else if (driver.cuStreamGetId(handle_of(stream), &stream_id) == CUDA_SUCCESS) {
-    visit.stream = stream_id + 1;
+    Visit visit{address_of(context), std::nullopt, mode, questions_.owner_of(address_of(context))};
+    // A destroyed stream's handle can come back while it still has work, but its id cannot. Asking for the id
+    // of a stream under capture would spoil that.
+    unsigned long long stream_id = 0;
+    if (capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+      visit.capture = id;
+    } else if (driver.cuStreamGetId(handle_of(stream), &stream_id) == CUDA_SUCCESS) {
+      visit.stream = stream_id + 1;
+    }
+    return visit;
   }
-  return visit;
-}
 
   void leave(const Visit& visit) override {
     auto mode = static_cast<CUstreamCaptureMode>(visit.saved_mode);
@@ -199,15 +200,16 @@ class CudaActions final : public Actions {
     return driver.cuMemAlloc_v2(&memory, bytes) == CUDA_SUCCESS ? memory : 0;
   }
 
-void free_scratch(Staging staging, Address address) override {
-  staging == Staging::through_host ? driver.cuMemFreeHost(pointer_to(address)) : driver.cuMemFree_v2(address);
-}
+  void free_scratch(Staging staging, Address address) override {
+    staging == Staging::through_host ? driver.cuMemFreeHost(pointer_to(address))
+                                     : driver.cuMemFree_v2(address);
+  }
 
   Status queue_call(const Stream& stream, void (*function)(void*), void* data) override {
     return driver.cuLaunchHostFunc(handle_of(stream), function, data);
   }
 
-Handle create_stream() override {
+  Handle create_stream() override {
     CUstream stream = nullptr;
     return driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS ? address_of(stream) : 0;
   }
@@ -216,6 +218,8 @@ Handle create_stream() override {
     CUevent event = nullptr;
     return driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? address_of(event) : 0;
   }
+
+  void destroy_event(Handle event) override { driver.cuEventDestroy_v2(as<CUevent>(event)); }
 
   Status record(Handle event, const Stream& stream) override {
     return driver.cuEventRecord(as<CUevent>(event), handle_of(stream));
@@ -237,23 +241,25 @@ Handle create_stream() override {
            driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE) == CUDA_SUCCESS;
   }
 
-std::vector<Handle> last_captured(const Stream& stream) override {
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUgraphNode* nodes = nullptr;
-  size_t count = 0;
-  if (driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, nullptr, nullptr, &nodes, &count) != CUDA_SUCCESS)
-    return {};
-  return handles_of(nodes, count);
-}
+  std::vector<Handle> last_captured(const Stream& stream) override {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUgraphNode* nodes = nullptr;
+    size_t count = 0;
+    if (driver.cuStreamGetCaptureInfo_v2(handle_of(stream), &capture, nullptr, nullptr, &nodes, &count) !=
+        CUDA_SUCCESS)
+      return {};
+    return handles_of(nodes, count);
+  }
 
-std::vector<Handle> dependencies_of(Handle node) override {
-  size_t count = 0;
-  driver.cuGraphNodeGetDependencies(as<CUgraphNode>(node), nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  if (count == 0 || driver.cuGraphNodeGetDependencies(as<CUgraphNode>(node), nodes.data(), &count) != CUDA_SUCCESS)
-    return {};
-  return handles_of(nodes.data(), count);
-}
+  std::vector<Handle> dependencies_of(Handle node) override {
+    size_t count = 0;
+    driver.cuGraphNodeGetDependencies(as<CUgraphNode>(node), nullptr, &count);
+    std::vector<CUgraphNode> nodes(count);
+    if (count == 0 ||
+        driver.cuGraphNodeGetDependencies(as<CUgraphNode>(node), nodes.data(), &count) != CUDA_SUCCESS)
+      return {};
+    return handles_of(nodes.data(), count);
+  }
 
  private:
   const Driver& driver;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "interpose/frontends/cuda/driver.h"
+#include "interpose/frontends/cuda/fault_place.h"
 #include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
 
@@ -37,6 +38,9 @@ class CudaQuestions final : public Questions {
   Handle primary_context(int device) override;
   std::string status_name(Status status) override;
   bool always_synchronizes(Address address) override;
+  std::optional<bool> is_busy(const Stream& stream) override;
+  std::optional<bool> is_ahead(Handle event) override;
+  std::optional<FaultPlace> fault_place() override { return take_fault_place(); }
   bool would_fail(const Transfer&, const Places&, const Verdict& verdict) override {
     return verdict.rule == Rule::sparse_span;
   }

@@ -88,7 +88,9 @@ struct Driver {
   CALLS(cuThreadExchangeStreamCaptureMode);
   CALLS(cuStreamWaitEvent);
   CALLS(cuStreamSynchronize);
+  CALLS(cuStreamQuery);
   CALLS(cuEventCreate);
+  CALLS(cuEventDestroy_v2);
   CALLS(cuEventRecord);
   CALLS(cuEventQuery);
   CALLS(cuUserObjectCreate);
@@ -106,6 +108,15 @@ struct Driver {
   CALLS(cuModuleLoadData);
   CALLS(cuModuleGetFunction);
   CALLS(cuLaunchKernel);
+  CALLS(cuGraphKernelNodeGetParams_v2);
+  CALLS(cuGraphKernelNodeGetAttribute);
+  CALLS(cuGraphEventRecordNodeGetEvent);
+  CALLS(cuGraphNodeGetDependencies);
+  // CUDA 12.0's header lacks these.
+  Function<CUresult(const char**, void*)> cuFuncGetName{"cuFuncGetName"};
+  Function<CUresult(const char**, void*)> cuKernelGetName{"cuKernelGetName"};
+  Function<CUresult(void*, size_t, size_t*, size_t*)> cuFuncGetParamInfo{"cuFuncGetParamInfo"};
+  Function<CUresult(void*, size_t, size_t*, size_t*)> cuKernelGetParamInfo{"cuKernelGetParamInfo"};
 
   // The blocking form on the legacy stream, that on the thread's own, and the asynchronous form.
   template <class Blocking, class Async>

@@ -4,6 +4,7 @@
 #include "interpose/engine/tracker.h"
 #include "interpose/engine/transfers.h"
 #include "interpose/frontends/cuda/backend.h"
+#include "interpose/frontends/cuda/graph_nodes.h"
 #include "interpose/frontends/cuda/translate.h"
 
 namespace memguard::cuda {
@@ -21,6 +22,7 @@ struct NodeParameters {
       CUDA_MEMCPY3D copy;
     } memcpy;
     CUDA_MEMSET_NODE_PARAMS memset;
+    CUDA_KERNEL_NODE_PARAMS_v2 kernel;
     CUDA_MEM_ALLOC_NODE_PARAMS allocation;
   };
 };
@@ -47,7 +49,8 @@ Transfer transfer_of(const NodeParameters* node) {
 
 // The driver knows the nodes however they were made, by capture too. The bodies of conditional nodes may
 // never run, and are left out.
-void each_transfer(const Driver& driver, CUgraph graph, FunctionRef<void(CUgraph, const Use&)> visit) {
+void each_node(const Driver& driver, CUgraph graph,
+               FunctionRef<void(CUgraph, CUgraphNodeType, const Use&)> visit) {
   size_t count = 0;
   if (driver.cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
   std::vector<CUgraphNode> nodes(count);
@@ -58,23 +61,48 @@ void each_transfer(const Driver& driver, CUgraph graph, FunctionRef<void(CUgraph
     CUDA_MEMSET_NODE_PARAMS fill{};
     CUgraph child = nullptr;
     driver.cuGraphNodeGetType(nodes[i], &type);
+    Use node{.number = i, .node = address_of(nodes[i])};
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
-        driver.cuGraphMemcpyNodeGetParams(nodes[i], &copy) == CUDA_SUCCESS) {
-      visit(graph, {.transfer = transfer_of(&copy), .number = i, .node = address_of(nodes[i])});
-    } else if (type == CU_GRAPH_NODE_TYPE_MEMSET &&
-               driver.cuGraphMemsetNodeGetParams(nodes[i], &fill) == CUDA_SUCCESS) {
-      visit(graph, {.transfer = transfer_of(&fill), .number = i, .node = address_of(nodes[i])});
-    } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
-               driver.cuGraphChildGraphNodeGetGraph(nodes[i], &child) == CUDA_SUCCESS) {
-      each_transfer(driver, child, visit);
+        driver.cuGraphMemcpyNodeGetParams(nodes[i], &copy) == CUDA_SUCCESS)
+      node.transfer = transfer_of(&copy);
+    if (type == CU_GRAPH_NODE_TYPE_MEMSET &&
+        driver.cuGraphMemsetNodeGetParams(nodes[i], &fill) == CUDA_SUCCESS)
+      node.transfer = transfer_of(&fill);
+    if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
+        driver.cuGraphChildGraphNodeGetGraph(nodes[i], &child) == CUDA_SUCCESS) {
+      each_node(driver, child, visit);
+    } else {
+      visit(graph, type, node);
     }
   }
 }
 
-std::vector<Use> nodes_of(Runtime& runtime, CUgraph graph) {
-  std::vector<Use> nodes;
-  each_transfer(Cuda::of(runtime).driver, graph, [&](CUgraph, const Use& node) { nodes.push_back(node); });
-  return nodes;
+GraphContents contents_of(ThreadState& thread, CUgraph graph) {
+  GraphContents contents;
+  each_node(Cuda::of(*thread.runtime).driver, graph, [&](CUgraph, CUgraphNodeType type, const Use& node) {
+    if (type == CU_GRAPH_NODE_TYPE_MEMCPY || type == CU_GRAPH_NODE_TYPE_MEMSET) {
+      contents.transfers.push_back(node);
+    } else if (thread.follows_work) {
+      read_other_node(thread, static_cast<CUgraphNode>(pointer_to(node.node)), type, node.number, contents);
+    }
+  });
+  return contents;
+}
+
+template <class Parameters>
+void update_kernel_node(const Tracker& tracker, CUgraphExec executable, CUgraphNode node,
+                        const Parameters& parameters) {
+  if (tracker.thread().follows_work)
+    Graphs::of(tracker.runtime())
+        .node_updated(address_of(executable), kernel_node(tracker.thread(), node, parameters));
+}
+
+template <class Parameters>
+Status set_executable_kernel(const Route& call, CUgraphExec executable, CUgraphNode node,
+                             const Parameters* parameters) {
+  Tracker tracker(call);
+  return tracker.on_success(call(executable, node, parameters),
+                            [&](Table&) { update_kernel_node(tracker, executable, node, *parameters); });
 }
 
 // The node becomes the last piece, and depends on the others.
@@ -114,7 +142,7 @@ Fills judge_fills(const Tracker& tracker, const Route& call, CUgraph graph) {
   if (!tracker || graph == nullptr) return found;
   shielded(tracker.runtime(), [&] {
     Cuda& cuda = Cuda::of(tracker.runtime());
-    each_transfer(cuda.driver, graph, [&](CUgraph holder, const Use& node) {
+    each_node(cuda.driver, graph, [&](CUgraph holder, CUgraphNodeType, const Use& node) {
       if (!node.transfer.is_fill()) return;
       const std::optional<Result> result =
           Graphs::of(tracker.runtime())
@@ -186,7 +214,8 @@ Status set_executable_node(const Route& call, CUgraphExec executable, CUgraphNod
       judge_node(tracker, call, transfer, [&] { return call(executable, node, parameters, context...); }),
       [&](Table&) {
         if constexpr (std::is_same_v<Parameters, NodeParameters>) {
-          if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL) return;
+          if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL)
+            return update_kernel_node(tracker, executable, node, parameters->kernel);
         }
         Graphs::of(tracker.runtime()).node_updated(address_of(executable), address_of(node), transfer);
       });
@@ -200,13 +229,13 @@ Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Re
   if (fills == Fills::repaired) status = call(executable, graph, rest...);
   if (tracker && status == CUDA_ERROR_INVALID_VALUE && graph != nullptr && fills != Fills::faulty) {
     shielded(tracker.runtime(), [&] {
-      explain_instantiation(tracker.thread(), call, status, nodes_of(tracker.runtime(), graph));
+      explain_instantiation(tracker.thread(), call, status, contents_of(tracker.thread(), graph).transfers);
     });
   }
   return tracker.on_success(status, [&](Table&) {
     Runtime& runtime = tracker.runtime();
     const StackId stack = tracker.stack();
-    Graphs::of(runtime).instantiated(address_of(*executable), nodes_of(runtime, graph), stack);
+    Graphs::of(runtime).instantiated(address_of(*executable), contents_of(tracker.thread(), graph), stack);
   });
 }
 
@@ -217,7 +246,7 @@ Status update(const Route& call, CUgraphExec executable, CUgraph graph, Results.
   if (status != 0 && judge_fills(tracker, call, graph) == Fills::repaired)
     status = call(executable, graph, results...);
   return tracker.on_success(status, [&](Table&) {
-    Graphs::of(tracker.runtime()).updated(address_of(executable), nodes_of(tracker.runtime(), graph));
+    Graphs::of(tracker.runtime()).updated(address_of(executable), contents_of(tracker.thread(), graph));
   });
 }
 
@@ -246,6 +275,8 @@ CUDA_ENTRY(cuGraphInstantiateWithFlags, instantiate<unsigned long long>);
 CUDA_ENTRIES(cuGraphInstantiateWithParams, _ptsz, instantiate<CUDA_GRAPH_INSTANTIATE_PARAMS*>);
 CUDA_ENTRY(cuGraphExecMemcpyNodeSetParams, set_executable_node<const CUDA_MEMCPY3D, CUcontext>);
 CUDA_ENTRY(cuGraphExecMemsetNodeSetParams, set_executable_node<const CUDA_MEMSET_NODE_PARAMS, CUcontext>);
+CUDA_NEWER_ENTRY(cuGraphExecKernelNodeSetParams, set_executable_kernel<CUDA_KERNEL_NODE_PARAMS_v1>);
+CUDA_NEWER_ENTRY(cuGraphExecKernelNodeSetParams_v2, set_executable_kernel<CUDA_KERNEL_NODE_PARAMS_v2>);
 CUDA_NEWER_ENTRY(cuGraphExecNodeSetParams, set_executable_node<NodeParameters>);
 CUDA_ENTRY(cuGraphExecUpdate, update<CUgraphNode*, CUgraphExecUpdateResult*>);
 CUDA_ENTRY(cuGraphExecUpdate_v2, update<CUgraphExecUpdateResultInfo*>);

@@ -1,43 +1,94 @@
-// The entry points that queue work that may write anywhere, or wait for the GPU.
-#include "interpose/engine/hooks.h"
-#include "interpose/frontends/cuda/driver.h"
+// The entry points that launch kernels, and that unload them.
+#include "interpose/engine/launches.h"
+
+#include "interpose/engine/stream_calls.h"
+#include "interpose/frontends/cuda/backend.h"
+#include "interpose/frontends/cuda/kernels.h"
 
 namespace memguard::cuda {
+namespace {
 
-#define LAUNCH(symbol) CUDA_ENTRIES(symbol, _ptsz, Opaque<decltype(::symbol)>::launch)
-#define OLD_LAUNCH(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::launch)
-#define WAIT(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::wait)
+Status guard(const Route& call, CUfunction kernel, CUstream stream, const Arguments& arguments,
+             FunctionRef<Status()> forward) {
+  const auto describe = [](Runtime& runtime, const KernelLaunch& launched) {
+    return describe_kernel(Cuda::of(runtime).driver, launched.kernel);
+  };
+  return guard_launch(call, {address_of(kernel), address_of(stream), arguments, describe}, forward);
+}
 
-LAUNCH(cuLaunchKernel);
-LAUNCH(cuLaunchKernelEx);
-LAUNCH(cuLaunchCooperativeKernel);
-LAUNCH(cuStreamWriteValue32);
-LAUNCH(cuStreamWriteValue32_v2);
-LAUNCH(cuStreamWriteValue64);
-LAUNCH(cuStreamWriteValue64_v2);
-LAUNCH(cuStreamBatchMemOp);
-LAUNCH(cuStreamBatchMemOp_v2);
-OLD_LAUNCH(cuLaunch);
-OLD_LAUNCH(cuLaunchGrid);
-OLD_LAUNCH(cuLaunchGridAsync);
-OLD_LAUNCH(cuLaunchCooperativeKernelMultiDevice);
+template <class... Args>
+Status unread(const Route& call, Args... args) {
+  return Opaque<CUresult(Args...)>::launch(call, args...);
+}
+
+// The cooperative form has no `extra`.
+template <class... Extra>
+Status launch_kernel(const Route& call, CUfunction kernel, unsigned x, unsigned y, unsigned z,
+                     unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
+                     void** listed, Extra... extra) {
+  if (!follows_launches())
+    return unread(call, kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
+  const std::array<void**, 2> packed = {extra...};
+  return guard(call, kernel, stream, arguments_of(listed, packed[0]), [&] {
+    return call(kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
+  });
+}
+
+Status launch_configured(const Route& call, const CUlaunchConfig* config, CUfunction kernel, void** listed,
+                         void** extra) {
+  constexpr int kLaunchCompletionEvent = 12;  // since CUDA 12.3
+  if (config == nullptr || !follows_launches()) return unread(call, config, kernel, listed, extra);
+  // Such an event passes while the kernel is still running, and the program then orders its work by itself.
+  for (const CUlaunchAttribute& attribute :
+       std::span(config->attrs, config->attrs != nullptr ? config->numAttrs : 0)) {
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
+        static_cast<int>(attribute.id) == kLaunchCompletionEvent)
+      StreamCall(call).lose_event(address_of(attribute.value.programmaticEvent.event), [] { return 0; });
+  }
+  return guard(call, kernel, config->hStream, arguments_of(listed, extra),
+               [&] { return call(config, kernel, listed, extra); });
+}
+
+}  // namespace
+
+KernelFacts describe_kernel(const Driver& driver, Handle kernel) {
+  void* handle = pointer_to(kernel);
+  const char* name = nullptr;
+  const bool is_function = driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS;
+  if ((!is_function && driver.cuKernelGetName(&name, handle) != CUDA_SUCCESS) || name == nullptr) return {};
+  KernelFacts facts{name};
+  const auto& ask = is_function ? driver.cuFuncGetParamInfo : driver.cuKernelGetParamInfo;
+  for (Parameter next; ask(handle, facts.parameters.size(), &next.offset, &next.size) == CUDA_SUCCESS;)
+    facts.parameters.push_back(next);
+  return facts;
+}
+
+Arguments arguments_of(void** listed, void** extra) {
+  if (listed != nullptr || extra == nullptr) return {listed};
+  const std::byte* buffer = nullptr;
+  const size_t* size = nullptr;
+  for (; *extra == CU_LAUNCH_PARAM_BUFFER_POINTER || *extra == CU_LAUNCH_PARAM_BUFFER_SIZE; extra += 2) {
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = static_cast<const std::byte*>(extra[1]);
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = static_cast<const size_t*>(extra[1]);
+  }
+  return {nullptr, {buffer, buffer != nullptr && size != nullptr ? *size : 0}};
+}
+
+CUDA_ENTRIES(cuLaunchKernel, _ptsz, launch_kernel<void**>);
+CUDA_ENTRIES(cuLaunchCooperativeKernel, _ptsz, launch_kernel<>);
+CUDA_ENTRIES(cuLaunchKernelEx, _ptsz, launch_configured);
+
+// These write where memguard cannot see.
+#define UNREAD(symbol) CUDA_ENTRY(symbol, Opaque<decltype(::symbol)>::launch)
+UNREAD(cuLaunch);
+UNREAD(cuLaunchGrid);
+UNREAD(cuLaunchGridAsync);
+UNREAD(cuLaunchCooperativeKernelMultiDevice);
 CUDA_NEWER_ENTRIES(cuMemBatchDecompressAsync, _ptsz,
                    Opaque<CUresult(void*, size_t, unsigned, size_t*, CUstream)>::launch);
 
-WAIT(cuCtxSynchronize);
-CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, Opaque<CUresult(CUcontext)>::wait);
-WAIT(cuStreamSynchronize);
-WAIT(cuStreamSynchronize_ptsz);
-WAIT(cuStreamQuery);
-WAIT(cuStreamQuery_ptsz);
-WAIT(cuEventSynchronize);
-WAIT(cuEventQuery);
-
-// As at any wrapper, the CPU's stores to device memory are sent first, which a capture would forbid.
-CUDA_ENTRIES(cuStreamBeginCapture_v2, _ptsz, Opaque<decltype(::cuStreamBeginCapture_v2)>::begin_capture);
-CUDA_NEWER_ENTRIES(
-    cuStreamBeginCaptureToGraph, _ptsz,
-    Opaque<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::begin_capture);
-CUDA_ENTRIES(cuStreamEndCapture, _ptsz, Opaque<decltype(::cuStreamEndCapture)>::end_capture);
+#define UNLOAD(symbol) CUDA_ENTRY(symbol, StreamCalls<CUstream, CUevent>::Any<decltype(::symbol)>::unload)
+UNLOAD(cuModuleUnload);
+UNLOAD(cuLibraryUnload);
 
 }  // namespace memguard::cuda

@@ -12,10 +12,21 @@ constexpr auto kRejections = std::to_array<Status>(
     {CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_DEVICE, CUDA_ERROR_ALREADY_MAPPED, CUDA_ERROR_NOT_MAPPED,
      CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED,
      CUDA_ERROR_NOT_PERMITTED, CUDA_ERROR_NOT_SUPPORTED});
-constexpr auto kGpuFaults = std::to_array<Status>(
-    {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_MISALIGNED_ADDRESS,
-     CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_INVALID_PC,
-     CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ASSERT, CUDA_ERROR_LAUNCH_TIMEOUT});
+constexpr auto kGpuFaults =
+    std::to_array<std::pair<Status, FaultKind>>({{CUDA_ERROR_ILLEGAL_ADDRESS, FaultKind::bad_address},
+                                                 {CUDA_ERROR_INVALID_ADDRESS_SPACE, FaultKind::bad_address},
+                                                 {CUDA_ERROR_MISALIGNED_ADDRESS, FaultKind::misaligned},
+                                                 {CUDA_ERROR_ASSERT, FaultKind::assertion},
+                                                 {CUDA_ERROR_LAUNCH_FAILED, FaultKind::trap},
+                                                 {CUDA_ERROR_LAUNCH_TIMEOUT, FaultKind::timeout},
+                                                 {CUDA_ERROR_ILLEGAL_INSTRUCTION, FaultKind::bad_code},
+                                                 {CUDA_ERROR_INVALID_PC, FaultKind::bad_code},
+                                                 {CUDA_ERROR_HARDWARE_STACK_ERROR, FaultKind::bad_code}});
+
+std::optional<bool> is_not_ready(CUresult answer) {
+  if (answer != CUDA_SUCCESS && answer != CUDA_ERROR_NOT_READY) return std::nullopt;
+  return answer == CUDA_ERROR_NOT_READY;
+}
 
 }  // namespace
 
@@ -23,12 +34,14 @@ constinit Library g_library{"libcuda.so", CUDA_ERROR_NOT_INITIALIZED,
                             [](Runtime& runtime) -> Backend& { return Cuda::of(runtime).backend; }};
 
 Cuda::Cuda(Runtime&)
-    : backend{
-          {.vendor = Vendor::cuda, .span_rule = SpanRule::mapped_from_base, .batches_need_own_stream = true},
-          {kRejections, kGpuFaults, CUDA_ERROR_DEINITIALIZED},
-          questions,
-          *actions,
-          cpu_access::watch} {}
+    : backend{{.vendor = Vendor::cuda,
+               .span_rule = SpanRule::mapped_from_base,
+               .batches_need_own_stream = true,
+               .shows_order = true},
+              {kRejections, kGpuFaults, CUDA_ERROR_DEINITIALIZED},
+              questions,
+              *actions,
+              cpu_access::watch} {}
 
 Handle CudaQuestions::current_context() {
   CUcontext context = nullptr;
@@ -96,6 +109,19 @@ bool CudaQuestions::is_capturing(const Stream& stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   return driver.cuStreamIsCapturing(handle_of(stream), &status) == CUDA_SUCCESS &&
          status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+std::optional<bool> CudaQuestions::is_busy(const Stream& stream) {
+  return is_not_ready(driver.cuStreamQuery(handle_of(stream)));
+}
+
+// In any other mode the question would spoil a capture.
+std::optional<bool> CudaQuestions::is_ahead(Handle event) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) return std::nullopt;
+  const CUresult answer = driver.cuEventQuery(static_cast<CUevent>(pointer_to(event)));
+  driver.cuThreadExchangeStreamCaptureMode(&mode);
+  return is_not_ready(answer);
 }
 
 Located CudaQuestions::locate(Address address) {

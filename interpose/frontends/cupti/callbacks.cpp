@@ -32,7 +32,7 @@ void audit(ThreadState& thread, const char* function) {
   const Scope scope;
   if (!scope) return;
   thread.bypassed.add();
-  thread.table->note_launch();  // no allocation can be taken for empty any more
+  thread.table->note_unread_work();  // no allocation can be taken for empty any more
   const UnseenCopy copy{function, entry_point_named(function) != nullptr};
   Pipeline(
       {{thread, without_suffix(function)}, cuda::g_library, {.work = Work::unseen_copy, .details = copy}})

@@ -6,6 +6,7 @@
 #include "analysis/text.h"
 #include "interpose/engine/hooks.h"
 #include "interpose/frontends/cuda/driver.h"
+#include "interpose/frontends/cuda/fault_place.h"
 #include "interpose/frontends/cupti/callbacks.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/unwind.h"
@@ -124,7 +125,10 @@ void subscribe(Runtime& runtime) {
 // call.
 Status init(const Route& call, unsigned flags) {
   if (const Scope scope; scope) subscribe(*scope.thread().runtime);
-  return Opaque<decltype(::cuInit)>::start(call, flags);
+  const Status status = Opaque<decltype(::cuInit)>::start(call, flags);
+  if (const Scope scope; scope && status == 0 && scope.thread().follows_work)
+    shielded(*scope.thread().runtime, cuda::listen_for_faults);
+  return status;
 }
 
 }  // namespace

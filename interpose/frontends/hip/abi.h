@@ -23,7 +23,9 @@ enum Error : int {
   kNotFound = 500,
   kNotReady = 600,
   kIllegalAddress = 700,
+  kLaunchTimeOut = 702,
   kNotRegistered = 713,
+  kAssert = 710,
   kLaunchFailure = 719,
   kNotSupported = 801,
 };

@@ -184,7 +184,7 @@ class HipActions final : public Actions {
     Visit visit{context_of(questions_.device_of(stream)), capture_of(stream), kCaptureModeRelaxed};
     if (visit.context == 0 || push_context(visit.context) != 0) return std::nullopt;
     visit.stream = identity_of(stream);
-  t_visit_is_captured = visit.capture.has_value();
+    t_visit_is_captured = visit.capture.has_value();
     real::hipThreadExchangeStreamCaptureMode(&visit.saved_mode);
     return visit;
   }
@@ -216,18 +216,21 @@ class HipActions final : public Actions {
     return error == kSuccess ? address_of(memory) : 0;
   }
 
-void free_scratch(Staging staging, Address address) override {
-  staging == Staging::through_host ? real::hipHostFree(pointer_to(address)) : real::hipFree(pointer_to(address));
-}
+  void free_scratch(Staging staging, Address address) override {
+    staging == Staging::through_host ? real::hipHostFree(pointer_to(address))
+                                     : real::hipFree(pointer_to(address));
+  }
 
-Status queue_call(const Stream& stream, void (*function)(void*), void* data) override {
-  return real::hipLaunchHostFunc(handle_of(stream), function, data);
-}
+  Status queue_call(const Stream& stream, void (*function)(void*), void* data) override {
+    return real::hipLaunchHostFunc(handle_of(stream), function, data);
+  }
 
-Handle create_stream() override {
+  Handle create_stream() override {
     StreamHandle stream = nullptr;
     return real::hipStreamCreateWithFlags(&stream, kStreamNonBlocking) == kSuccess ? address_of(stream) : 0;
   }
+
+  void destroy_event(Handle event) override { real::hipEventDestroy(static_cast<Event>(pointer_to(event))); }
 
   Handle create_event() override {
     Event event = nullptr;
@@ -259,24 +262,25 @@ Handle create_stream() override {
   }
   bool graphs_end_early() override { return true; }
 
-std::vector<Handle> last_captured(const Stream& stream) override {
-  int status = 0;
-  unsigned long long id = 0;
-  Graph graph = nullptr;
-  void* const* nodes = nullptr;
-  size_t count = 0;
-  if (real::hipStreamGetCaptureInfo_v2(handle_of(stream), &status, &id, &graph, &nodes, &count) != kSuccess)
-    return {};
-  return handles_of(nodes, count);
-}
+  std::vector<Handle> last_captured(const Stream& stream) override {
+    int status = 0;
+    unsigned long long id = 0;
+    Graph graph = nullptr;
+    void* const* nodes = nullptr;
+    size_t count = 0;
+    if (real::hipStreamGetCaptureInfo_v2(handle_of(stream), &status, &id, &graph, &nodes, &count) != kSuccess)
+      return {};
+    return handles_of(nodes, count);
+  }
 
-std::vector<Handle> dependencies_of(Handle node) override {
-  size_t count = 0;
-  real::hipGraphNodeGetDependencies(pointer_to(node), nullptr, &count);
-  std::vector<void*> nodes(count);
-  if (count == 0 || real::hipGraphNodeGetDependencies(pointer_to(node), nodes.data(), &count) != kSuccess) return {};
-  return handles_of(nodes.data(), count);
-}
+  std::vector<Handle> dependencies_of(Handle node) override {
+    size_t count = 0;
+    real::hipGraphNodeGetDependencies(pointer_to(node), nullptr, &count);
+    std::vector<void*> nodes(count);
+    if (count == 0 || real::hipGraphNodeGetDependencies(pointer_to(node), nodes.data(), &count) != kSuccess)
+      return {};
+    return handles_of(nodes.data(), count);
+  }
 
   void forget_context(Handle context) override {
     const std::lock_guard lock(detours_mutex_);
@@ -288,8 +292,8 @@ std::vector<Handle> dependencies_of(Handle node) override {
  private:
   // Lets one device do a fill in the order of another's stream.
   struct Detour {
-    int worker;  // the stream's device
-    int owner;   // the memory's
+    int worker;           // the stream's device
+    int owner;            // the memory's
     uint64_t stream = 0;  // that used it last
     Stream lane;
     Handle started = 0;
@@ -337,7 +341,7 @@ std::vector<Handle> dependencies_of(Handle node) override {
 // Unlike CUDA's, the _spt calls take the legacy stream's own handle for the thread's stream too.
 StreamHandle handle_of(const Stream& stream) {
   return reinterpret_cast<StreamHandle>(stream.handle <= kLegacyStream && stream.per_thread ? kPerThreadStream
-                                                                                : stream.handle);
+                                                                                            : stream.handle);
 }
 
 std::optional<uint64_t> capture_of(const Stream& stream) {

@@ -90,16 +90,20 @@ Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest)
     with_captures(tracker.thread(), [&](Captures& captures) {
       if (const auto found = captures.finished.find(graph); found != captures.finished.end())
         nodes = found->second;
-      if (const auto found = captures.holds.find(graph); found != captures.holds.end()) captures.holds[*out] = found->second;
+      if (const auto found = captures.holds.find(graph); found != captures.holds.end())
+        captures.holds[*out] = found->second;
     });
-    Graphs::of(tracker.runtime()).instantiated(address_of(*out), std::move(nodes), tracker.stack());
+    Graphs::of(tracker.runtime()).instantiated(address_of(*out), {std::move(nodes)}, tracker.stack());
   });
 }
 
 Status destroy_graph(const Route& call, Graph graph) {
   const Scope scope;
-  if (scope) with_captures(scope.thread(), [&](Captures& captures) { captures.finished.erase(graph);
-  captures.holds.erase(graph); });
+  if (scope)
+    with_captures(scope.thread(), [&](Captures& captures) {
+      captures.finished.erase(graph);
+      captures.holds.erase(graph);
+    });
   return call(graph);
 }
 
@@ -134,8 +138,10 @@ template <class... Rest>
 struct Change<Error (*)(GraphExec, Rest...)> {
   static Status handler(const Route& call, GraphExec executable, Rest... rest) {
     Tracker tracker(call);
-    tracker.on_success(0, [&](Table&) { Graphs::of(tracker.runtime()).forget(address_of(executable));
-  with_captures(tracker.thread(), [](Captures& captures) { keep_all_holds(captures); }); });
+    tracker.on_success(0, [&](Table&) {
+      Graphs::of(tracker.runtime()).forget(address_of(executable));
+      with_captures(tracker.thread(), [](Captures& captures) { keep_all_holds(captures); });
+    });
     return call(executable, rest...);
   }
 };
@@ -149,7 +155,7 @@ struct Change<Error (*)(void*, Rest...)> {
       with_captures(scope.thread(), [](Captures& captures) {
         for (auto& entry : captures.open) entry.second.nodes.clear();
         captures.finished.clear();
- keep_all_holds(captures);
+        keep_all_holds(captures);
       });
     return call(node, rest...);
   }

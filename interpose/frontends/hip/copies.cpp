@@ -9,7 +9,7 @@ namespace {
 
 // For a call that cannot be read. It names no bytes, so it is forwarded, but it may write anywhere.
 Transfer unread() {
-  t_thread->table->note_launch();
+  t_thread->table->note_unread_work();
   return {};
 }
 

@@ -1,5 +1,7 @@
-// The entry points that write where memguard cannot see, and the runtime's own resolvers.
-#include "interpose/engine/hooks.h"
+// The entry points that launch kernels or write where memguard cannot see, and the runtime's own resolvers.
+#include "interpose/engine/launches.h"
+
+#include "interpose/engine/stream_calls.h"
 #include "interpose/frontends/hip/library.h"
 
 namespace memguard::hip {
@@ -13,6 +15,38 @@ Status resolve(const Route& call, const char* name, void** out, Rest... rest) {
   return status;
 }
 
+// The runtimes that are known give a kernel's name, but not its parameters.
+template <class Kernel>
+KernelFacts describe(Runtime&, const KernelLaunch& launch) {
+  void* kernel = pointer_to(launch.kernel);
+  const char* name =
+      std::is_same_v<Kernel, void*>
+          ? real::hipKernelNameRef(kernel)
+          : real::hipKernelNameRefByPtr(kernel, static_cast<StreamHandle>(pointer_to(launch.stream)));
+  return {name != nullptr ? name : ""};
+}
+
+template <class Pointer>
+struct Launch;
+
+// `Kernel` is a module's function, or the address of the host's stub.
+template <class Kernel, class... Args>
+struct Launch<Error (*)(Kernel, Args...)> {
+  static Status handler(const Route& call, Kernel kernel, Args... args) {
+    if (!follows_launches()) return Opaque<Error(Kernel, Args...)>::launch(call, kernel, args...);
+    Handle stream = 0;
+    const auto read = [&]<class Argument>(Argument argument) {
+      if constexpr (std::is_same_v<Argument, StreamHandle>) stream = address_of(argument);
+      if constexpr (std::is_same_v<Argument, Event>) {
+        if (argument != nullptr) StreamCall(call).lose_event(address_of(argument), [] { return 0; });
+      }
+    };
+    (read(args), ...);
+    return guard_launch(call, {address_of(kernel), stream, {}, describe<Kernel>},
+                        [&] { return call(kernel, args...); });
+  }
+};
+
 }  // namespace
 
 #include "interpose/frontends/hip/launches.inc"
@@ -20,7 +54,6 @@ Status resolve(const Route& call, const char* name, void** out, Rest... rest) {
 // AMD's libraries launch through the C++ name of hipExtModuleLaunchKernel.
 MEMGUARD_ENTRY(
     library, _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j,
-    Traceless<
-        Opaque<std::remove_pointer_t<decltype(real::hipExtModuleLaunchKernel)::Pointer>>::launch>::handler);
+    Traceless<Launch<decltype(real::hipExtModuleLaunchKernel)::Pointer>::handler>::handler);
 
 }  // namespace memguard::hip

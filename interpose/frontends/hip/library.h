@@ -50,6 +50,9 @@ namespace real {
 #undef HIP_FUNCTION
 inline constinit Function<int(StreamHandle)> hipGetStreamDeviceId{"hipGetStreamDeviceId", -1};
 inline constinit Function<const char*(int)> hipGetErrorName{"hipGetErrorName", nullptr};
+inline constinit Function<const char*(void*)> hipKernelNameRef{"hipKernelNameRef", nullptr};
+inline constinit Function<const char*(const void*, StreamHandle)> hipKernelNameRefByPtr{
+    "hipKernelNameRefByPtr", nullptr};
 }  // namespace real
 
 inline constexpr int kNewestKnownRelease = 7;

@@ -9,7 +9,11 @@ using Answer = Located::Answer;
 
 constexpr auto kRejections =
     std::to_array<Status>({kInvalidValue, kInvalidPitch, kInvalidDevicePointer, kNotRegistered});
-constexpr auto kGpuFaults = std::to_array<Status>({kIllegalAddress, kLaunchFailure});
+constexpr auto kGpuFaults =
+    std::to_array<std::pair<Status, FaultKind>>({{kIllegalAddress, FaultKind::bad_address},
+                                                 {kLaunchFailure, FaultKind::trap},
+                                                 {kAssert, FaultKind::assertion},
+                                                 {kLaunchTimeOut, FaultKind::timeout}});
 
 Answer answer_for_failure(Error error) {
   return error == kInvalidValue || error == kNotFound || error == kInvalidDevicePointer ? Answer::absent

@@ -156,7 +156,7 @@ TEST(Blocks, AreUntouchedOnceForEachTimeThatTheyAreHandedOut) {
   EXPECT_TRUE(pool.touch_block(pool.seen(0)));
   EXPECT_FALSE(pool.touch_block(pool.seen(0)));
   pool.make(512, 512);
-  pool.touch_all_blocks();
+  pool.note_unread_work();
   pool.make(1024, 512);
   EXPECT_FALSE(pool.touch_block(pool.seen(512)));
   EXPECT_TRUE(pool.touch_block(pool.seen(1024)));

@@ -1,4 +1,4 @@
-"""Random programs on several streams: correct ones are left alone, and racy ones go wrong when bare."""
+"""Random programs on several streams: correct ones are left alone, and racy ones end as their calls were ordered."""
 
 import os
 
@@ -31,3 +31,8 @@ def test_racy_programs_go_wrong_without_memguard(record_property):
     wrong = run_programs(harness.bare, "racy").facts["wrong"]
     record_property("figure", f"without memguard {wrong} of {PROGRAMS} racy programs end with wrong bytes")
     assert wrong >= PROGRAMS // 4
+
+
+def test_racy_programs_end_with_the_bytes_of_their_issue_order():
+    run = run_programs(harness.guarded, "racy")
+    assert run.facts["wrong"] == 0 and set(run.verdicts) == {("stream-race", "fixed")}, str(run)

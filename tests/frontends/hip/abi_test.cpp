@@ -36,6 +36,8 @@ SAME_VALUE(kInvalidDevice, hipErrorInvalidDevice);
 SAME_VALUE(kNotFound, hipErrorNotFound);
 SAME_VALUE(kDeinitialized, hipErrorDeinitialized);
 SAME_VALUE(kIllegalAddress, hipErrorIllegalAddress);
+SAME_VALUE(kLaunchTimeOut, hipErrorLaunchTimeOut);
+SAME_VALUE(kAssert, hipErrorAssert);
 SAME_VALUE(kLaunchFailure, hipErrorLaunchFailure);
 SAME_VALUE(kInvalidDevicePointer, hipErrorInvalidDevicePointer);
 SAME_VALUE(kAttributeRangeStart, HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR);

@@ -1,0 +1,101 @@
+#include "analysis/order/kernel.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "analysis/binary.h"
+#include "analysis/stack.h"
+#include "analysis/text.h"
+
+namespace memguard {
+namespace {
+
+// The built-in suppressions of `stale-argument`: parts of kernels' names.
+constexpr std::array<std::string_view, 1> kGivenStale = {"getrf"};  // cuSOLVER's
+
+// The items in the brackets that end a demangled name.
+std::vector<std::string> parameter_types(std::string_view name) {
+  std::vector<std::string> types;
+  if (!name.ends_with(')')) return types;
+  size_t end = name.size() - 1;
+  int depth = 0;
+  for (size_t at = end; at-- > 0 && depth >= 0;) {
+    depth += static_cast<int>(name[at] == ')' || name[at] == '>') -
+             static_cast<int>(name[at] == '(' || name[at] == '<');
+    if (depth > 0 || (depth == 0 && name[at] != ',')) continue;
+    types.emplace(types.begin(), trimmed(name.substr(at + 1, end - at - 1)));
+    end = at;
+  }
+  return types;
+}
+
+// A struct that holds a pointer has a pointer's alignment.
+size_t words_in(const Parameter& parameter) {
+  const bool aligned = parameter.offset % sizeof(Address) == 0 && parameter.size % sizeof(Address) == 0;
+  return aligned && parameter.offset + parameter.size <= UINT16_MAX ? parameter.size / sizeof(Address) : 0;
+}
+
+size_t words_in(std::span<const Parameter> parameters) {
+  size_t count = 0;
+  for (const Parameter& parameter : parameters) count += words_in(parameter);
+  return count;
+}
+
+}  // namespace
+
+Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters)
+    : name_(demangled(symbol)),
+      types_(parameter_types(name_)),
+      slots_(words_in(parameters)),
+      has_layout_(!parameters.empty() || name_.ends_with("()")) {
+  if (types_.size() != parameters.size()) types_.clear();
+  may_be_given_stale_ = std::any_of(kGivenStale.begin(), kGivenStale.end(), [&](std::string_view part) {
+    return name_.find(part) != std::string::npos;
+  });
+  auto slot = slots_.begin();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    const bool single = parameter.size == sizeof(Address);
+    for (size_t word = 0; word < words_in(parameter); ++word, ++slot) {
+      slot->parameter = static_cast<uint16_t>(i);
+      slot->within = static_cast<uint16_t>(word * sizeof(Address));
+      slot->offset = static_cast<uint16_t>(parameter.offset + slot->within);
+      slot->small = parameter.size <= kSmallParameter;
+      slot->may_be_pointer = single && (types_.empty() || types_[i].find('*') != std::string::npos);
+      slot->may_be_end = word != 0 || (i != 0 && !types_.empty() && types_[i] == types_[i - 1]);
+    }
+  }
+}
+
+std::string Kernel::short_name() const {
+  const std::string text = function_text({.module = "kernel", .function = name_});
+  return !text.empty() ? text : name_.empty() ? "<unnamed>" : name_;
+}
+
+std::string Kernel::slot_text(uint32_t number) const {
+  constexpr size_t kLongestType = 48;
+  const Slot& place = slots_[number];
+  const bool typed = !types_.empty() && types_[place.parameter].size() <= kLongestType;
+  return concat(place.within != 0 ? concat("byte ", place.within, " of ") : "", "parameter ", place.parameter,
+                typed ? " (" + types_[place.parameter] + ')' : "");
+}
+
+void Kernel::read(const Arguments& arguments, std::vector<Word>& words) const {
+  uint32_t number = 0;
+  for (const Slot& place : slots_) {
+    const std::byte* bytes = nullptr;
+    if (arguments.listed != nullptr && arguments.listed[place.parameter] != nullptr) {
+      bytes = static_cast<const std::byte*>(arguments.listed[place.parameter]) + place.within;
+    } else if (place.offset + sizeof(Address) <= arguments.packed.size()) {
+      bytes = &arguments.packed[place.offset];
+    } else {
+      return;  // the driver rejects such a launch
+    }
+    Word word{.slot = number++};
+    std::memcpy(&word.value, bytes, sizeof word.value);
+    words.push_back(word);
+  }
+}
+
+}  // namespace memguard

@@ -1,0 +1,94 @@
+// A kernel's name and parameters, and what its launches have shown of them.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <compare>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "analysis/address.h"
+
+namespace memguard {
+
+struct Parameter {
+  size_t offset = 0;
+  size_t size = 0;
+  auto operator<=>(const Parameter&) const = default;
+};
+
+// A launch's arguments: one pointer for each parameter, or all of them packed.
+struct Arguments {
+  const void* const* listed = nullptr;
+  std::span<const std::byte> packed;
+};
+
+// Eight aligned bytes of a launch's arguments.
+struct Word {
+  Address value = 0;
+  uint32_t slot = 0;  // among its kernel's
+};
+
+class Kernel {
+ public:
+  // Larger parameters are structs that carry leftovers from the stack.
+  static constexpr size_t kSmallParameter = 32;
+
+  // The place of a word. Threads may lose each other's lessons, which only slows the learning.
+  struct Slot {
+    uint16_t parameter = 0;
+    uint16_t within = 0;  // bytes from the parameter's start
+    uint16_t offset = 0;  // and from that of all arguments
+    bool small = false;
+    bool may_be_pointer = false;  // by its type, so that a null in it counts
+    bool may_be_end = false;      // of the range that the word before it begins
+    mutable std::atomic<bool> always_named_memory{true};
+    mutable std::atomic<int32_t> untouched_lead{
+        0};  // launches with an untouched tensor here, less the others
+  };
+
+  Kernel(std::string_view symbol, std::span<const Parameter> parameters);
+
+  // Demangled; empty if the driver gave none.
+  const std::string& name() const { return name_; }
+  // Without types.
+  std::string short_name() const;
+  // "parameter 1 (float const*)", "byte 8 of parameter 0".
+  std::string slot_text(uint32_t slot) const;
+  const Slot& slot(uint32_t number) const { return slots_[number]; }
+  bool has_layout() const { return has_layout_; }
+  // Some libraries hand a kernel freed pointers that it never uses.
+  bool may_be_given_stale() const { return may_be_given_stale_; }
+
+  void read(const Arguments& arguments, std::vector<Word>& words) const;
+
+ private:
+  std::string name_;
+  std::vector<std::string> types_;  // one for each parameter, if the name has them
+  std::vector<Slot> slots_;
+  bool has_layout_;
+  bool may_be_given_stale_ = false;
+};
+
+// The kernels that one thread has launched lately, by their handles.
+struct KernelCache {
+  struct Line {
+    Handle handle = 0;
+    uint64_t epoch = 0;  // handles keep their meaning for as long as this lasts
+    const Kernel* kernel = nullptr;
+  };
+  Line& line_for(Handle handle) { return lines[(handle * 0x9e3779b97f4a7c15 >> 32) % lines.size()]; }
+
+  std::array<Line, 512> lines;
+};
+
+// A kernel in a graph.
+struct KernelNode {
+  Handle node = 0;
+  size_t number = 0;  // among all nodes of its graph
+  const Kernel* kernel = nullptr;
+  std::vector<Word> words;
+};
+
+}  // namespace memguard

@@ -1,0 +1,193 @@
+// A Schedule's touches and launches: keeping them, and searching them.
+#include "analysis/order/schedule.h"
+
+#include <utility>
+
+namespace memguard {
+namespace {
+
+bool is_same(const Touch& a, const Touch& b) {
+  return a.bytes == b.bytes && a.how == b.how && a.block == b.block && a.cell == b.cell && !a.rows && !b.rows;
+}
+
+// Stores only what changes, so that other threads keep their cache lines.
+void add(std::atomic<LaneSet>& lanes, size_t lane) {
+  if ((lanes.load(std::memory_order_relaxed) & lane_bit(lane)) == 0) lanes |= lane_bit(lane);
+}
+
+// A kernel may write any host memory that it is given.
+bool may_write(const Touch& touch) { return touch.writes() || (touch.host && !touch.exact()); }
+
+}  // namespace
+
+bool Schedule::lags_behind_peers(const Lane& lane) const {
+  bool lags = false;
+  each_lane(lane.peers.load(std::memory_order_acquire), [&](size_t peer) {
+    lags = lags || lanes_[peer]->tick.load(std::memory_order_relaxed) > lane.clock[peer];
+  });
+  return lags;
+}
+
+void Schedule::keep(Lane& lane, const Pending& pending) {
+  const Touch& touch = pending.touch;
+  uint64_t& newest = lane.newest(touch.cell);
+  Pending* last = lane.touches.find(newest);
+  // A loop that repeats itself does not push older touches out.
+  if (last != nullptr && is_same(last->touch, touch) &&
+      lane.touches.last() - newest < Lane::kTouchesKept / 2) {
+    last->issuer = pending.issuer;
+    last->tick = pending.tick;
+  } else {
+    Pending& added = lane.touches.add();
+    added = pending;
+    added.previous = std::exchange(newest, lane.touches.last());
+  }
+  add(cells_[touch.cell].users, lane.number);
+  if (may_write(touch)) add(cells_[touch.cell].writers, lane.number);
+}
+
+Tick Schedule::queue(const Seat& seat, const Queued& work) {
+  Lane& lane = *seat.lane;
+  if (lags_behind_peers(lane)) {
+    const std::lock_guard lock(mutex_);
+    advance(seat, {});
+  }
+  const bool unseen = is_behind_unseen(lane.clock);
+  const std::lock_guard lock(lane.mutex);
+  if (!seat.held()) return 0;
+  const Tick tick = lane.tick.load(std::memory_order_relaxed) + 1;
+  lane.tick.store(tick, std::memory_order_relaxed);
+  if (work.issuer.kernel != nullptr || work.nodes != nullptr) {
+    Launch& launch = lane.launches.add();
+    launch.issuer = work.issuer;
+    launch.tick = tick;
+    launch.nodes = work.nodes;
+    launch.word_count = static_cast<uint32_t>(std::min(work.words.size(), Launch::kWordsKept));
+    for (size_t i = 0; i < launch.word_count; ++i) {
+      launch.slots[i] = static_cast<uint16_t>(work.words[i].slot);
+      launch.values[i] = work.words[i].value;
+    }
+  }
+  if (unseen) return 0;
+  for (const Touch& touch : work.touches) {
+    if (touch.how != Touch::How::end) keep(lane, {touch, work.issuer, tick});
+  }
+  return tick;
+}
+
+// It also takes the lane out of the touch's cell, if it has nothing pending there.
+void Schedule::search(Lane& lane, Tick ordered, const Touch& touch, std::optional<Hazard>& found) {
+  const Tick passed = std::max(ordered, presumed_[lane.number]);
+  bool used = false;
+  bool written = false;
+  const Pending* at = lane.touches.find(lane.newest(touch.cell));
+  for (size_t step = 0; at != nullptr && at->tick > finished_[lane.number] && step < kMostSteps; ++step) {
+    if (at->tick <= passed) return;
+    used = used || at->touch.cell == touch.cell;
+    written = written || (at->touch.cell == touch.cell && may_write(at->touch));
+    if (const std::optional<Cause> cause = conflict(at->touch, touch)) {
+      // A download has yet to prove its fault, so any other hazard comes first; and then the newest.
+      const auto rank = [](Cause why, Tick tick) {
+        return std::pair(why != Cause::download_too_early, tick);
+      };
+      if (!found || rank(*cause, at->tick) > rank(found->cause, found->tick))
+        found = Hazard{*cause, {at->touch, at->issuer, lane.name}, {touch}, lane.number, at->tick};
+      if (cause != Cause::download_too_early) return;
+    }
+    at = lane.touches.find(at->previous);
+  }
+  if (!used) cells_[touch.cell].users &= ~lane_bit(lane.number);
+  if (!written) cells_[touch.cell].writers &= ~lane_bit(lane.number);
+}
+
+std::vector<Hazard> Schedule::hazards(const Seat& seat, std::span<const Touch> touches) {
+  const std::lock_guard lock(mutex_);
+  const Clock ordered = next_of(seat);
+  std::vector<Hazard> all;
+  if (is_behind_unseen(ordered) || (seat.lane != nullptr && !seat.held())) return all;
+  const auto lanes_of = [&](const Touch& touch) {
+    return (touch.minds_readers() ? cells_[touch.cell].users : cells_[touch.cell].writers).load();
+  };
+  LaneSet others = 0;
+  for (const Touch& touch : touches) others |= lanes_of(touch);
+  if (seat.lane != nullptr) others &= ~lane_bit(seat.lane->number);
+  each_lane(others, [&](size_t number) {
+    Lane& lane = *lanes_[number];
+    const std::lock_guard lane_lock(lane.mutex);
+    std::optional<Hazard> found;
+    for (const Touch& touch : touches) {
+      if ((lanes_of(touch) & lane_bit(number)) != 0) search(lane, ordered[number], touch, found);
+    }
+    if (!found) return;
+    if (seat.lane != nullptr) found->later.stream = seat.lane->name;
+    all.push_back(*found);
+  });
+  return all;
+}
+
+void Schedule::forget(const Touch& end) {
+  each_lane(cells_[end.cell].users, [&](size_t number) {
+    Lane& lane = *lanes_[number];
+    const std::lock_guard lock(lane.mutex);
+    // Each takes its place in the chain along, so that the next free does not walk over it again.
+    for (uint64_t* link = &lane.newest(end.cell); Pending* at = lane.touches.find(*link);) {
+      if (at->tick <= presumed_[number]) break;
+      if (at->touch.bytes.intersects(end.bytes)) {
+        *link = at->previous;
+      } else {
+        link = &at->previous;
+      }
+    }
+  });
+}
+
+bool Schedule::may_be_written(const Touch& touch) {
+  bool written = waiting_unseen_ != 0;
+  each_lane(cells_[touch.cell].writers, [&](size_t number) {
+    Lane& lane = *lanes_[number];
+    const std::lock_guard lock(lane.mutex);
+    bool any = false;
+    size_t steps = 0;
+    for (const Pending* at = lane.touches.find(lane.newest(touch.cell));
+         at != nullptr && at->tick > finished_[number] && !written; at = lane.touches.find(at->previous)) {
+      const Touch& other = at->touch;
+      any = any || may_write(other);
+      written = ++steps > kMostSteps ||
+                (may_write(other) && (other.exact() ? other.bytes : other.owner).intersects(touch.bytes));
+    }
+    if (!any && !written) cells_[touch.cell].writers &= ~lane_bit(number);
+  });
+  return written;
+}
+
+Schedule::Flights Schedule::in_flight(Handle context) {
+  const std::lock_guard lock(mutex_);
+  Flights flights;
+  each_lane(lanes_made_, [&](size_t number) {
+    Lane& lane = *lanes_[number];
+    if (context != 0 && lane.name.context != 0 && lane.name.context != context) return;
+    const std::lock_guard lane_lock(lane.mutex);
+    uint64_t first = lane.launches.last() + 1;
+    const Launch* before = lane.launches.find(first - 1);
+    while (before != nullptr && before->tick > finished_[number]) before = lane.launches.find(--first - 1);
+    flights.incomplete = flights.incomplete || (before == nullptr && first > 1);
+    for (; first <= lane.launches.last(); ++first) {
+      const Launch& launch = *lane.launches.find(first);
+      if (launch.nodes == nullptr) {
+        InFlight& flight = flights.launches.emplace_back(InFlight{launch.issuer, lane.name});
+        for (size_t i = 0; i < launch.word_count; ++i)
+          flight.words.push_back({launch.values[i], launch.slots[i]});
+        continue;
+      }
+      // A graph that is replayed without a wait counts once.
+      const Launch* next = first < lane.launches.last() ? lane.launches.find(first + 1) : nullptr;
+      if (next != nullptr && next->nodes == launch.nodes) continue;
+      for (const KernelNode& node : *launch.nodes)
+        flights.launches.push_back(
+            {{launch.issuer.call, node.kernel, launch.issuer.site}, lane.name, node.number, node.words});
+    }
+  });
+  return flights;
+}
+
+}  // namespace memguard

@@ -1,0 +1,62 @@
+// All that memguard keeps of one vendor's queued work. Front ends do not use it themselves:
+//
+// - a call that puts work into a stream makes a StreamWork (stream_work.h), and a launch calls guard_launch
+// (launches.h);
+// - a call that makes, orders or waits for streams and events takes a handler from stream_calls.h;
+// - a vendor that passes on all of the latter sets VendorTraits::shows_order, and answers Questions::is_busy.
+#pragma once
+
+#include "interpose/engine/kernels.h"
+#include "interpose/engine/races.h"
+#include "interpose/engine/uploads.h"
+
+namespace memguard {
+
+class Ordering {
+ public:
+  static Ordering& of(Runtime& runtime, Backend& backend) {
+    static constinit std::array<PerProcess<Ordering>, 2> all;
+    return all[static_cast<size_t>(backend.traits.vendor)].get(runtime, backend);
+  }
+  Ordering(Runtime& runtime, Backend& vendor)
+      : backend(vendor),
+        waits(schedule, vendor),
+        races(runtime, vendor, waits),
+        uploads(runtime, schedule, waits, races) {}
+
+  // Nothing while the stream is being captured, since its work does not run then.
+  std::optional<Schedule::Seat> seat_of(ThreadState& thread, const Stream& stream) {
+    if (thread.runtime->open_captures.load(std::memory_order_acquire) != 0 &&
+        backend.questions.is_capturing(stream))
+      return std::nullopt;
+    StreamName name{.handle = stream.handle};
+    if (stream.handle <= kPerThreadStream) {
+      const bool own = stream.handle == kPerThreadStream || (stream.handle == 0 && stream.per_thread);
+      name = {own ? StreamName::What::per_thread : StreamName::What::legacy, own ? thread.id : 0,
+              backend.questions.current_context()};
+    }
+    if (const std::optional<Schedule::Seat> seat = schedule.find_seat(name)) return seat;
+    return schedule.take_seat(name, backend.questions.device_of(stream));
+  }
+
+  Backend& backend;
+  Schedule schedule;
+  Kernels kernels;
+  Waits waits;
+  Races races;
+  Uploads uploads;
+};
+
+// Like shielded(), for the steps that every launch takes: it is cheaper, and leaves cancellation alone.
+template <class Work>
+[[gnu::always_inline]] inline void shielded_lightly(Runtime& runtime, const Work& work) {
+  if (runtime.given_up()) return;
+  const ErrnoKeeper errno_keeper;
+  try {
+    work();
+  } catch (const std::exception& trouble) {
+    runtime.give_up(trouble);
+  }
+}
+
+}  // namespace memguard

@@ -1,0 +1,180 @@
+#include "interpose/engine/stream_work.h"
+
+namespace memguard {
+namespace {
+
+// What is not known to be on a device may be on the host, where a copy waits for more.
+bool may_be_on_host(const Transfer& transfer, Side side, uint32_t flags) {
+  if (!transfer.addresses(side)) return false;
+  return flags != 0 ? flag::device(flags) == kNoDevice : transfer[side].claim != Claim::device;
+}
+
+}  // namespace
+
+StreamWork::StreamWork(ThreadState& thread, const Route& route, const std::optional<Stream>& stream,
+                       const UpperLibrary* upper)
+    : thread_(thread),
+      route_(route),
+      upper_(upper),
+      touches_(std::move(thread.touches)),
+      words_(std::move(thread.words)) {
+  queued_.issuer.call = &route.name;
+  if (!thread.follows_work) return;
+  shielded_lightly(*thread.runtime, [&] {
+    Ordering& ordering = Ordering::of(*thread.runtime, route.library->backend(*thread.runtime));
+    const std::optional<Schedule::Seat> seat = stream ? ordering.seat_of(thread, *stream) : Schedule::Seat{};
+    if (!seat) return;
+    seat_ = *seat;
+    ordering_ = &ordering;
+  });
+}
+
+StreamWork::~StreamWork() {
+  touches_.clear();
+  words_.clear();
+  thread_.touches = std::move(touches_);
+  thread_.words = std::move(words_);
+}
+
+template <class Step>
+void StreamWork::if_ordered(const Step& step) {
+  if (ordering_ != nullptr && ordering_->backend.traits.shows_order) shielded_lightly(*thread_.runtime, step);
+}
+
+void StreamWork::add_side(const Transfer& transfer, Side side) {
+  if_ordered([&] { touches().add(transfer, side); });
+}
+
+void StreamWork::add_entry(const Transfer& transfer) {
+  if_ordered([&] {
+    touches().add(transfer, Side::source);
+    const uint32_t to = touches().add(transfer, Side::destination);
+    signals_after = signals_after || ((to & flag::kHost) != 0 && transfer.extent.bytes() <= kFlagSize);
+  });
+}
+
+void StreamWork::add_transfer(const Transfer& transfer) {
+  // Larger uploads from pageable memory do not fit the driver's staging buffer.
+  constexpr Size kStaged = kMiB;
+  if (transfer.extent.empty()) return;
+  if_ordered([&] {
+    const uint32_t from = touches().add(transfer, Side::source);
+    const bool has_source = !touches_.empty();
+    const uint32_t to = touches().add(transfer, Side::destination);
+    const bool from_host = may_be_on_host(transfer, Side::source, from);
+    const bool to_host = may_be_on_host(transfer, Side::destination, to);
+    const bool staged = from_host && from == 0 && !to_host;
+    if (transfer.stream.blocking) {
+      if (from_host || to_host) done_ = staged ? Done::earlier_work : Done::all;
+      if (ordering_->backend.traits.blocking_calls_always_wait) done_ = Done::all;
+    } else if (to_host && (to == 0 || ((to & flag::kHost) != 0 && from_host &&
+                                       (from == 0 || (from & flag::kHost) != 0)))) {
+      done_ = Done::all;
+    } else if (staged && transfer.extent.bytes() > kStaged) {
+      done_ = Done::earlier_work;
+    }
+    if (done_ == Done::all && has_source && !from_host && to_host && transfer.extent.linear()) {
+      touches_[0].awaited = true;
+      download_ = &transfer;
+    }
+    if (done_ == Done::nothing && has_source && (from & flag::kPinned) != 0)
+      upload_ = Range::of(touches_[0].bytes.begin, transfer.extent.width);
+    signals_after = (to & flag::kHost) != 0 && transfer.extent.bytes() <= kFlagSize;
+  });
+}
+
+void StreamWork::add_end(Range range) {
+  if_ordered([&] { touches().add_end(range); });
+}
+
+void StreamWork::add_launch(const Kernel& kernel, const Arguments& arguments, std::vector<Use>& stale) {
+  // No count or size is so large, and so a host pointer in a small struct is kept for the day of a fault.
+  constexpr Address kHigh = Address{1} << 40;
+  queued_.issuer.kernel = &kernel;
+  kernel.read(arguments, words_);
+  if (!kernel.has_layout()) thread_.table->note_unread_work();
+  Touches found = touches();
+  size_t kept = 0;
+  Word before;
+  for (const Word word : words_) {
+    const Touches::Named named = found.add_word(kernel, word, &before, !thread_.uses_known);
+    const Kernel::Slot& slot = kernel.slot(word.slot);
+    if (named == Touches::Named::ended && !thread_.uses_known) stale.push_back(use_of(kernel, word));
+    if (named != Touches::Named::nothing || slot.may_be_pointer || (slot.small && word.value >= kHigh))
+      words_[kept++] = word;
+    before = word;
+  }
+  words_.resize(kept);
+  queued_.words = words_;
+  if (thread_.uses_known) touches_.clear();
+}
+
+void StreamWork::add_graph_word(const KernelNode& node, const Word& word, std::vector<Use>& stale) {
+  const Word* before = &word != node.words.data() ? &word - 1 : nullptr;
+  if (touches().add_word(*node.kernel, word, before, false) != Touches::Named::ended) return;
+  Use& use = stale.emplace_back(use_of(*node.kernel, word));
+  use.number = node.number;
+  use.node = node.node;
+}
+
+std::optional<Status> StreamWork::before_call(FunctionRef<Status()> forward) {
+  Runtime& runtime = *thread_.runtime;
+  Schedule& schedule = ordering_->schedule;
+  Issuer& issuer = queued_.issuer;
+  const bool doubtful = !waits_unseen && schedule.may_conflict(seat_, touches_);
+  if (issuer.kernel != nullptr || queued_.nodes != nullptr || doubtful ||
+      (!touches_.empty() && done_ != Done::all && touches_[0].how != Touch::How::end))
+    issuer.site = runtime.stacks.site(thread_.stacks, address_of(issuer.kernel));
+
+  for (const Touch& touch : touches_) {
+    if (!touch.host || touch.how == Touch::How::read) continue;
+    ordering_->uploads.forget(touch.exact() ? touch.bytes : touch.owner);
+    signals_after = signals_after || !touch.exact();
+  }
+  if (done_ != Done::nothing) ordering_->uploads.check(call());
+  std::optional<Status> status;
+  if (doubtful) {
+    std::vector<Hazard> hazards = schedule.hazards(seat_, touches_);
+    for (Hazard& hazard : hazards) hazard.later.issuer = issuer;
+    if (!hazards.empty())
+      shielded(runtime, [&] { status = ordering_->races.settle(call(), std::move(hazards), forward); });
+  }
+  if (!upload_.empty()) {
+    Touch source = touches_[0];
+    source.bytes = upload_;
+    source.rows = nullptr;
+    sample_ = ordering_->uploads.sample(call(), seat_.lane->number, source, issuer);
+  }
+  if (done_ != Done::nothing) moment_ = schedule.after_stream(seat_);
+  return status;
+}
+
+void StreamWork::after_call() {
+  Schedule& schedule = ordering_->schedule;
+  for (const Touch& touch : touches_) {
+    if (touch.how == Touch::How::end) schedule.forget(touch);
+  }
+  if (moment_) schedule.pass(*moment_);
+  if (seat_.lane == nullptr || done_ == Done::all) return;
+  if (signals_before) schedule.signal(seat_);
+  if (waits_unseen) schedule.wait_unseen(seat_);
+  queued_.touches = touches_;
+  const Tick tick = schedule.queue(seat_, queued_);
+  if (signals_after) schedule.signal(seat_);
+  if (!sample_ || tick == 0) return;
+  sample_->tick = tick;
+  ordering_->uploads.keep(thread_, seat_.lane->number, *sample_);
+}
+
+Status StreamWork::run(FunctionRef<Status()> forward) {
+  if (ordering_ == nullptr) return forward();
+  std::optional<Status> settled;
+  shielded_lightly(*thread_.runtime, [&] { settled = before_call(forward); });
+  const Status status = settled ? *settled : forward();
+  // A launch that blocks returns its own fault.
+  if (status == 0 || (queued_.issuer.kernel != nullptr && ordering_->backend.is_gpu_fault(status)))
+    shielded_lightly(*thread_.runtime, [&] { after_call(); });
+  return status;
+}
+
+}  // namespace memguard

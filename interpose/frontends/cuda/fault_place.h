@@ -1,0 +1,16 @@
+// Where a GPU faulted. The driver asks its kernel module when a fault has happened, so listening costs
+// nothing until then.
+#pragma once
+
+#include <optional>
+
+#include "analysis/verdict.h"
+
+namespace memguard::cuda {
+
+// Call once the driver has started.
+void listen_for_faults();
+// That of the last fault, once.
+std::optional<FaultPlace> take_fault_place();
+
+}  // namespace memguard::cuda

@@ -1,0 +1,79 @@
+// The entry points that make, order and wait for streams and events.
+#include "interpose/engine/stream_calls.h"
+#include "interpose/frontends/cuda/driver.h"
+
+namespace memguard::cuda {
+namespace {
+
+using Calls = StreamCalls<CUstream, CUevent>;
+using Effect = StreamCall::Effect;
+
+Status create_green_stream(const Route& call, CUstream* stream, void* context, unsigned flags, int priority) {
+  StreamCall order(call);
+  return order.stream_made(
+      call(stream, context, flags, priority), [&] { return address_of(*stream); }, false);
+}
+
+}  // namespace
+
+CUDA_ENTRY(cuStreamCreate, Calls::create_stream<>);
+CUDA_ENTRY(cuStreamCreateWithPriority, Calls::create_stream<int>);
+CUDA_NEWER_ENTRY(cuGreenCtxStreamCreate, create_green_stream);
+CUDA_ENTRIES(cuStreamDestroy, _v2, Calls::destroy_stream);
+CUDA_ENTRY(cuEventCreate, Calls::create_event);
+CUDA_ENTRY(cuIpcOpenEventHandle, Calls::open_event<CUipcEventHandle>);
+CUDA_ENTRIES(cuEventDestroy, _v2, Calls::destroy_event);
+CUDA_ENTRIES(cuEventRecord, _ptsz, Calls::record<>);
+CUDA_ENTRIES(cuEventRecordWithFlags, _ptsz, Calls::record<unsigned>);
+CUDA_ENTRIES(cuStreamWaitEvent, _ptsz, Calls::wait_for_event);
+CUDA_ENTRIES(cuLaunchHostFunc, _ptsz, Calls::host_function);
+CUDA_ENTRIES(cuStreamAddCallback, _ptsz, Calls::callback<CUresult>);
+
+CUDA_ENTRY(cuCtxSynchronize, Calls::await_device<>);
+CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, Calls::await_device<CUcontext>);
+CUDA_ENTRIES(cuStreamSynchronize, _ptsz, Calls::await_stream);
+CUDA_ENTRIES(cuStreamQuery, _ptsz, Calls::await_stream);
+CUDA_ENTRY(cuEventSynchronize, Calls::await_event);
+CUDA_ENTRY(cuEventQuery, Calls::await_event);
+CUDA_NEWER_ENTRIES(cuEventElapsedTime, _v2, Calls::elapsed_time);
+
+// The CPU's stores to device memory are sent before any wrapped call, which a capture would forbid later.
+CUDA_ENTRIES(cuStreamBeginCapture, _ptsz, Calls::Any<decltype(::cuStreamBeginCapture)>::begin_capture);
+CUDA_ENTRIES(cuStreamBeginCapture_v2, _ptsz, Calls::Any<decltype(::cuStreamBeginCapture_v2)>::begin_capture);
+CUDA_NEWER_ENTRIES(
+    cuStreamBeginCaptureToGraph, _ptsz,
+    Calls::Any<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::begin_capture);
+CUDA_ENTRIES(cuStreamEndCapture, _ptsz, Calls::end_capture<CUgraph>);
+
+#define QUEUE(symbol, effect) \
+  CUDA_ENTRIES(symbol, _ptsz, Calls::Any<decltype(::symbol)>::queue<Effect::effect>)
+QUEUE(cuStreamWriteValue32, signals);
+QUEUE(cuStreamWriteValue32_v2, signals);
+QUEUE(cuStreamWriteValue64, signals);
+QUEUE(cuStreamWriteValue64_v2, signals);
+QUEUE(cuSignalExternalSemaphoresAsync, signals);
+QUEUE(cuStreamWaitValue32, waits_unseen);
+QUEUE(cuStreamWaitValue32_v2, waits_unseen);
+QUEUE(cuStreamWaitValue64, waits_unseen);
+QUEUE(cuStreamWaitValue64_v2, waits_unseen);
+QUEUE(cuStreamBatchMemOp, waits_unseen);
+QUEUE(cuStreamBatchMemOp_v2, waits_unseen);
+QUEUE(cuWaitExternalSemaphoresAsync, waits_unseen);
+// In the legacy stream even these order the blocking streams.
+QUEUE(cuMemPrefetchAsync, none);
+QUEUE(cuStreamAttachMemAsync, none);
+QUEUE(cuGraphUpload, none);
+CUDA_NEWER_ENTRIES(
+    cuMemPrefetchAsync_v2, _ptsz,
+    Calls::Any<CUresult(CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)>::queue<Effect::none>);
+
+// Events of whole contexts, and those that graphs record.
+using OfContext = Calls::Any<CUresult(void*, CUevent)>;
+CUDA_NEWER_ENTRY(cuCtxRecordEvent, OfContext::lose_event);
+CUDA_NEWER_ENTRY(cuGreenCtxRecordEvent, OfContext::lose_event);
+CUDA_NEWER_ENTRY(cuCtxWaitEvent, OfContext::lose_order);
+CUDA_NEWER_ENTRY(cuGreenCtxWaitEvent, OfContext::lose_order);
+CUDA_ENTRY(cuGraphExecEventRecordNodeSetEvent,
+           Calls::Any<decltype(::cuGraphExecEventRecordNodeSetEvent)>::lose_event);
+
+}  // namespace memguard::cuda
