@@ -18,6 +18,7 @@ CALLS = str(BIN / "bench_calls")
 TORCH = [sys.executable, str(ROOT / "tests/bench/torch_step.py")]
 GUARDED = {"LD_PRELOAD": str(ROOT / "build/lib/libmemguard.so")}
 NULL_DRIVER = {**GUARDED, "LD_LIBRARY_PATH": str(BIN / "null_driver")}
+COPIES = {"MEMGUARD_LEVEL": "copies"}
 
 Pairs = list[tuple[float, float]]  # bare and guarded nanoseconds, measured one after the other
 Results = dict[str, Pairs]
@@ -39,6 +40,12 @@ def measure(command: list[str], variables: dict[str, str]) -> Results:
         json.loads(line) for line in run(command, variables).stdout.splitlines() if line.startswith("{")
     ]
     return {record["name"]: list(zip(record["bare"], record["guarded"], strict=True)) for record in records}
+
+
+def at_both_levels(command: list[str], variables: dict[str, str]) -> Results:
+    """The results of the level `standard` have names that end in `+`."""
+    standard = {f"{name}+": pairs for name, pairs in measure(command, variables).items()}
+    return measure(command, variables | COPIES) | standard
 
 
 def duration(nanoseconds: float) -> str:
@@ -63,18 +70,25 @@ def ratio(results: Results, name: str) -> str:
     return spread([guarded / bare for bare, guarded in results.get(name, [])], lambda value: f"{value:.3f}x")
 
 
+def by_level(figure: Callable[[Results, str], str], results: Results, name: str) -> str:
+    standard = f"; standard {figure(results, f'{name}+')}" if f"{name}+" in results else ""
+    return figure(results, name) + standard
+
+
 def bare(results: Results, name: str) -> str:
     return (
         duration(statistics.median(pair[0] for pair in results[name])) if name in results else "not measured"
     )
 
 
-def instructions_added() -> str:
+def instructions_added(work: str, level: dict[str, str]) -> str:
     if not shutil.which("valgrind"):
         return "needs valgrind"
 
     def count(way: str, calls: int) -> int:
-        output = run(["valgrind", "--tool=callgrind", CALLS, "count", way, str(calls)], NULL_DRIVER).stderr
+        output = run(
+            ["valgrind", "--tool=callgrind", CALLS, work, way, str(calls)], NULL_DRIVER | level
+        ).stderr
         return int(re.findall(r"Collected : (\d+)", output)[-1])
 
     each = {way: (count(way, 200_000) - count(way, 100_000)) / 100_000 for way in ("bare", "guarded")}
@@ -97,10 +111,15 @@ def own_cost_rows() -> Iterator[Row]:
         [sys.executable, str(ROOT / "tests/bench/site_step.py"), str(BIN / "stack_probe.so"), "101"],
         NULL_DRIVER,
     )
-    for name in ("hot", "random", "threads", "pool", "blocks", "launch"):
-        results |= measure([CALLS, name], NULL_DRIVER)
+    results |= measure([CALLS, "blocks"], NULL_DRIVER)
     results |= measure([CALLS, "batch"], {**GUARDED, "LD_LIBRARY_PATH": str(ROOT / "build/sim")})
-    yield "a valid copy, 4 hot ranges among 10,000", "+200 instructions", instructions_added(), ""
+    for name in ("hot", "random", "threads", "pool", "launch"):
+        results |= at_both_levels([CALLS, name], NULL_DRIVER)
+    for work, target, name in [
+        ("a kernel launch of two pointers", "+50 instructions", "launches"),
+        ("a valid copy, 4 hot ranges among 10,000", "+200 instructions", "copies"),
+    ]:
+        yield work, target, f"{instructions_added(name, COPIES)}; standard {instructions_added(name, {})}", ""
     for work, target, name in [
         ("the same", "about +25 ns", "hot"),
         ("a valid copy, random among 1,000,000 ranges", "+400 ns", "random"),
@@ -109,7 +128,7 @@ def own_cost_rows() -> Iterator[Row]:
         ("16 threads copying", "1.5x that of 1", "threads"),
         ("16 threads copying while another allocates", "1.5x that of 1", "threads-allocating"),
         ("pool allocate and free, 16 frames kept", "+1 µs", "pool"),
-        ("a kernel launch", "+10 ns", "launch"),
+        ("a kernel launch of two pointers", "+10 ns; standard +100 ns", "launch"),
         ("a native site, among 512", "", "site-native"),
         ("a Python site, 2 frames below the user's line", "", "site-python-near"),
         ("a Python site, 29 frames below it", "", "site-python-far"),
@@ -123,7 +142,7 @@ def own_cost_rows() -> Iterator[Row]:
         ("repairing a batch of 1,000 sparse copies, on the simulator", "", "batch-1000"),
         ("the same with 10,000", "10x that of 1,000", "batch-10000"),
     ]:
-        yield work, target, added(results, name), ""
+        yield work, target, by_level(added, results, name), ""
     for work, name in [
         ("nearest ranges from 4,000 ended ones, against 400", "nearest"),
         ("10,000 IPC imports, against 1,000", "imports"),
@@ -135,7 +154,8 @@ def own_cost_rows() -> Iterator[Row]:
 
 
 def gpu_rows() -> Iterator[Row]:
-    results = measure([CALLS, "hot", "pool", "launch", "repair"], GUARDED) | measure([*TORCH, "200"], GUARDED)
+    results = at_both_levels([CALLS, "hot", "pool", "launch"], GUARDED) | measure([CALLS, "repair"], GUARDED)
+    results |= at_both_levels([*TORCH, "200"], GUARDED)
     sanitized: Results = {}
     if shutil.which("compute-sanitizer"):
         sanitized = measure(["compute-sanitizer", CALLS, "hot", "pool"], {}) | measure(
@@ -144,14 +164,14 @@ def gpu_rows() -> Iterator[Row]:
     for work, target, name, figure in [
         ("GPU: a 64 B upload, 4 hot ranges among 10,000", "1.03x", "hot", ratio),
         ("GPU: pool allocate and free, 16 frames kept", "+1 µs", "pool", added),
-        ("GPU: a kernel launch", "+10 ns", "launch", added),
+        ("GPU: a kernel launch of two pointers", "+10 ns; standard +100 ns", "launch", added),
         ("GPU: a small PyTorch training step", "1.01x", "torch", ratio),
         ("GPU: repair of 1,024 sparse rows of 4 KiB, to device", "1.5x", "repair-device", ratio),
         ("GPU: the same, to pinned memory", "1.5x", "repair-pinned", ratio),
         ("GPU: the same, to pageable memory", "1.5x", "repair-pageable", ratio),
     ]:
         beside = f"; compute-sanitizer {bare(sanitized, name)}" if name in sanitized else ""
-        yield work, target, figure(results, name), f"bare {bare(results, name)}{beside}"
+        yield work, target, by_level(figure, results, name), f"bare {bare(results, name)}{beside}"
 
 
 def main() -> None:

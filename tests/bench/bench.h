@@ -34,6 +34,7 @@ void threaded_copies();
 void pool_pairs();
 void blocks();
 void launches();
+void count_launches(bool guarded, size_t calls);
 void repairs();
 void sparse_batches();
 

@@ -85,6 +85,35 @@ struct PoolPairs {
   }
 };
 
+// Of a kernel with two pointers, among 4 ranges.
+struct Launches {
+  CUstream stream = begin_thread();
+  std::vector<CUdeviceptr> ranges = allocate(10'000);
+  Entry<decltype(cuLaunchKernel)> launch = ENTRY(cuLaunchKernel);
+  CUfunction kernel = nullptr;
+
+  Launches() {
+    CUmodule module = nullptr;
+    CALL(cuModuleLoadData, &module,
+         ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry idle(.param .u64 a, .param .u64 b) "
+         "{ ret; }\n");
+    CALL(cuModuleGetFunction, &kernel, module, "idle");
+  }
+
+  double time(bool guarded, size_t calls) const {
+    const auto function = launch[guarded];
+    const double each = at_depth<20>([&] {
+      return time_each(calls, [&](size_t i) {
+        std::array pointers = {ranges[i % kHotRanges * 2000], ranges[(i + 1) % kHotRanges * 2000]};
+        std::array<void*, 2> arguments = {&pointers[0], &pointers[1]};
+        function(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
+      });
+    });
+    CALL(cuStreamSynchronize, stream);
+    return each;
+  }
+};
+
 // In processor time, so that it means the same with fewer cores than threads.
 void copy_in_threads(const char* name, size_t count, bool with_allocator,
                      const std::vector<CUdeviceptr>& ranges) {
@@ -195,19 +224,10 @@ void blocks() {
 }
 
 void launches() {
-  CUstream stream = begin_thread();
-  CUmodule module = nullptr;
-  CUfunction kernel = nullptr;
-  CALL(cuModuleLoadData, &module,
-       ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry idle() { ret; }\n");
-  CALL(cuModuleGetFunction, &kernel, module, "idle");
-  const auto launch = ENTRY(cuLaunchKernel);
-  print("launch", take_turns(3 * kRounds, [&](bool guarded) {
-          const double each = time_each(
-              500, [&](size_t) { launch[guarded](kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr); });
-          CALL(cuStreamSynchronize, stream);
-          return each;
-        }));
+  const Launches two_pointers;
+  print("launch", take_turns(3 * kRounds, [&](bool guarded) { return two_pointers.time(guarded, 500); }));
 }
+
+void count_launches(bool guarded, size_t calls) { Launches().time(guarded, calls); }
 
 }  // namespace memguard::bench

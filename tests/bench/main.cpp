@@ -1,4 +1,5 @@
-// Usage: bench_calls NAME... | bench_calls count bare|guarded CALLS. tools/bench runs it and makes the table.
+// Usage: bench_calls NAME... | bench_calls copies|launches bare|guarded CALLS. tools/bench runs it and makes
+// the table.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -39,8 +40,9 @@ CUstream begin_thread() {
 int main(int count, char** words) {
   using namespace memguard::bench;
   const std::vector<std::string> arguments(words + 1, words + count);
-  if (arguments.size() == 3 && arguments[0] == "count") {
-    count_hot_copies(arguments[1] == "guarded", std::stoul(arguments[2]));
+  if (arguments.size() == 3 && (arguments[1] == "bare" || arguments[1] == "guarded")) {
+    (arguments[0] == "launches" ? count_launches : count_hot_copies)(arguments[1] == "guarded",
+                                                                     std::stoul(arguments[2]));
     return 0;
   }
   const std::map<std::string, void (*)()> benchmarks = {

@@ -30,7 +30,10 @@ CUresult cuCtxGetDevice(CUdevice* device) {
   *device = 0;
   return CUDA_SUCCESS;
 }
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  *stream = reinterpret_cast<CUstream>(g_next.fetch_add(512));
+  return CUDA_SUCCESS;
+}
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
   *status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -38,6 +41,15 @@ CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
 }
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return give(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function); }
+extern "C" CUresult cuFuncGetName(const char** name, CUfunction) {
+  *name = "idle";
+  return CUDA_SUCCESS;
+}
+extern "C" CUresult cuFuncGetParamInfo(CUfunction, size_t index, size_t* offset, size_t* size) {
+  *offset = 8 * index;
+  *size = 8;
+  return index < 2 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
 CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { return CUDA_SUCCESS; }
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t size) {
   *pointer = g_next.fetch_add((size + 511) / 512 * 512);

@@ -1,7 +1,8 @@
 """Times a small PyTorch training step with and without memguard's wrappers, turn about in one process.
 
 PyTorch keeps the addresses that it looked up, so for the bare turns each export of a copy, fill, launch or
-wait is overwritten with a jump to the driver's function. Allocations stay tracked; a warm step makes none.
+wait is overwritten with a jump to the driver's function. The allocator's hook stays in both turns, since
+blocks that came and went unseen would be blamed; tools/bench has its cost for each block.
 """
 
 import ctypes
@@ -30,7 +31,10 @@ def detours():
     own, driver = ctypes.CDLL(library)._handle, ctypes.CDLL("libcuda.so.1")._handle
     with open(library, "rb") as file:
         names = set(
-            re.findall(rb"cu(?:Memcpy|Memset|Launch|GraphLaunch|\w+Synchronize|\w+Query)\w*", file.read())
+            re.findall(
+                rb"cu(?:Memcpy|Memset|Launch|GraphLaunch|Event|StreamWait|\w+Synchronize|\w+Query)\w*",
+                file.read(),
+            )
         )
     found = []
     for name in names:

@@ -100,7 +100,6 @@ struct Driver {
   CALLS(cuGraphMemcpyNodeGetParams);
   CALLS(cuGraphMemsetNodeGetParams);
   CALLS(cuGraphChildGraphNodeGetGraph);
-  CALLS(cuGraphNodeGetDependencies);
   CALLS(cuGraphAddDependencies);
   CALLS(cuGraphAddMemsetNode);
   CALLS(cuGraphMemsetNodeSetParams);

@@ -60,14 +60,15 @@ constinit std::optional<FaultPlace> g_place;
 
 std::optional<FaultPlace> ask_for_page(int file, const Control& overheard) {
   constexpr Size kPage = 4096;
-  constexpr uint32_t kPhysical = 8;  // added to the codes for read, write and atomic
+  constexpr uint32_t kRead = 0;
+  constexpr uint32_t kPrefetch = 3;
   PageFaults reply{};
   Control question{overheard.client, overheard.object, PageFaults::kCommand, 0, &reply, sizeof reply, 0};
   if (g_next.load()(file, kControlRequest, &question) != 0 || question.status != 0 || reply.count == 0)
     return std::nullopt;
   const PageFaults::Fault& fault = reply.faults[0];
   return FaultPlace{Range::of(fault.address - fault.address % kPage, kPage),
-                    fault.access % kPhysical == 0 ? Access::read : Access::write};
+                    fault.access == kRead || fault.access == kPrefetch ? Access::read : Access::write};
 }
 
 // A processor that stops an access by itself knows its address. Such an address has at most 32 bits on the

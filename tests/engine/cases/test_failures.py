@@ -8,7 +8,7 @@ from case_checks import results
 
 
 @pytest.mark.fatal
-def test_the_first_sticky_fault_lists_what_ended_lately():
+def test_without_launches_a_fault_lists_what_ended_lately():
     run = harness.guarded("explained_cases", "kernel_fault_after_unmap", level="copies")
     assert (run.status, run.facts["failed"]) == (0, 1), str(run)
     assert [rule for rule, _ in run.verdicts] == ["driver-error"], str(run)
