@@ -1,4 +1,7 @@
-"""pool_workloads.py NAME [twin]: faults inside PyTorch's and CuPy's pools. A `# name` marks a line for the tests."""
+"""pool_workloads.py NAME [twin]: faults inside PyTorch's and CuPy's pools.
+
+A `# name` marks a line for the tests.
+"""
 
 import ctypes
 import sys

@@ -1,4 +1,7 @@
-"""pool_cases.py CASE faulty|twin [ARGUMENT...]: programs with pools. A `# name` marks a line for the tests."""
+"""pool_cases.py CASE faulty|twin [ARGUMENT...]: programs with pools.
+
+A `# name` marks a line for the tests.
+"""
 
 import _thread
 import contextlib

@@ -123,19 +123,24 @@ def test_dead_processes_leave_only_a_few_tables():
 
 
 def test_dead_tables_keep_only_a_sixteenth_of_shared_memory():
-    plant = "for i in 1 2 3 4 5 6; do head -c 1500k /dev/zero > /dev/shm/memguard.$i.1; touch -d @$i /dev/shm/memguard.$i.1; done"
-    run = in_namespace(f"{OWN_SHM.format('64m')}; {plant}; head -c 5m /dev/zero > /dev/shm/memguard.7.1; guest_column; ls /dev/shm")
+    run = in_namespace(
+        f"{OWN_SHM.format('64m')}; for i in 1 2 3 4 5 6; do table=/dev/shm/memguard.$i.1;"
+        "head -c 1500k /dev/zero > $table; touch -d @$i $table; done;"
+        "head -c 5m /dev/zero > /dev/shm/memguard.7.1; guest_column; ls /dev/shm"
+    )
     assert run.stdout.split() == ["column=0", "memguard.5.1", "memguard.6.1"], str(run)
 
 
 @pytest.mark.parametrize("ranks", [1, 8])
 def test_tables_leave_three_quarters_of_shared_memory_to_the_program(ranks):
-    # Each rank's table would take 2 MiB, or alone 16 MiB. Its pipe stays open until the program has had its part.
-    rank = f"faults_endurance holdings {160_000 // ranks} wait > $i.out < <(while [[ ! -e done ]]; do sleep 0.05; done)"
+    # Each rank's table would take 2 MiB, or alone 16 MiB. It lives until the program has had its part.
+    until_done = "<(while [[ ! -e done ]]; do sleep 0.05; done)"
+    rank = f"faults_endurance holdings {160_000 // ranks} wait > $i.out < {until_done}"
     run = in_namespace(
         f"{OWN_SHM.format('16m')}; for i in {{1..{ranks}}}; do {rank} & done;"
         f"until [[ $(cat *.out | grep -c column=0) == {ranks} ]]; do sleep 0.05; done;"
-        "echo tables=$(du -k /dev/shm | cut -f1); head -c 12m /dev/zero > /dev/shm/own || echo short=1; touch done; wait",
+        "echo tables=$(du -k /dev/shm | cut -f1);"
+        "head -c 12m /dev/zero > /dev/shm/own || echo short=1; touch done; wait",
         log="none",
     )
     assert run.status == 0 and set(run.facts) == {"tables"} and run.facts["tables"] >= 1024, str(run)

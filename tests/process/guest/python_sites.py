@@ -107,4 +107,5 @@ marker, *native = probe.probe_text(probe.probe_site_of_new_thread()).decode().sp
 # These are still at it when the interpreter stops.
 for _ in range(2):
     threading.Thread(target=lambda: any(launch() is None for _ in iter(int, 1)), daemon=True).start()
-print(f"wrong={ascii(wrong[:3])}\nsites={len(ids)}\nreused={reused}\nmarker={marker.strip()}\nnative={len(native)}")
+print(f"wrong={ascii(wrong[:3])}\nsites={len(ids)}\nreused={reused}")
+print(f"marker={marker.strip()}\nnative={len(native)}")

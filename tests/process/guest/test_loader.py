@@ -23,7 +23,10 @@ def test_what_holds_of_the_loader_still_holds(case, launch):
 @pytest.mark.parametrize("who", ["thread", "constructor"])
 def test_faulty_calls_are_reported_while_a_constructor_holds_the_loaders_lock(who):
     run = harness.guarded("guest_loader", "constructor_waits_for_a_thread", env={"FAULTY_IN": who})
-    assert (run.status, run.facts) == (0, {"column": 0, "overrun": 1, "overlap": 0, "bad_free": 1, "later": 1}), str(run)
+    assert (run.status, run.facts) == (
+        0,
+        {"column": 0, "overrun": 1, "overlap": 0, "bad_free": 1, "later": 1},
+    ), str(run)
     *during, later = (finding["stack"][0] for finding in run.findings)
     assert len(during) == 4 and "download_column" in during[0]["function"]
     # Lines need a library that only the lock's holder can load.
@@ -33,7 +36,11 @@ def test_faulty_calls_are_reported_while_a_constructor_holds_the_loaders_lock(wh
 def test_a_library_in_the_place_of_an_unloaded_one_has_its_own_sites():
     run = harness.guarded("guest_loader", "plugin_in_anothers_place")
     assert run.status == 0 and run.facts["at_twin_a"] == run.facts["at_twin_b"], str(run)
-    modules = [os.path.basename(group["made"][0]["module"]) for group in run.summary["held"] if group["kind"] == "plain"]
+    modules = [
+        os.path.basename(group["made"][0]["module"])
+        for group in run.summary["held"]
+        if group["kind"] == "plain"
+    ]
     assert modules == ["guest_twin_a.so", "guest_twin_b.so"]
 
 
