@@ -38,7 +38,7 @@ void explain_rows_in_pool(Finding& finding, const Table::View& table, const Reco
                        block_text(*neighbour),
                        hit > 1 ? concat(", and ", hit - 1, " more after that.") : "."));
     if (neighbour->made != kNoStack) finding.citations.push_back({"neighbour made at", neighbour->made});
-  } else if (rows.span().end > block.range().end) {
+  } else if (block.live() && rows.span().end > block.range().end) {
     finding.say("No live block is there now.");
   }
   finding.say(concat(name(side), "  ", pool_picture(table, block, rows, side)));
