@@ -21,7 +21,7 @@ enum class Work : uint8_t {
   node,          // a copy or fill that is put into a graph by hand
   graph,         // the nodes of a graph, as it is launched
   library_copy,  // a copy that a library above the driver is asked for, and will hand down
-  blas,
+  blas,  // or a collective
   launch,  // of a kernel
   queued,  // any work, as it meets that of another stream
   free,

@@ -27,6 +27,7 @@ enum class Rule : uint8_t {
   swapped_arguments,
   wrong_memory,
   split_registration,
+  stale_registration,
   pitch_ignored,
   overlap,
   ipc_orphan,

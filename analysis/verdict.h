@@ -27,6 +27,8 @@ enum class Cause : uint8_t {
   staging_asked_for,
   exporter_freed,
   exporter_gone,
+  pages_replaced,
+  pages_gone,
   past_block,
   block_ended,
   // Calls that a runtime rejects.

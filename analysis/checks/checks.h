@@ -13,6 +13,8 @@ using Found = std::optional<Verdict>;
 // a mapping.
 Found missing_bytes(const Table::View& table, const Transfer& transfer, Side side, Survey* found = nullptr);
 Found overlapping(const Table::View& table, const Transfer& transfer);
+// Unmapped pages of a registration that the driver would use for that side; null if there are none.
+const Unmap* stale_part_under(const Table::View& table, const Transfer& transfer, Side side);
 // The 2D copy that a linear one with an ignored pitch meant.
 Transfer with_pitch(const Table::View& table, const Transfer& transfer);
 
@@ -26,6 +28,7 @@ Found outside_block(const Subject& subject, Side side);
 
 // wrong_data.cpp
 Found ignored_pitch(const Subject& subject, Side side);
+Found stale_registration(const Subject& subject, Side side);
 Found overlap(const Subject& subject, Side side);
 Found base_taken_for_host(const Subject& subject, Side side);
 Found orphaned_import(const Subject& subject, Side side);

@@ -73,6 +73,8 @@ struct Clearance {
     const bool may_be_host = endpoint.claim != Claim::device;
     if (may_be_host && !table.may_hold(endpoint.base)) return endpoint.base >= kNullPageEnd;
     flags[side] = cache.flags_of(table, spans[side]);
+    if ((flags[side] & flag::kHost) != 0 && ((flags[side] & flag::kStale) != 0 || table.lags_behind_unmaps()))
+      return false;
     const uint32_t wanted = flag::right(access_of(side));
     const uint32_t watched = flag::kImported | (extent.linear() ? flag::kPadded : 0);
     return (flags[side] & (wanted | watched)) == wanted || (may_be_host && flags[side] == flag::kPageable);

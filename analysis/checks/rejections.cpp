@@ -150,7 +150,8 @@ Found wrong_label(const Subject& subject, Side side) {
 Found split_registration(const Subject& subject, Side side) {
   const std::optional<Rows> rows = rows_of(subject.transfer, side);
   const std::optional<Record> start = copy_of(subject.table.view().live_at(subject.transfer[side].base));
-  if (!rows || !start || start->kind != Kind::registration || start->range().contains(rows->span()))
+  if (!rows || !start || start->kind != Kind::registration || start->range().contains(rows->span()) ||
+      stale_part_under(subject.table.view(), subject.transfer, side) != nullptr)
     return std::nullopt;
   Verdict verdict{Rule::split_registration, Cause::leaves_registration, side, start->range().end, start};
   for (Address at = rows->span().begin; at < rows->span().end;) {

@@ -108,6 +108,17 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "cudaHostRegister(buffer, 4096, 0);\n"
      "cudaMemcpy(device, buffer, 16384, cudaMemcpyHostToDevice);",
      "register the whole buffer in one call, or cut the copy at each registration's edge"},
+    {Rule::stale_registration, "stale-registration", Action::fix, kCanFix, Severity::wrong_data,
+     {{{Phase::before, kToDriver, check::stale_registration}}},
+     "A copy uses registered host memory that has since been unmapped.",
+     "The driver keeps the pages that were registered, and copies from or to those, whatever is mapped at their "
+     "addresses now. memguard follows `munmap`, `mremap` and a fixed `mmap`, and moves the bytes that are there "
+     "now, as for pageable memory. Unmapping alone is no finding.",
+     "cudaHostRegister(frame, size, 0);\n"
+     "munmap(frame, size);\n"
+     "frame = mmap(nullptr, size, rights, MAP_SHARED, next, 0);  // the same address\n"
+     "cudaMemcpy(device, frame, size, cudaMemcpyHostToDevice);",
+     "unregister the memory before unmapping it"},
     {Rule::pitch_ignored, "pitch-ignored", Action::report, kCanFix, Severity::wrong_data,
      {{{Phase::before, kToDriver, check::ignored_pitch}}},
      "A linear copy of exactly width x height bytes at the base of a padded, pitched allocation.",

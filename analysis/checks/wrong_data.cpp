@@ -61,6 +61,37 @@ Found check::overlap(const Subject& subject, Side side) {
   return side == Side::destination ? overlapping(subject.table.view(), subject.transfer) : std::nullopt;
 }
 
+// What starts in pageable memory the CPU copies, to its end.
+const Unmap* stale_part_under(const Table::View& table, const Transfer& transfer, Side side) {
+  const std::optional<Rows> rows = table.stale_parts().empty() ? std::nullopt : rows_of(transfer, side);
+  const Record* start = rows ? table.live_at(transfer[side].base) : nullptr;
+  if (start == nullptr || start->kind != Kind::registration) return nullptr;
+  for (const Unmap& part : table.stale_parts()) {
+    if (rows->touches(part.range)) return &part;
+  }
+  return nullptr;
+}
+
+Found check::stale_registration(const Subject& subject, Side side) {
+  Verdict verdict{Rule::stale_registration, Cause::pages_replaced, side};
+  {
+    const Table::View table = subject.table.view();
+    const Unmap* part = stale_part_under(table, subject.transfer, side);
+    if (part == nullptr) return std::nullopt;
+    verdict.address = Rows(subject.transfer, side).next_byte(part->range.begin);
+    verdict.owner = copy_of(table.live_at(verdict.address));
+    // The driver rejects what leaves the registration in which it starts.
+    verdict.fails =
+        !table.live_at(subject.transfer[side].base)->range().contains(Rows(subject.transfer, side).span());
+  }
+  const Rows rows(subject.transfer, side);
+  if (subject.outside.first_without(access_of(side), rows, rows.span())) {
+    verdict.cause = Cause::pages_gone;
+  }
+  verdict.repairable = verdict.cause == Cause::pages_replaced && !subject.transfer.is_fill();
+  return verdict;
+}
+
 // A runtime tells host from device by the base pointer. One in a hole passes for host memory, and the CPU
 // faults on it.
 Found check::base_taken_for_host(const Subject& subject, Side side) {

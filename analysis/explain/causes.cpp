@@ -84,6 +84,11 @@ struct Wording {
             "The {} starts in the {} and runs {} past its end.\nFrom {} it is pageable memory, so the write "
             "may be an overrun.",
             side_, owner_text_, past_owner(), at_);
+      case Cause::pages_replaced:
+      case Cause::pages_gone:
+        return format("The {} names {}, in the {}, whose pages the program has unmapped since.\n"
+            "The driver still uses the old pages{}.", side_, at_, owner_text_,
+            verdict_.cause == Cause::pages_replaced ? ", not those that are there now" : ", and the host cannot use what is there now");
       case Cause::labelled_backwards:
         return labelled_backwards();
       case Cause::host_named_device:

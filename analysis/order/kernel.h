@@ -57,6 +57,9 @@ class Kernel {
   // "parameter 1 (float const*)", "byte 8 of parameter 0".
   std::string slot_text(uint32_t slot) const;
   const Slot& slot(uint32_t number) const { return slots_[number]; }
+  // One of NCCL's, which may launch it from a thread of its own. Its arguments have leftovers of earlier
+  // calls.
+  bool is_collective() const { return is_collective_; }
   bool has_layout() const { return has_layout_; }
   // Some libraries hand a kernel freed pointers that it never uses.
   bool may_be_given_stale() const { return may_be_given_stale_; }
@@ -67,6 +70,7 @@ class Kernel {
   std::string name_;
   std::vector<std::string> types_;  // one for each parameter, if the name has them
   std::vector<Slot> slots_;
+  bool is_collective_ = name_.starts_with("ncclDevKernel") || name_.starts_with("ncclKernel");
   bool has_layout_;
   bool may_be_given_stale_ = false;
 };

@@ -115,6 +115,7 @@ class Schedule {
   Moment after_device(int device);
   void pass(const Moment& moment);
   void context_ended(Handle context);
+  bool waits_unseen() const { return waiting_unseen_ != 0; }
   bool is_pending(size_t lane, Tick tick) const { return tick > presumed_[lane]; }
 
   struct Flights {

@@ -85,6 +85,7 @@ void Table::end(RecordId id, State state, StackId stack) {
   });
   const Record& record = records_[id];
   if (record.has(trait::kPool)) blocks_.clear(record.range());
+  if (record.kind == Kind::registration) unwatch_pages(record.range());
   if ((record.kind == Kind::registration || record.kind == Kind::external) && state != State::replaced) {
     // Unregistered pages are still there, and a graph brings its own memory back without a call.
     index_.erase(record.address);
@@ -161,6 +162,7 @@ void Table::insert(Record record) {
   if (!is_device_memory(record) || record.kind >= Kind::import) record.written = 1;
   const RecordId id = records_.add(record);
   clear(record.range(), true);
+  if (record.kind == Kind::registration) watch_pages(record.range());
   place(id);
 }
 

@@ -13,6 +13,7 @@
 #include "analysis/state/granule_bitmap.h"
 #include "analysis/state/range_index.h"
 #include "analysis/state/record_store.h"
+#include "analysis/state/unmaps.h"
 
 namespace memguard {
 
@@ -30,6 +31,7 @@ inline constexpr uint32_t kMapping = 1 << 8;
 inline constexpr uint32_t kPageable = 1 << 9;  // ordinary host memory near other ranges; it has no record
 inline constexpr uint32_t kPool = 1 << 10;     // has had blocks
 inline constexpr uint32_t kReplayed = 1 << 11;
+inline constexpr uint32_t kStale = 1 << 12;  // a registration that has lost pages
 inline constexpr uint32_t kStreamOrdered = 1 << 13;
 inline constexpr uint32_t kHost = 1 << 14;  // pinned or registered
 inline constexpr uint32_t kPinned = 1 << 15;
@@ -95,6 +97,16 @@ class Table {
     blocks_.touch_up_to(ticket());
   }
 
+  // These three are also for allocators and signal handlers: they never wait, and allocate nothing.
+  bool may_be_registered(Range range) const {
+    return range.begin < registered_to_.load(std::memory_order_relaxed) &&
+           range.end > registered_from_.load(std::memory_order_relaxed);
+  }
+  void note_unmap(const Unmap& unmap);
+  // While the lock was taken some unmap could not be applied, so flag::kStale may be missing.
+  bool lags_behind_unmaps() const { return pending_unmaps_.any(); }
+  void catch_up_on_unmaps();
+
   // A new range or handle. Whatever the table had in its place was ended unseen.
   void add(const Record& record);
   // A range that the driver told of after `ticket` was taken. It gives way to what other threads have added
@@ -137,6 +149,9 @@ class Table {
   void add_reservation(const Record& record);
   void add_handle(const Record& record);
   void adopt_handle(Record& mapping);
+  void watch_pages(Range registered);
+  void unwatch_pages(Range registered);
+  void apply_unmaps();
   RecordId live_at(Address address) const;
   uint64_t next_serial();
   void changed() {
@@ -159,6 +174,11 @@ class Table {
   std::map<Address, RecordId> reservations_;        // live
   std::unordered_map<uint64_t, RecordId> handles_;  // live, and ended while remembered
   std::vector<Failure> failures_;                   // oldest first
+  size_t registrations_ = 0;
+  std::vector<Unmap> stale_;  // each within one live registration
+  alignas(64) std::atomic<Address> registered_from_{kLastAddress};  // around all of them
+  std::atomic<Address> registered_to_{0};
+  PendingUnmaps pending_unmaps_;
 };
 
 // Pointers that it gives are good while it lives.
@@ -183,6 +203,7 @@ class Table::View {
   // The newest ended records that touched `range`, even if their addresses have been reused.
   std::vector<Record> ended_in(Range range, size_t most) const;
   const std::vector<Failure>& failures() const { return table_->failures_; }
+  const std::vector<Unmap>& stale_parts() const { return table_->stale_; }
   // Nothing can have been put into this live range yet.
   bool is_fresh(const Record& record) const;
   uint64_t generation() const { return table_->generation(); }

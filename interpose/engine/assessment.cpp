@@ -29,6 +29,7 @@ Assessment::Assessment(CallSite& site, Backend& backend, const Operation& operat
       confirmer_(runtime_, backend) {
   const std::span<const Use> uses =
       operation.uses.empty() ? std::span(&whole_operation(), 1) : operation.uses;
+  runtime_.table.catch_up_on_unmaps();
   subjects_.reserve(uses.size());
   broken_.resize(uses.size());
   for (const Use& use : uses) {

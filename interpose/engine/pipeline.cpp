@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "analysis/checks/checks.h"
 #include "interpose/engine/faults.h"
 #include "interpose/engine/imports.h"
 
@@ -30,6 +31,8 @@ std::vector<RepairJob> jobs_for(const Assessment& found) {
   for (const Decision& decision : found.decisions()) {
     if (decision.verdict.rule == Rule::peer_unreachable && decision.action == Action::fix)
       jobs[decision.use].through_host = !jobs[decision.use].transfer.is_fill();
+    if (decision.verdict.rule == Rule::stale_registration && decision.action == Action::fix)
+      jobs[decision.use].stale[decision.verdict.side] = true;
   }
   return jobs;
 }
@@ -40,6 +43,17 @@ void mark_written(Table& table, const Operation& operation) {
     const std::optional<Rows> rows = rows_of(use.transfer, Side::destination);
     if (rows && table.may_hold(rows->span().begin)) table.mark_written(rows->span());
   }
+}
+
+// Only its caller could be noted, since allocators and signal handlers unmap too.
+void cite_unmap(Finding& finding, ThreadState& thread, const Transfer& transfer, Side side) {
+  Address caller = 0;
+  {
+    const Table::View table = thread.table->view();
+    if (const Unmap* part = stale_part_under(table, transfer, side)) caller = part->caller;
+  }
+  if (caller != 0)
+    finding.citations.push_back({"unmapped at", thread.runtime->stacks.intern(thread.stacks, {&caller, 1})});
 }
 
 bool stops_repair(const Decision& decision) {
@@ -89,7 +103,7 @@ void Pipeline::act_before_call() {
       (found.must_predict() || std::any_of(found.decisions().begin(), found.decisions().end(), fixes)))
     found.check_rejection(std::nullopt);
 
-  if (action() >= Action::refuse) {
+  if (action() >= Action::refuse && (call_.upper == nullptr || call_.upper->refusal != 0)) {
     const Decision& reason = *found.strictest();
     const bool has_status = call_.operation.work != Work::cpu_access;
     const Status status = call_.upper != nullptr ? call_.upper->refusal
@@ -211,6 +225,8 @@ void Pipeline::record(const Decision& decision, What what) {
     const Handling handling = handling_of(decision, what);
     explain(finding, runtime_.table.view(), judged, handling);
     if (verdict.rule == Rule::ipc_orphan) Imports::of(runtime_).explain(finding, *verdict.owner);
+    if (verdict.rule == Rule::stale_registration)
+      cite_unmap(finding, call_.site.thread(), subject.transfer, verdict.side);
     conclude(finding, judged, handling);
   });
   if (decision.action == Action::abort) std::abort();

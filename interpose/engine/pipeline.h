@@ -13,7 +13,7 @@ namespace memguard {
 
 // A library above the driver, which has status codes of its own.
 struct UpperLibrary {
-  Status refusal = 0;
+  Status refusal = 0;  // 0 for a call that must be forwarded whatever is wrong with it
   std::string (*status_text)(Status) = nullptr;
   std::string_view rejected;  // a sentence, with {} for the status
 };

@@ -70,7 +70,8 @@ void StreamWork::add_transfer(const Transfer& transfer) {
     } else if (to_host && (to == 0 || ((to & flag::kHost) != 0 && from_host &&
                                        (from == 0 || (from & flag::kHost) != 0)))) {
       done_ = Done::all;
-    } else if (staged && transfer.extent.bytes() > kStaged) {
+    } else if (staged &&
+               (transfer.extent.bytes() > kStaged || ordering_->backend.traits.blocking_calls_always_wait)) {
       done_ = Done::earlier_work;
     }
     if (done_ == Done::all && has_source && !from_host && to_host && transfer.extent.linear()) {
@@ -96,20 +97,22 @@ void StreamWork::add_launch(const Kernel& kernel, const Arguments& arguments, st
   Touches found = touches();
   size_t kept = 0;
   Word before;
+  const bool guesses = !thread_.uses_known && !kernel.is_collective();
   for (const Word word : words_) {
-    const Touches::Named named = found.add_word(kernel, word, &before, !thread_.uses_known);
+    const Touches::Named named = found.add_word(kernel, word, &before, guesses);
     const Kernel::Slot& slot = kernel.slot(word.slot);
-    if (named == Touches::Named::ended && !thread_.uses_known) stale.push_back(use_of(kernel, word));
+    if (named == Touches::Named::ended && guesses) stale.push_back(use_of(kernel, word));
     if (named != Touches::Named::nothing || slot.may_be_pointer || (slot.small && word.value >= kHigh))
       words_[kept++] = word;
     before = word;
   }
   words_.resize(kept);
   queued_.words = words_;
-  if (thread_.uses_known) touches_.clear();
+  if (!guesses) touches_.clear();
 }
 
 void StreamWork::add_graph_word(const KernelNode& node, const Word& word, std::vector<Use>& stale) {
+  if (node.kernel->is_collective()) return;
   const Word* before = &word != node.words.data() ? &word - 1 : nullptr;
   if (touches().add_word(*node.kernel, word, before, false) != Touches::Named::ended) return;
   Use& use = stale.emplace_back(use_of(*node.kernel, word));
@@ -121,6 +124,7 @@ std::optional<Status> StreamWork::before_call(FunctionRef<Status()> forward) {
   Runtime& runtime = *thread_.runtime;
   Schedule& schedule = ordering_->schedule;
   Issuer& issuer = queued_.issuer;
+  if (returns_when_done) done_ = Done::all;
   const bool doubtful = !waits_unseen && schedule.may_conflict(seat_, touches_);
   if (issuer.kernel != nullptr || queued_.nodes != nullptr || doubtful ||
       (!touches_.empty() && done_ != Done::all && touches_[0].how != Touch::How::end))

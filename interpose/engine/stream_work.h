@@ -45,6 +45,8 @@ class StreamWork {
   bool signals_before = false;  // the host may learn unseen that the work before it is done
   bool signals_after = false;   // or that it is, too
 
+  bool returns_when_done = false;  // for work that is no transfer
+
   Status run(FunctionRef<Status()> forward);
 
  private:

@@ -46,6 +46,8 @@ struct alignas(64) ThreadState {
   // Lent to each piece of queued work in turn, which so needs no memory of its own.
   std::vector<Touch> touches;
   std::vector<Word> words;
+  std::vector<Touch> spare_touches;  // for the work within a library's call
+  std::vector<Word> spare_words;
   KernelCache kernels;
 };
 

@@ -1,8 +1,8 @@
 #include "interpose/repair/repair.h"
 
-#include <cstring>
 #include <memory>
 
+#include "interpose/repair/host_rows.h"
 #include "interpose/repair/relay.h"
 #include "interpose/util/own_memory.h"
 
@@ -17,18 +17,7 @@ constexpr Size kLargestSnapshot = 32 * kMiB;
 
 bool is_host(const Place& place) { return place.what == What::pageable || place.what == What::pinned; }
 
-// Rows of host memory, and the place in which they are to lie packed.
-struct Gather {
-  Rows rows;
-  Extent extent;
-  Address to;
-
-  void run() const {
-    for (Size row = 0; row < extent.rows(); ++row)
-      std::memcpy(pointer_to(to + row * extent.width), pointer_to(rows.start_of(row)), extent.width);
-  }
-};
-using Gathers = std::vector<Gather>;
+using Gathers = std::vector<PackedRows>;
 
 bool has_pageable_part(const Table::View& table, const Rows& rows) {
   for (Address at = rows.span().begin; at < rows.span().end;) {
@@ -65,8 +54,14 @@ class Repair {
   std::string_view prepare(RepairStrategy strategy) {
     if (stream_.blocking && visit_.capture)
       return "its stream is being captured, and the call is a blocking one";
+    for (RepairJob& job : jobs_) {
+      if ((job.stale.source || job.stale.destination) && visit_.capture)
+        return "its stream is being captured, and only the CPU can reach the new pages";
+      job.read_source_now = job.read_source_now || job.stale.source;
+    }
     if (!take_snapshots() && visit_.capture)
       return "its source must be read during the call, and cannot be kept for the graph";
+    if (!bypass_stale_pages()) return "no scratch memory could be had";
     stage_in_order();
     plan_all(strategy);
     if (secure_scratch()) return {};
@@ -77,7 +72,7 @@ class Repair {
 
   RepairResult run() {
     if (const Status status = read_sources_in_order()) return {{}, status};
-    bool must_wait = false;
+    bool must_wait = !downloads_.empty();
     for (size_t i = 0; i < jobs_.size(); ++i) {
       const RepairJob& job = jobs_[i];
       // Steps that are the call's own kind block as it does. The others are queued, and waited for as it
@@ -92,7 +87,9 @@ class Repair {
       must_wait =
           must_wait || job.read_source_now || (stream_.blocking && !plain && blocking_call_waits(job));
     }
-    return {{}, must_wait ? actions_.synchronize(queue_) : 0, 0};
+    const Status status = must_wait ? actions_.synchronize(queue_) : 0;
+    for (size_t i = 0; i < downloads_.size() && status == 0; ++i) downloads_[i].scatter();
+    return {{}, status, 0};
   }
 
  private:
@@ -133,9 +130,9 @@ class Repair {
     for (RepairJob* job : jobs) {
       const Extent& extent = job->transfer.extent;
       gathers.push_back({Rows(job->transfer, Side::source), extent, at});
-      job->transfer.source = {at, Claim::host, extent.width, extent.height};
+      job->transfer.source = gathers.back().endpoint();
       job->places.source = {What::pinned};
-      job->read_source_now = false;
+      job->read_source_now = job->read_source_in_order = job->stale.source = false;
       at += extent.bytes();
     }
     return gathers;
@@ -152,8 +149,29 @@ class Repair {
           !host.first_without(Access::read, *rows, rows->span()))
         kept.push_back(&job);
     }
-    for (const Gather& gather : move_sources(kept, snapshot_)) gather.run();
+    for (const PackedRows& rows : move_sources(kept, snapshot_)) rows.gather();
     return std::none_of(jobs_.begin(), jobs_.end(), [](const RepairJob& job) { return job.read_source_now; });
+  }
+
+  // The program's rows go by way of other pageable memory, and the call waits for its stream.
+  bool bypass_stale_pages() {
+    for (RepairJob& job : jobs_) {
+      for (const Side side : kSides) {
+        if (!job.stale[side]) continue;
+        const Extent& extent = job.transfer.extent;
+        const PackedRows rows{Rows(job.transfer, side), extent, buffers_.allocate(table_, extent.bytes())};
+        if (rows.packed == 0) return false;
+        if (side == Side::source) {
+          rows.gather();
+          job.read_source_in_order = false;
+        } else {
+          downloads_.push_back(rows);
+        }
+        job.transfer[side] = rows.endpoint();
+        job.places[side] = {What::pageable};
+      }
+    }
+    return true;
   }
 
   // A plain copy reads pageable memory during its call, unless it is captured or waits for its stream.
@@ -174,7 +192,7 @@ class Repair {
     if (!reads_in_order_) return 0;
     const auto gather_all = [](void* list) {
       const std::unique_ptr<Gathers> gathers(static_cast<Gathers*>(list));
-      for (const Gather& gather : *gathers) gather.run();
+      for (const PackedRows& rows : *gathers) rows.gather();
     };
     if (!gathers_.empty()) {
       auto* queued = new Gathers(gathers_);
@@ -183,7 +201,7 @@ class Repair {
     }
     // Without room for them, or without a way to queue that call, only a wait keeps the order.
     const Status status = actions_.synchronize(queue_);
-    for (const Gather& gather : gathers_) gather.run();
+    for (const PackedRows& rows : gathers_) rows.gather();
     return status;
   }
 
@@ -266,6 +284,8 @@ class Repair {
   Lease ordered_;  // for pageable sources that are read in stream order
   bool reads_in_order_ = false;
   Gathers gathers_;
+  HostBuffers buffers_;
+  std::vector<PackedRows> downloads_;  // for the CPU to finish
   std::vector<BothSides<RelayLane*>> lanes_;  // for each job
 };
 

@@ -38,7 +38,7 @@ def test_every_wrapped_name_is_one_that_a_driver_has():
 
 
 def test_nothing_is_exported_but_wrapped_names():
-    vendors = re.compile(r"cu[A-Z]|cublas[A-Z]|(_Z\d+)?hip[A-Z]")
+    vendors = re.compile(r"cu[A-Z]|cublas[A-Z]|nccl[A-Z]|(_Z\d+)?hip[A-Z]")
     c_library = harness.exports(harness.bare("/usr/bin/cc", "-print-file-name=libc.so.6").stdout.strip())
     others = {name for name in wrapped() if not vendors.match(name)}
     assert "dlsym" in others

@@ -218,6 +218,8 @@ class RoutineCall final : public libraries::LibraryCall {
     if (field(Field::m) == 0 || field(Field::n) == 0 || field(Field::batch) == 0) return true;
     if (routine_.shapes[0].form == Form::forward_vector && arguments_[0].step <= 0) return true;
     const bool on_host = mode_ == PointerMode::host;
+    const Shape& first = routine_.shapes[0];
+    waits_ = on_host && first.name == "result";
     const auto known = [&](Address at, Number type) {
       return on_host ? host_value(*thread.table, at, type) : Value::other;
     };

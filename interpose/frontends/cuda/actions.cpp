@@ -1,4 +1,5 @@
 // The real calls by which the CUDA backend carries out a plan.
+#include "interpose/engine/ordering.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/strided_kernel.h"
 
@@ -79,7 +80,13 @@ class CudaActions final : public Actions {
   explicit CudaActions(CudaQuestions& questions) : driver(questions.driver), questions_(questions) {}
 
   bool kernel_ready(Size pieces, bool at_any_cost) override {
-    return kernel_.ready(questions_.current_context(), pieces, at_any_cost);
+    // Loading may wait for the device, and so for ever behind work that waits for this thread.
+    Runtime& runtime = *t_thread->runtime;
+    const Ordering* order =
+        t_thread->follows_work ? &Ordering::of(runtime, Cuda::of(runtime).backend) : nullptr;
+    const bool held_up =
+        order != nullptr && (order->schedule.waits_unseen() || order->races.host_functions != 0);
+    return kernel_.ready(questions_.current_context(), pieces, at_any_cost, held_up);
   }
   Status issue_strided(const Transfer& transfer) override {
     return kernel_.launch(questions_.current_context(), transfer, handle_of(transfer.stream));

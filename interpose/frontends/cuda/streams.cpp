@@ -1,6 +1,7 @@
 // The entry points that make, order and wait for streams and events.
 #include "interpose/engine/stream_calls.h"
 #include "interpose/frontends/cuda/driver.h"
+#include "interpose/repair/scratch.h"
 
 namespace memguard::cuda {
 namespace {
@@ -12,6 +13,22 @@ Status create_green_stream(const Route& call, CUstream* stream, void* context, u
   StreamCall order(call);
   return order.stream_made(
       call(stream, context, flags, priority), [&] { return address_of(*stream); }, false);
+}
+
+// Having waited for the whole context, this call may as well free memory.
+template <class... Context>
+Status synchronize_context(const Route& call, Context... context) {
+  const Status status = Calls::await_device(call, context...);
+  if (status != 0 || !ScratchPool::has_surplus()) return status;
+  if (const Scope scope; scope) {
+    Runtime& runtime = *scope.thread().runtime;
+    shielded(runtime, [&] {
+      Backend& backend = call.library->backend(runtime);
+      const Handle named = (address_of(context) | ... | 0);
+      ScratchPool::of(runtime, backend).give_back(named != 0 ? named : backend.questions.current_context());
+    });
+  }
+  return 0;
 }
 
 }  // namespace
@@ -29,8 +46,8 @@ CUDA_ENTRIES(cuStreamWaitEvent, _ptsz, Calls::wait_for_event);
 CUDA_ENTRIES(cuLaunchHostFunc, _ptsz, Calls::host_function);
 CUDA_ENTRIES(cuStreamAddCallback, _ptsz, Calls::callback<CUresult>);
 
-CUDA_ENTRY(cuCtxSynchronize, Calls::await_device<>);
-CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, Calls::await_device<CUcontext>);
+CUDA_ENTRY(cuCtxSynchronize, synchronize_context<>);
+CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, synchronize_context<CUcontext>);
 CUDA_ENTRIES(cuStreamSynchronize, _ptsz, Calls::await_stream);
 CUDA_ENTRIES(cuStreamQuery, _ptsz, Calls::await_stream);
 CUDA_ENTRY(cuEventSynchronize, Calls::await_event);

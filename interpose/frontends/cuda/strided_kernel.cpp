@@ -20,11 +20,12 @@ constexpr Size kMostBlocks = 4096;
 
 }  // namespace
 
-bool StridedKernel::ready(uint64_t context, Size pieces, bool at_any_cost) {
+bool StridedKernel::ready(uint64_t context, Size pieces, bool at_any_cost, bool must_not_wait) {
   std::unique_lock lock(mutex_);
   State& state = contexts_[context];
   if (state.tried) return state.function != nullptr;
-  if (!at_any_cost && pieces < kPiecesInOneRepair && state.pieces_sent < kPiecesInEarlierRepairs) {
+  if (!at_any_cost &&
+      (must_not_wait || (pieces < kPiecesInOneRepair && state.pieces_sent < kPiecesInEarlierRepairs))) {
     state.pieces_sent += pieces;
     return false;
   }

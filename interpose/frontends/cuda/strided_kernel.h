@@ -15,7 +15,7 @@ class StridedKernel {
   explicit StridedKernel(const Driver& driver) : driver_(driver) {}
 
   // Loads it if the `pieces` that it would save now, with those of earlier repairs, are worth the wait.
-  bool ready(uint64_t context, Size pieces, bool at_any_cost);
+  bool ready(uint64_t context, Size pieces, bool at_any_cost, bool must_not_wait);
   Status launch(uint64_t context, const Transfer& transfer, CUstream stream);
   void forget(uint64_t context);
 

@@ -42,6 +42,8 @@ class HipQuestions final : public Questions {
   Handle current_context() override { return context_of(current_device()); }
   Handle primary_context(int device) override { return context_of(device); }
   std::string status_name(Status status) override;
+  std::optional<bool> is_busy(const Stream& stream) override;
+  std::optional<bool> is_ahead(Handle event) override;
   DeviceMask out_of_reach(const Transfer& transfer) override;
   bool would_fail(const Transfer& transfer, const Places& places, const Verdict& verdict) override;
 

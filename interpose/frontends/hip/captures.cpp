@@ -1,6 +1,7 @@
 // HIP does not tell truly what a copy node holds, so copies are noted as they are captured, and followed to
 // their graph and its launches.
 #include "interpose/engine/graphs.h"
+#include "interpose/engine/ordering.h"
 #include "interpose/engine/tracker.h"
 #include "interpose/frontends/hip/backend.h"
 
@@ -56,9 +57,15 @@ std::optional<uint64_t> capture_id(const Tracker& tracker, const Route& call, St
   return tracker ? capture_of({address_of(stream), false, call.per_thread}) : std::nullopt;
 }
 
-Status begin_capture(const Route& call, StreamHandle stream, int mode) {
+template <class... Rest>
+Status begin_capture(const Route& call, StreamHandle stream, Rest... rest) {
   const Tracker tracker(call);
-  const Status status = call(stream, mode);
+  std::unique_lock<std::mutex> no_questions;
+  if (tracker && tracker.thread().follows_work)
+    shielded(tracker.runtime(), [&] {
+      no_questions = Ordering::of(tracker.runtime(), tracker.backend()).waits.hold_questions();
+    });
+  const Status status = call(stream, rest...);
   const std::optional<uint64_t> id = status == 0 ? capture_id(tracker, call, stream) : std::nullopt;
   if (id) with_captures(tracker.thread(), [&](Captures& captures) { captures.open[*id] = {stream}; });
   return status;
@@ -73,13 +80,29 @@ Status end_capture(const Route& call, StreamHandle stream, Graph* out) {
     if (id && status == 0 && out != nullptr) {
       Captures::Open& ended = captures.open[*id];
       captures.finished[*out] = std::move(ended.nodes);
-      if (!ended.holds.empty()) captures.holds[*out] = std::move(ended.holds);
+      for (const std::shared_ptr<Hold>& hold : ended.holds) captures.holds[*out].push_back(hold);
     }
     // A capture that has been invalidated no longer tells its id.
     std::erase_if(captures.open,
                   [&](const auto& entry) { return id ? entry.first == *id : entry.second.stream == stream; });
   });
   return status;
+}
+
+// Whether it has only kernels, copies, fills and allocations. ROCm 5 numbers the types of node otherwise.
+bool has_plain_order(Graph graph) {
+  constexpr std::array kPlain = {0, 1, 2, 5, 10, 11, 12, 13};
+  size_t count = 0;
+  if (!version().at_least(6) || !layouts_are_known() ||
+      real::hipGraphGetNodes(graph, nullptr, &count) != kSuccess)
+    return false;
+  std::vector<void*> nodes(count);
+  if (count != 0 && real::hipGraphGetNodes(graph, nodes.data(), &count) != kSuccess) return false;
+  return std::all_of(nodes.begin(), nodes.end(), [&](void* node) {
+    int type = 0;
+    return real::hipGraphNodeGetType(node, &type) == kSuccess &&
+           std::count(kPlain.begin(), kPlain.end(), type) != 0;
+  });
 }
 
 template <class... Rest>
@@ -93,7 +116,14 @@ Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest)
       if (const auto found = captures.holds.find(graph); found != captures.holds.end())
         captures.holds[*out] = found->second;
     });
-    Graphs::of(tracker.runtime()).instantiated(address_of(*out), {std::move(nodes)}, tracker.stack());
+    const bool unseen = tracker.thread().follows_work && !has_plain_order(graph);
+    Graphs::of(tracker.runtime())
+        .instantiated(address_of(*out),
+                      {.transfers = std::move(nodes),
+                       .waits_unseen = unseen,
+                       .signals_before = unseen,
+                       .signals_after = unseen},
+                      tracker.stack());
   });
 }
 

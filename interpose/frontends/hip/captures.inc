@@ -1,5 +1,6 @@
 // The entry points of captures.cpp.
-HIP_ENTRY_WITH_SPT(hipStreamBeginCapture, begin_capture, StreamHandle, int)
+HIP_ENTRY_WITH_SPT(hipStreamBeginCapture, begin_capture<int>, StreamHandle, int)
+HIP_ENTRY(hipStreamBeginCaptureToGraph, (begin_capture<Graph, const void*, const void*, size_t, int>), StreamHandle, Graph, const void*, const void*, size_t, int)
 HIP_ENTRY_WITH_SPT(hipStreamEndCapture, end_capture, StreamHandle, Graph*)
 HIP_ENTRY(hipGraphInstantiate, (instantiate<void*, char*, size_t>), GraphExec*, Graph, void*, char*, size_t)
 HIP_ENTRY(hipGraphInstantiateWithFlags, instantiate<unsigned long long>, GraphExec*, Graph, unsigned long long)

@@ -7,6 +7,7 @@
 #include "interpose/frontends/hip/copies.inc"
 #include "interpose/frontends/hip/launches.inc"
 #include "interpose/frontends/hip/memory.inc"
+#include "interpose/frontends/hip/streams.inc"
 #undef HIP_ENTRY
 
 // Wrapped in last_error.cpp
@@ -18,7 +19,6 @@ HIP_FUNCTION(hipExtGetLastError)
 HIP_FUNCTION(hipRuntimeGetVersion, int*)
 HIP_FUNCTION(hipGetDevice, int*)
 HIP_FUNCTION(hipSetDevice, int)
-HIP_FUNCTION(hipDeviceSynchronize)
 HIP_FUNCTION(hipGetDeviceCount, int*)
 HIP_FUNCTION(hipDeviceCanAccessPeer, int*, int, int)
 HIP_FUNCTION(hipPointerGetAttributes, PointerAttributes*, const void*)
@@ -26,16 +26,10 @@ HIP_FUNCTION(hipPointerGetAttribute, void*, int, const void*)
 HIP_FUNCTION(hipMemGetAddressRange, void**, size_t*, const void*)
 HIP_FUNCTION(hipMemGetAccess, unsigned long long*, const Location*, void*)
 HIP_FUNCTION(hipGetSymbolAddress, void**, const void*)
-HIP_FUNCTION(hipStreamCreateWithFlags, StreamHandle*, unsigned)
-HIP_FUNCTION(hipStreamSynchronize, StreamHandle)
-HIP_FUNCTION(hipStreamWaitEvent, StreamHandle, Event, unsigned)
 HIP_FUNCTION(hipStreamGetCaptureInfo, StreamHandle, int*, unsigned long long*)
 HIP_FUNCTION(hipThreadExchangeStreamCaptureMode, int*)
-HIP_FUNCTION(hipEventCreateWithFlags, Event*, unsigned)
-HIP_FUNCTION(hipEventRecord, Event, StreamHandle)
-HIP_FUNCTION(hipEventQuery, Event)
-HIP_FUNCTION(hipLaunchHostFunc, StreamHandle, void (*)(void*), void*)
 HIP_FUNCTION(hipStreamGetCaptureInfo_v2, StreamHandle, int*, unsigned long long*, Graph*, void* const**, size_t*)
 HIP_FUNCTION(hipGraphNodeGetDependencies, void*, void**, size_t*)
 HIP_FUNCTION(hipMemGetAllocationPropertiesFromHandle, void*, MemoryHandle)
-HIP_FUNCTION(hipEventDestroy, Event)
+HIP_FUNCTION(hipGraphGetNodes, Graph, void**, size_t*)
+HIP_FUNCTION(hipGraphNodeGetType, void*, int*)

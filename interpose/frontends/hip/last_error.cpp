@@ -66,6 +66,8 @@ void restore_last_error(Status result) {
   // The runtime calls some of its own exports; then the outer wrapper has more to do.
   if (t_thread->inside) return;
   t_last_error.disturbed = false;
+  // From ROCm 7 on this answer to a query is no error.
+  if (result == kNotReady && version().at_least(7)) result = 0;
   put_last_error(result != 0 ? result : t_last_error.earlier);
   if (result == 0 && t_last_error.earlier != 0) succeed_once();
 }
@@ -78,6 +80,13 @@ void keep_last_error(FunctionRef<void()> work) {
   put_last_error(unread);
   if (had_succeeded) succeed_once();
   t_last_error.disturbed = disturbed;
+}
+
+void set_aside_last_error() { t_last_error = {true, peek(), t_last_error.stands_for}; }
+
+void put_back_last_error() {
+  t_last_error.disturbed = false;
+  put_last_error(t_last_error.earlier);
 }
 
 MEMGUARD_ENTRY(library, hipGetLastError, get_last_error);

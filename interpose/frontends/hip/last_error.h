@@ -19,6 +19,9 @@ void disturb_last_error();
 void restore_last_error(Status result);
 // For calls of our own outside any wrapper.
 void keep_last_error(FunctionRef<void()> work);
+// The same in two steps, which do not nest.
+void set_aside_last_error();
+void put_back_last_error();
 
 template <auto kHandler>
 struct Traceless;

@@ -26,6 +26,13 @@ KernelFacts describe(Runtime&, const KernelLaunch& launch) {
   return {name != nullptr ? name : ""};
 }
 
+// Its stream is not read, and in the legacy one it would order others.
+template <class... Args>
+Status launch_unread(const Route& call, Args... args) {
+  const Status status = Opaque<Error(Args...)>::launch(call, args...);
+  return status != 0 ? status : StreamCall(call).lose_order(0);
+}
+
 template <class Pointer>
 struct Launch;
 

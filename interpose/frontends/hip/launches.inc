@@ -14,7 +14,7 @@ HIP_KERNEL(hipExtModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsign
 HIP_KERNEL(hipHccModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, size_t, StreamHandle, void**, void**, Event, Event)
 HIP_ENTRY(hipModuleUnload, (StreamCalls<StreamHandle, Event>::Any<Error(void*)>::unload), void*)
 
-#define HIP_LAUNCH(name, ...) HIP_ENTRY(name, Opaque<Error(__VA_ARGS__)>::launch, __VA_ARGS__)
+#define HIP_LAUNCH(name, ...) HIP_ENTRY(name, (launch_unread<__VA_ARGS__>), __VA_ARGS__)
 HIP_LAUNCH(hipLaunchByPtr, const void*)
 HIP_LAUNCH(hipLaunchKernelExC, const void*, const void*, void**)
 HIP_LAUNCH(hipDrvLaunchKernelEx, const void*, void*, void**, void**)

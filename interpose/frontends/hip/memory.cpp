@@ -1,4 +1,5 @@
 // The entry points that allocate, register, map, share, free and reset.
+#include "interpose/engine/stream_calls.h"
 #include "interpose/frontends/common/memory_calls.h"
 #include "interpose/frontends/hip/backend.h"
 
@@ -48,7 +49,9 @@ struct Api {
   }
   static int device_of(const Tracker&, Physical handle) {
     std::array<uint64_t, 16> properties{};  // room for every release's layout
-    return real::hipMemGetAllocationPropertiesFromHandle(properties.data(), handle) == kSuccess ? device_in(properties.data()) : kNoDevice;
+    return real::hipMemGetAllocationPropertiesFromHandle(properties.data(), handle) == kSuccess
+               ? device_in(properties.data())
+               : kNoDevice;
   }
   static void grant(const Right& right, Tracker::Grant grant) {
     if (!layouts_are_known()) return grant(~DeviceMask{0}, Access::write);
@@ -95,6 +98,12 @@ Status unregister_host(const Route& call, void* pointer) {
   return release(call, pointer, {Kind::registration});
 }
 Status close_import(const Route& call, void* pointer) { return release(call, pointer, {Kind::import}); }
+
+// Later releases of ROCm 7 wait for the devices first.
+Status unmap(const Route& call, void* base, size_t size) {
+  if (version().at_least(7)) StreamCall(call).lose_order(0);
+  return Calls::unmap(call, base, size);
+}
 
 Status reset(const Route& call) {
   Tracker tracker(call);

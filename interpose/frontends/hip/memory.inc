@@ -29,5 +29,5 @@ HIP_ENTRY(hipMemExportToShareableHandle, Calls::export_handle, void*, MemoryHand
 HIP_ENTRY(hipMemRetainAllocationHandle, Calls::retain, MemoryHandle*, void*)
 HIP_ENTRY(hipMemRelease, Calls::release, MemoryHandle)
 HIP_ENTRY(hipMemMap, Calls::map, void*, size_t, size_t, MemoryHandle, unsigned long long)
-HIP_ENTRY(hipMemUnmap, Calls::unmap, void*, size_t)
+HIP_ENTRY(hipMemUnmap, unmap, void*, size_t)
 HIP_ENTRY(hipMemSetAccess, Calls::set_access, void*, size_t, const AccessRequest*, size_t)

@@ -31,6 +31,10 @@ std::optional<Address> registration_base(Address address, const PointerAttribute
                                                                 : std::nullopt;
 }
 
+std::optional<bool> is_not_ready(Error answer) {
+  return answer == kSuccess || answer == kNotReady ? std::optional(answer == kNotReady) : std::nullopt;
+}
+
 bool has_right(const Place& place, Side side, int device) {
   return !place.record || place.record->access(mask_of(device)) >= access_of(side);
 }
@@ -46,7 +50,8 @@ Hip::Hip(Runtime&)
     : backend{{.vendor = Vendor::hip,
                .span_rule = SpanRule::one_mapping,
                .predicts = true,
-               .blocking_calls_always_wait = true},
+               .blocking_calls_always_wait = true,
+               .shows_order = true},
               {kRejections, kGpuFaults, kDeinitialized},
               questions,
               *actions,
@@ -116,6 +121,16 @@ int HipQuestions::device_of(const Stream& stream) {
   // ROCm 6.3 crashes if it is asked about the default streams by their handles.
   if (stream.handle <= kPerThreadStream) return current_device();
   return std::max(real::hipGetStreamDeviceId(handle_of(stream)), kNoDevice);
+}
+
+// In some releases these two break a capture, whatever the thread's mode.
+std::optional<bool> HipQuestions::is_busy(const Stream& stream) {
+  return any_capture_is_open() ? std::nullopt : is_not_ready(real::hipStreamQuery(handle_of(stream)));
+}
+
+std::optional<bool> HipQuestions::is_ahead(Handle event) {
+  return any_capture_is_open() ? std::nullopt
+                               : is_not_ready(real::hipEventQuery(static_cast<Event>(pointer_to(event))));
 }
 
 DeviceMask HipQuestions::cut_off_from(int device) const {

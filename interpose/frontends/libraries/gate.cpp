@@ -59,7 +59,8 @@ extern "C" [[gnu::visibility("hidden"), gnu::used]] Status memguard_enter_gate(A
   const Target& target = target_of(arrival, spare);
   if (target.function.load() == nullptr) return route.library->absent_status;
 
-  Invocation invocation{route, *static_cast<const Signature*>(gate.entry.thunks), gate.variant, target};
+  Invocation invocation{target.is_amds ? gate.entry.looked_up : route,
+                        *static_cast<const Signature*>(gate.entry.thunks), gate.variant, target};
   for (size_t i = 0; i < invocation.signature.words; ++i)
     invocation.words[i] = i < kRegisterWords ? in_registers[i] : on_stack[i - kRegisterWords];
   return invocation.signature.handler(invocation);

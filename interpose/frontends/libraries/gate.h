@@ -22,7 +22,7 @@ struct Signature {
 };
 
 struct Gate {
-  EntryPoint entry;  // its `thunks` is the Signature
+  EntryPoint entry;  // its `thunks` is the Signature, and its second route is for AMD's library
   int variant;       // the front end's to define
   std::array<std::atomic<void*>, kMostLibraries> looked_up{};
 };
@@ -63,11 +63,11 @@ void* wrap_lookup(EntryPoint& entry, void* answer);
   ".globl " name "\n .type " name ", %function\n .set " name ", memguard_stub_" #symbol " + 16 * " #way "\n"  \
   ".size " name ", 16\n"
 
-#define MEMGUARD_GATE(family, symbol, signature, variant)                                                    \
+#define MEMGUARD_GATE(family, amds, symbol, signature, variant)                                              \
   extern "C" {                                                                                               \
   [[gnu::visibility("hidden")]] extern const char memguard_stub_##symbol[];                                  \
   [[gnu::visibility("hidden"), gnu::used]] constinit ::memguard::libraries::Gate memguard_gate_##symbol{     \
-      {{#symbol, family}, {#symbol, family}, memguard_stub_##symbol,                                         \
+      {{#symbol, family}, {#symbol, amds}, memguard_stub_##symbol,                                           \
        static_cast<const ::memguard::libraries::Signature*>(&(signature))}, variant};                        \
   }                                                                                                          \
   asm(".pushsection .text\n .balign 16\n .globl memguard_stub_" #symbol "\n .hidden memguard_stub_" #symbol "\n" \

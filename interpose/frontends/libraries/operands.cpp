@@ -8,9 +8,6 @@
 namespace memguard::libraries {
 namespace {
 
-// cuBLAS calls cuBLASLt, and NCCL its own exports. The program's call is the one to judge.
-constinit thread_local bool t_in_library __attribute__((tls_model("initial-exec"))) = false;
-
 struct Step {
   Size count;
   Size pitch;
@@ -95,7 +92,42 @@ std::vector<Strided> parts_of(ThreadState& thread, const Operand& operand) {
 
 bool cuda_is_loaded() { return cuda::g_library.find("cuInit") != nullptr; }
 
-Library& LibraryCall::vendor() const { return call_.target.is_amds ? hip::library : cuda::g_library; }
+Backend& cuda_backend(Runtime& runtime) { return cuda::g_library.backend(runtime); }
+Backend& hip_backend(Runtime& runtime) { return hip::library.backend(runtime); }
+
+LastErrorKeeper::LastErrorKeeper(const Invocation& invocation) : needed_(invocation.target.is_amds) {
+  if (needed_) hip::set_aside_last_error();
+}
+
+LastErrorKeeper::~LastErrorKeeper() {
+  if (needed_) hip::put_back_last_error();
+}
+
+void add_to(StreamWork& work, const Operand& operand) {
+  const Strided& bytes = operand.touched;
+  if (bytes.empty()) return;
+  if (const Layout layout = layout_of(bytes); layout.exact)
+    return work.add_side(layout.transfer, operand.side);
+  // Other work may use the gaps of an irregular batch.
+  for (const Size slice : {Size{0}, bytes.slices - 1})
+    work.add_side(layout_of(slice_of(bytes, slice)).transfer, operand.side);
+}
+
+Status forward_known(ThreadState& thread, const Invocation& invocation) {
+  // The call's own work has borrowed the thread's lists, so its kernels get the spare ones.
+  const auto change_over = [&](bool in_library) {
+    thread.touches.swap(thread.spare_touches);
+    thread.words.swap(thread.spare_words);
+    thread.uses_known = in_library;
+    thread.inside = !in_library;
+  };
+  change_over(true);
+  if (invocation.target.is_amds) hip::put_back_last_error();
+  const Status status = invocation.forward();
+  if (invocation.target.is_amds) hip::set_aside_last_error();
+  change_over(false);
+  return status;
+}
 
 std::optional<Result> LibraryCall::check(ThreadState& thread) {
   if (!call_.target.is_amds && !cuda_is_loaded()) return std::nullopt;
@@ -106,31 +138,37 @@ std::optional<Result> LibraryCall::check(ThreadState& thread) {
       uses.push_back(
           {.transfer = layout_of(part).transfer, .only = operand.side, .arguments = text(operand)});
   }
-  std::optional<Result> refusal;
-  if (uses.empty()) return refusal;
-  vendor().backend(*thread.runtime).actions.between_calls([&] {
-    refusal =
-        Pipeline({{thread, call_.route.name}, vendor(), {Work::blas, uses, stream_}, &terms_}).before_call();
-  });
-  return refusal;
+  if (uses.empty()) return std::nullopt;
+  return Pipeline({{thread, call_.route.name}, *call_.route.library, {Work::blas, uses, stream_}, &terms_})
+      .before_call();
+}
+
+Status LibraryCall::queue(ThreadState& thread) {
+  StreamWork work(thread, call_.route, stream_, &terms_);
+  for (const Operand& operand : operands()) add_to(work, operand);
+  work.returns_when_done = waits_;
+  return work.run([&] { return forward_known(thread, call_); });
 }
 
 Status LibraryCall::run() {
-  ThreadState* thread = nullptr;
-  std::optional<Result> refusal;
-  if (const Scope scope; scope && !t_in_library && scope.thread().runtime->options.level >= least_level_) {
-    thread = &scope.thread();
-    const auto clear = [&](const Operand& operand) { return is_clear(*thread, operand.bytes, operand.side); };
-    if (!read(*thread)) count_ = 0;
-    if (!std::all_of(operands().begin(), operands().end(), clear))
-      shielded(*thread->runtime, [&] { refusal = check(*thread); });
+  if (const Scope scope; scope) {
+    ThreadState& thread = scope.thread();
+    // cuBLAS calls cuBLASLt, and NCCL its own exports. The program's call is the one to judge.
+    if (!thread.uses_known && thread.runtime->options.level >= least_level_ && read(thread)) {
+      const LastErrorKeeper keeper(call_);
+      std::optional<Result> refusal;
+      const auto clear = [&](const Operand& operand) {
+        return is_clear(thread, operand.bytes, operand.side);
+      };
+      if (!std::all_of(operands().begin(), operands().end(), clear))
+        shielded(*thread.runtime, [&] { refusal = check(thread); });
+      const Status status = refusal ? refusal->status : queue(thread);
+      trace_call(thread, call_.route, status,
+                 [&] { return count_ != 0 ? text(operands_[0]) : "no operands"; });
+      return status;
+    }
   }
-  if (thread == nullptr) return call_.forward();
-  t_in_library = true;
-  const Status status = refusal ? refusal->status : call_.forward();
-  t_in_library = false;
-  trace_call(*thread, call_.route, status, [&] { return count_ != 0 ? text(operands_[0]) : "no operands"; });
-  return status;
+  return call_.forward();
 }
 
 }  // namespace memguard::libraries

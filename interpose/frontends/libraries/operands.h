@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "interpose/engine/pipeline.h"
+#include "interpose/engine/stream_work.h"
 #include "interpose/frontends/libraries/gate.h"
 
 namespace memguard::libraries {
@@ -49,18 +49,21 @@ class LibraryCall {
   virtual std::string text(const Operand& operand) const = 0;
   virtual bool may_go_unused(ThreadState&, const Operand&) const { return false; }
 
+  // Puts the call's work in the order of its stream, and forwards it. Within a Scope.
+  virtual Status queue(ThreadState& thread);
+
+  std::span<const Operand> operands() const { return std::span(operands_).first(count_); }
   void add(const Operand& operand) {
     if (!operand.bytes.empty()) operands_[count_++] = operand;
   }
 
   const Invocation& call_;
   Stream stream_;
+  bool waits_ = false;  // the call returns only when its work is done
 
  private:
   static constexpr size_t kMostOperands = 7;
 
-  std::span<const Operand> operands() const { return std::span(operands_).first(count_); }
-  Library& vendor() const;
   std::optional<Result> check(ThreadState& thread);
 
   const UpperLibrary& terms_;
@@ -69,6 +72,27 @@ class LibraryCall {
   size_t count_ = 0;
 };
 
+// Above HIP, memguard's own calls would change the thread's last error. With this around them, only the
+// library's do.
+class LastErrorKeeper {
+ public:
+  explicit LastErrorKeeper(const Invocation& invocation);
+  LastErrorKeeper(const LastErrorKeeper&) = delete;
+  LastErrorKeeper& operator=(const LastErrorKeeper&) = delete;
+  ~LastErrorKeeper();
+
+ private:
+  bool needed_;
+};
+
+// These two are for a call within a Scope. The second leaves that meanwhile, and has nothing guessed from the
+// arguments of the library's kernels.
+void add_to(StreamWork& work, const Operand& operand);
+Status forward_known(ThreadState& thread, const Invocation& invocation);
+
+// For Library::backend.
+Backend& cuda_backend(Runtime& runtime);
+Backend& hip_backend(Runtime& runtime);
 // The first call may come before the driver is loaded, and a backend made then would stay without it.
 bool cuda_is_loaded();
 

@@ -53,6 +53,8 @@ int cublasSgemmStridedBatched(Blas, int transa, int transb, int m, int n, int k,
                               const float* a, int lda, long long stride_a, const float* b, int ldb,
                               long long stride_b, const float* beta, float* c, int ldc, long long stride_c,
                               int batch);
+int cublasSdot_v2(Blas, int n, const float* x, int incx, const float* y, int incy, float* result);
+int cublasSsyr_v2(Blas, int upper, int n, const float* alpha, const float* x, int incx, float* a, int lda);
 
 // The legacy interface.
 int cublasInit();

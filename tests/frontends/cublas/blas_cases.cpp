@@ -1,4 +1,6 @@
 // cuBLAS calls, faulty and correct. The loader chooses between the real library and the simulated one.
+#include <unistd.h>
+
 #include <bit>
 #include <cstring>
 #include <thread>
@@ -82,6 +84,26 @@ class BlasScene : public Scene {
   }
 
   Blas handle;
+};
+
+// The first use of a kernel waits for the device, so each case of these makes its call once beforehand.
+struct TwoStreams : BlasScene {
+  TwoStreams() { OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING)); }
+
+  void settle() {
+    OK(cuCtxSynchronize());
+    model.look();
+  }
+  static void delay(CUstream on) {
+    OK(cuLaunchHostFunc(
+        on, [](void*) { usleep(200'000); }, nullptr));
+  }
+  CUresult copy_aside(Address to, Address from, std::size_t bytes) {
+    model.copy(on_device(to), on_device(from), {bytes});
+    return cuMemcpyDtoDAsync(to, from, bytes, other);
+  }
+
+  CUstream other = nullptr;
 };
 
 int first_byte(Address address) {
@@ -305,6 +327,57 @@ CASE_AND_TWIN(factor_under_an_alpha_on_the_device) {
   OK(cublasSetPointerMode_v2(scene.handle, 1));
   scene.finish(
       cublasSgemm_v2(scene.handle, 0, 0, kM, kN, kK, as(alpha), as(a), kM, as(b), kK, as(beta), as(c), kM));
+}
+
+CASE_AND_TWIN(factor_not_yet_written) {
+  TwoStreams scene;
+  const Address twos = scene.floats(scene.device(4 * kM * kK), kM * kK, 2);
+  const Address a = scene.ones(kM * kK), b = scene.ones(kK * kN), c = scene.ones(kM * kN);
+  const auto multiply = [&] {
+    return cublasSgemm_v2(scene.handle, 0, 0, kM, kN, kK, &kOne, as(a), kM, as(b), kK, &kZero, as(c), kM);
+  };
+  OK(multiply());
+  scene.settle();
+  scene.delay(scene.other);
+  OK(scene.copy_aside(a, twos, 4 * kM * kK));
+  if (!faulty) OK(cuStreamSynchronize(scene.other));
+  scene.expect(c, kM, kN, kM, 2 * kK);
+  scene.finish(multiply());
+}
+
+// The twin reads the part that the routine leaves alone.
+CASE_AND_TWIN(output_read_too_early) {
+  TwoStreams scene;
+  const Address x = scene.device(400), y = scene.device(400), out = scene.device(200);
+  OK(cublasScopy_v2(scene.handle, 50, as(x), 1, as(out), 1));
+  scene.settle();
+  scene.delay(scene.stream);
+  OK(scene.expect_and_copy(50, x + 200, 1, y, 1));
+  const CUresult status = scene.copy_aside(out, y + (faulty ? 0 : 200), 200);
+  OK(cuStreamSynchronize(scene.other));
+  scene.finish(status);
+}
+
+CASE(other_triangle_on_another_stream) {
+  TwoStreams scene;
+  const Address x = scene.floats(scene.device(4 * kN), kN, 0), a = scene.ones(kN * kN),
+                out = scene.device(4 * kN);
+  const auto update_lower = [&] { return cublasSsyr_v2(scene.handle, 0, kN, &kOne, as(x), 1, as(a), kN); };
+  OK(update_lower());
+  scene.settle();
+  scene.delay(scene.stream);
+  OK(update_lower());
+  scene.finish(scene.copy_aside(out, a + 4 * kN * (kN - 1), 4 * (kN - 1)));
+}
+
+// A result on the host means that the routine is over, however busy its stream is again.
+CASE(operand_reused_after_a_dot_product) {
+  TwoStreams scene;
+  const Address x = scene.ones(100), next = scene.device(400);
+  float result = 0;
+  OK(cublasSdot_v2(scene.handle, 100, as(x), 1, as(x), 1, &result));
+  scene.delay(scene.stream);
+  scene.finish(scene.copy_aside(x, next, 400));
 }
 
 CASE(graph_owned_memory) {

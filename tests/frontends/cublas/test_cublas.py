@@ -12,6 +12,7 @@ from case_checks import DELIVERED, CaseTests, Correct, Fault
 
 INVALID_VALUE, MAPPING_ERROR, NOT_SUPPORTED = 7, 11, 15
 ACCEPTED = {"result": 0}
+OLD_BYTES = {"result": 0, "bytes": "wrong"}
 REFUSED = {"result": INVALID_VALUE, "bytes": "untouched"}
 COPY_FAILS = {"result": MAPPING_ERROR, "bytes": "untouched"}
 BATCHED = "cublasSgemmStridedBatched"
@@ -83,6 +84,22 @@ class TestCublas(CaseTests):
         refused("interleaved_batch", 288, 284, call=BATCHED),
         refused("batch_with_a_hole", "never mapped", rule="unmapped", call=BATCHED, **FAULTS_THE_GPU),
         refused("factor_under_an_alpha_on_the_device", "A is a 4 x 2 matrix", "is read", call="cublasSgemm"),
+        Fault(
+            "factor_not_yet_written",
+            "stream-race",
+            "fixed",
+            "cublasSgemm",
+            OLD_BYTES,
+            says=["cuMemcpyDtoDAsync"],
+        ),
+        Fault(
+            "output_read_too_early",
+            "stream-race",
+            "fixed",
+            "cuMemcpyDtoDAsync",
+            OLD_BYTES,
+            says=["cublasScopy"],
+        ),
         refused("source_too_short", "x has n = 11", "is read", 44, 40),
         refused("strided", "incy = 3", 112, 108),
         refused("backwards", "incy = -3", 112, 108),
@@ -166,6 +183,8 @@ class TestCublas(CaseTests):
             "products_with_nothing_to_add",
             {**DELIVERED, "no_columns": 0, "unchanged": 0, "short_columns": 7, "no_inner": 0},
         ),
+        Correct("other_triangle_on_another_stream"),
+        Correct("operand_reused_after_a_dot_product"),
         Correct("graph_owned_memory"),
         Correct("memory_that_memguard_never_saw"),
         Correct("registered_host_memory"),

@@ -29,7 +29,7 @@ endif()
 add_compile_options(-O0)
 add_library(hip_support OBJECT support.cpp)
 add_library(hip_case_objects OBJECT
-  copy_cases.cpp entry_point_cases.cpp fake_only_cases.cpp mapping_cases.cpp peer_cases.cpp)
+  copy_cases.cpp entry_point_cases.cpp fake_only_cases.cpp mapping_cases.cpp order_cases.cpp peer_cases.cpp)
 add_library(hip_example_objects OBJECT copy_between_gpus.cpp)
 add_library(hip_sharing_objects OBJECT sharing.cpp)
 add_library(hip_plugin_objects OBJECT plugin.cpp)
@@ -37,7 +37,7 @@ add_library(hip_random_objects OBJECT hip_random.cpp)
 
 add_executable(hip_plugin_host plugin_host.cpp)
 target_link_libraries(hip_plugin_host PRIVATE ${CMAKE_DL_LIBS})
-add_custom_target(hip_programs DEPENDS hip_plugin_host)
+add_custom_target(hip_programs DEPENDS hip_plugin_host rccl_sim)
 
 function(add_hip_program name runtime)
   if(runtime IN_LIST hip_runtimes)

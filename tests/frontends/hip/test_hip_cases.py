@@ -11,6 +11,7 @@ pytestmark = pytest.mark.simulator
 
 CORRUPTS = {"result": 0, "bytes": "wrong"}
 MOVES_NOTHING = {"result": 0, "bytes": "untouched"}
+ERROR_KEPT = {"result": 0, "unread": 101}
 PARTLY_DONE = {"result": 1, "bytes": "wrong"}
 
 
@@ -51,6 +52,8 @@ ON_EVERY_RUNTIME = [
     fixed("rows_across_registrations", "split-registration", "hipMemcpy2D"),
     fixed("upload_leaves_its_registration", "split-registration", "hipMemcpy", twin=DELIVERED),
     refused("download_leaves_its_registration", "split-registration", "hipMemcpy"),
+    # The stand-ins see the new pages by themselves.
+    fixed("upload_from_replaced_pages", "stale-registration", "hipMemcpy", DELIVERED, DELIVERED),
     fixed("overlap_upwards", "overlap", "hipMemcpy", CORRUPTS, DELIVERED),
     fixed("overlapping_rows", "overlap", "hipMemcpy2D", CORRUPTS, DELIVERED),
     fixed("found_by_dlsym", "overlap", "hipMemcpy", CORRUPTS),
@@ -67,7 +70,9 @@ CORRECT_ON_EVERY_RUNTIME = [
 PAST_IN_DRIVER_FORM = refused(
     "driver_form_past_an_allocation", "out-of-bounds", "hipDrvMemcpy3D", twin=DELIVERED
 )
-EXTENDED_LAST_ERROR = rejected("bad_pitch_in_the_extended_last_error", "bad-pitch", "hipMemcpy2D", {"result": 12, "last": 12}, None)
+EXTENDED_LAST_ERROR = rejected(
+    "bad_pitch_in_the_extended_last_error", "bad-pitch", "hipMemcpy2D", {"result": 12, "last": 12}, None
+)
 FROM_GET_PROC_ADDRESS = fixed("found_by_get_proc_address", "overlap", "hipMemcpy", CORRUPTS)
 
 
@@ -119,6 +124,10 @@ PEER_COPIES = {
 }
 STAGED_ON_REQUEST = {**CORRUPT_PEER_PATH, "MEMGUARD_PEER": "stage"}
 
+WAYS_TO_ORDER = (
+    "a_stream_wait an_event_wait a_device_wait a_free polling a_callback the_end_of_the_stream".split()
+)
+
 ON_AMDS_RUNTIMES = [
     *ON_EVERY_RUNTIME,
     *freed(SEGFAULTS),
@@ -135,6 +144,24 @@ ON_AMDS_RUNTIMES = [
         guarded=fails(),
     ),
     fixed("overlap_under_capture", "overlap", "hipMemcpyAsync", CORRUPTS),
+    fixed("read_before_the_other_stream_has_written", "stream-race", "hipMemcpyAsync", CORRUPTS, DELIVERED),
+    fixed("read_after_the_default_stream", "stream-race", "hipMemcpyAsync", CORRUPTS, DELIVERED),
+    fixed(
+        "result_of_a_collective_read_too_early",
+        "stream-race",
+        "hipMemcpyAsync",
+        DELIVERED,
+        says=["ncclAllReduce"],
+    ),
+    Fault("pinned_source_reused", "host-race", "reported", "hipMemcpyAsync", CORRUPTS, CORRUPTS),
+    refused(
+        "collective_past_an_allocation",
+        "out-of-bounds",
+        "ncclAllReduce",
+        ERROR_KEPT,
+        ERROR_KEPT,
+        guarded={**ERROR_KEPT, "result": 4},
+    ),
     Fault("linear_copy_of_padded_rows", "pitch-ignored", "reported", "hipMemcpy", CORRUPTS, CORRUPTS),
     unreachable("fill_on_the_other_device", "hipMemset", SEGFAULTS),
     *(unreachable(name, call, CORRUPTS, STAGED_ON_REQUEST) for name, call in PEER_COPIES.items()),
@@ -145,6 +172,7 @@ CORRECT_ON_AMDS_RUNTIMES = [
     Correct("download_labelled_upload"),
     Correct("upload_labelled_download"),
     Correct("every_allocator"),
+    *(Correct(f"ordered_by_{way}") for way in WAYS_TO_ORDER),
     Correct("peer_linear_larger_than_the_staging_buffers", env=NO_PEER_PATH),
     *map(Correct, PEER_COPIES),
     Correct("rows_uploaded_to_the_other_device"),
@@ -213,10 +241,30 @@ class TestRocm6(HipCaseTests):
     faults = [
         *ON_AMDS_RUNTIMES,
         *OVER_MAPPINGS,
+        fixed("graph_before_its_input", "stream-race", "hipGraphLaunch", CORRUPTS, DELIVERED),
+        fixed("unmap_under_a_copy", "ended-in-use", "hipMemUnmap", ABORTS, DELIVERED),
         EXTENDED_LAST_ERROR,
-        refused("memory_that_only_hsa_knows", "out-of-bounds", "hipMemcpy", says=(1000, 1001), ranges=[("plain", "live")]),
-        fixed("overlap_on_the_legacy_handle_of_a_per_thread_call", "overlap", "hipMemcpyAsync", CORRUPTS, guarded={**DELIVERED, "before_launch": "right"}),
-        fixed("overlap_in_a_graph_that_ends", "overlap", "hipMemcpyAsync", CORRUPTS, guarded={**DELIVERED, "given_back_early": 0, "given_back": 1}),
+        refused(
+            "memory_that_only_hsa_knows",
+            "out-of-bounds",
+            "hipMemcpy",
+            says=(1000, 1001),
+            ranges=[("plain", "live")],
+        ),
+        fixed(
+            "overlap_on_the_legacy_handle_of_a_per_thread_call",
+            "overlap",
+            "hipMemcpyAsync",
+            CORRUPTS,
+            guarded={**DELIVERED, "before_launch": "right"},
+        ),
+        fixed(
+            "overlap_in_a_graph_that_ends",
+            "overlap",
+            "hipMemcpyAsync",
+            CORRUPTS,
+            guarded={**DELIVERED, "given_back_early": 0, "given_back": 1},
+        ),
         *without_peer_path(MOVES_NOTHING),
         *queued_without_peer_path(CORRUPTS),
         PAST_IN_DRIVER_FORM,

@@ -62,13 +62,17 @@ struct Strided {
   }
 };
 
+bool is_capturing(Blas handle) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuStreamIsCapturing(handle->stream, &capture);
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 template <class Step>
 int run_kernel(Blas handle, int64_t n, Step step) {
   if (!is_ours(handle)) return kNotInitialized;
   use_a_context();
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  cuStreamIsCapturing(handle->stream, &capture);
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return 0;
+  if (is_capturing(handle)) return 0;
   cuStreamSynchronize(handle->stream);
   for (int64_t i = 0; i < n; ++i) step(i);
   return 0;
@@ -81,6 +85,13 @@ A scalar(Blas handle, const A* alpha) {
 
 template <class T>
 int copy(Blas handle, Strided<T> x, Strided<T> y) {
+  // One that is a valid plain copy is queued, as a kernel would be.
+  static auto* const queue = unwrapped<decltype(cuMemcpyDtoDAsync)>("cuMemcpyDtoDAsync_v2");
+  if (is_ours(handle) && handle->stream != nullptr && x.n > 0 && x.increment == 1 && y.increment == 1 &&
+      !is_capturing(handle) &&
+      queue(reinterpret_cast<CUdeviceptr>(y.base), reinterpret_cast<CUdeviceptr>(x.base), x.n * sizeof(T),
+            handle->stream) == CUDA_SUCCESS)
+    return 0;
   return run_kernel(handle, x.n, [&](int64_t i) { y.set(i, x.get(i)); });
 }
 
