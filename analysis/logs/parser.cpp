@@ -97,6 +97,31 @@ Stack read_both_languages(const Object& object, std::string_view key) {
   return stack;
 }
 
+template <typename Object>
+Work read_work(const Object& work) {
+  return {string(work["call"]),
+          string(work["kernel"]),
+          string(work["stream"]),
+          string(work["use"]),
+          number(work["address"]),
+          number(work["size"]).value_or(0),
+          read_both_languages(work, "stack")};
+}
+
+std::optional<Race> read_race(const Value& race) {
+  if (!race["earlier"].is_object() || !race["later"].is_object()) return std::nullopt;
+  return Race{as<bool>(race["learned"]).value_or(false), number(race["waited_us"]).value_or(0),
+              read_work(race["earlier"]), read_work(race["later"])};
+}
+
+std::optional<Fault> read_fault(const Value& fault) {
+  if (!fault.is_object()) return std::nullopt;
+  Fault found{string(fault["rests_on"]), string(fault["access"])};
+  for_each(fault["launches"], kMaxRanges,
+           [&](Element launch) { found.launches.push_back(read_work(launch)); });
+  return found;
+}
+
 std::optional<Transfer> read_transfer(const Value& transfer) {
   const auto destination = read_end(transfer["destination"]);
   if (!destination) return std::nullopt;
@@ -140,6 +165,15 @@ void append_place(std::string_view name, uint64_t position, std::string& key) {
 // One build may lie at another path on each host, so the path matters only without a build id.
 void append_frame(std::string_view module, std::string_view build_id, uint64_t offset, std::string& key) {
   append_place(build_id.empty() ? module : build_id, offset, key);
+}
+
+template <typename Object>
+void append_frames(const Object& holder, std::string& key) {
+  for_each(holder["stack"], kMaxFrames, [&](Element frame) {
+    append_frame(view(frame["module"]), view(frame["build_id"]), number(frame["offset"]).value_or(0), key);
+  });
+  for_each(holder["python"], kMaxFrames,
+           [&](Element frame) { append_place(view(frame["file"]), number(frame["line"]).value_or(0), key); });
 }
 
 }  // namespace
@@ -196,7 +230,10 @@ Detail RecordParser::detail() const {
                 .result = as<int64_t>(root["result"]),
                 .address = number(root["address"]),
                 .transfer = read_transfer(root["transfer"]),
-                .ranges_omitted = number(root["ranges_omitted"]).value_or(0)};
+                .ranges_omitted = number(root["ranges_omitted"]).value_or(0),
+                .kernel = string(root["kernel"]),
+                .race = read_race(root["race"]),
+                .fault = read_fault(root["fault"])};
   if (root["message"].is_string()) detail.message.push_back(string(root["message"]));
   for_each(root["message"], kMaxRanges, [&](Element line) { detail.message.emplace_back(view(line)); });
   read_ranges(root["ranges"], detail);
@@ -229,11 +266,13 @@ std::vector<Held> RecordParser::held() const {
 }
 
 void RecordParser::append_stack_key(std::string& key) const {
-  for_each(document_->root["stack"], kMaxFrames, [&](Element frame) {
-    append_frame(view(frame["module"]), view(frame["build_id"]), number(frame["offset"]).value_or(0), key);
-  });
-  for_each(document_->root["python"], kMaxFrames,
-           [&](Element frame) { append_place(view(frame["file"]), number(frame["line"]).value_or(0), key); });
+  const Element root = document_->root;
+  append_frames(root, key);
+  // One line may race with several others, and one wait may meet the faults of several kernels.
+  if (const Value earlier = root["race"]["earlier"]; earlier.is_object()) append_frames(earlier, key += '|');
+  if (const Value likely = root["fault"]["launches"].at(0);
+      likely.is_object() && !view(root["kernel"]).empty())
+    append_frames(likely, key.append("|").append(view(root["kernel"])));
 }
 
 void append_stack_key(const Stack& stack, std::string& key) {

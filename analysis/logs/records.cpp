@@ -4,6 +4,14 @@
 
 namespace memguard::logs {
 
+std::vector<Stack*> Detail::work_stacks() {
+  std::vector<Stack*> stacks;
+  if (race) stacks = {&race->earlier.stack, &race->later.stack};
+  if (!fault) return stacks;
+  for (Work& launch : fault->launches) stacks.push_back(&launch.stack);
+  return stacks;
+}
+
 void Totals::add(const Totals& other) {
   for (const auto& [key, field] : kTotalsKeys) this->*field = capped_sum(this->*field, other.*field);
 }

@@ -58,6 +58,30 @@ struct Failure {
   Stack stack;
 };
 
+// A piece of queued work: one side of a race, or a launch that was in flight.
+struct Work {
+  std::string call;
+  std::string kernel;
+  std::string stream;
+  std::string use;
+  std::optional<uint64_t> address;
+  uint64_t size = 0;
+  Stack stack;
+};
+
+struct Race {
+  bool learned = false;
+  uint64_t waited_us = 0;
+  Work earlier;
+  Work later;
+};
+
+struct Fault {
+  std::string rests_on;
+  std::string access;
+  std::vector<Work> launches;  // the likely one first, if the finding names a kernel
+};
+
 // What the first finding from a site adds.
 struct Detail {
   std::vector<std::string> message;
@@ -72,6 +96,12 @@ struct Detail {
   std::vector<Piece> pieces;
   uint64_t piece_count = 0;
   std::optional<Failure> earlier_failure;
+  std::string kernel;
+  std::optional<Race> race;
+  std::optional<Fault> fault;
+
+  // Those of the race and the fault.
+  std::vector<Stack*> work_stacks();
 };
 
 struct Held {
@@ -90,6 +120,7 @@ struct Totals {
   uint64_t suppressed = 0;
   uint64_t held_count = 0;
   uint64_t held_bytes = 0;
+  uint64_t waited_us = 0;
 
   void add(const Totals& other);
 };
@@ -98,7 +129,7 @@ inline constexpr std::pair<std::string_view, uint64_t Totals::*> kTotalsKeys[] =
     {"copies", &Totals::copies},           {"fills", &Totals::fills},
     {"allocations", &Totals::allocations}, {"frees", &Totals::frees},
     {"suppressed", &Totals::suppressed},   {"held_count", &Totals::held_count},
-    {"held_bytes", &Totals::held_bytes}};
+    {"held_bytes", &Totals::held_bytes},   {"waited_us", &Totals::waited_us}};
 
 // A log may hold any number, so sums and products stop at the largest one.
 inline uint64_t capped_sum(uint64_t a, uint64_t b) { return (Checked(a) + b).saturated(); }

@@ -211,6 +211,10 @@ class Summarizer::State {
       Range& known = sightings_[process].try_emplace(range.serial, range).first->second;
       if (known.live()) known = range;
     }
+    if (const auto& race = detail.race) {
+      for (const Work* side : {&race->earlier, &race->later})
+        touches |= side->address && address >= *side->address && address - *side->address < side->size;
+    }
     if (const auto& transfer = detail.transfer) {
       touches |= names_byte(transfer->shape, transfer->destination, address);
       touches |= transfer->source && names_byte(transfer->shape, *transfer->source, address);

@@ -169,6 +169,11 @@ class Doctor {
       return say(Health::kBad, "repair", "not tried: it needs a CUDA driver");
     }
     say(Health::kGood, "CUDA driver", facts["driver"]);
+    const bool layouts = facts["layouts"] == "yes";
+    say(layouts ? Health::kGood : Health::kNote, "kernels",
+        layouts ? "the driver gives the layout of their parameters"
+                : "the driver is too old to give the layout of their parameters (cuFuncGetParamInfo, CUDA "
+                  "12.4); only the checks of kernels' arguments are lost");
     logs::Summarizer summarizer;
     logs::LogReader(summarizer).read_file(log.path());
     judge_repair(std::move(summarizer).finish(), facts["bytes"], facts["error"]);

@@ -13,6 +13,8 @@ std::string escaped(std::string_view text);
 
 // A <figure> for each end of the finding's copy, or one for its ranges if it has no copy.
 std::string drawings(const logs::Detail& detail);
+// A <figure> with the two sides over time, and with memguard's wait if that repaired the race.
+std::string race_drawing(const logs::Race& race, bool repaired);
 // The fill patterns that the drawings refer to; once in a page.
 extern const std::string_view kDrawingPatterns;
 

@@ -65,6 +65,7 @@ details.more > summary { color: var(--link); }
 .history > li.over::before { background: var(--refused); }
 summary b { display: inline-block; min-width: 7.5em; font-weight: 600; }
 summary::marker { color: var(--soft); font-size: 11px; }
+.other { margin-top: 14px; color: var(--soft); font-size: 14px; }
 .first { margin-top: 12px; font-size: 13px; }
 .ranks { display: flex; flex-wrap: wrap; gap: 2px; margin: 8px 0; }
 .ranks i { width: 12px; height: 12px; border-radius: 2px; background: var(--host); }
@@ -100,6 +101,7 @@ polyline { fill: none; }
 polyline.axis { stroke: var(--hatch); }
 polyline.pitch { stroke: var(--block-edge); }
 polyline.fault { stroke: var(--refused); stroke-width: 1.5; }
+polyline.missing { stroke-dasharray: 4 3; }
 polyline.funnel { fill: var(--row); fill-opacity: .08; stroke: var(--row); stroke-opacity: .35; }
 footer { margin-top: 18px; color: var(--soft); font-size: 13px; }
 @media print { body { background: none; } figure, tr { break-inside: avoid; } }

@@ -42,6 +42,9 @@ CUdevice describe(void* driver) {
   MEMGUARD_DRIVER(cuDeviceGetName, name.data(), static_cast<int>(name.size() - 1), device);
   tell("driver", concat("CUDA ", version / 1000, '.', version % 1000 / 10, ", ", count_text(count, "device"),
                         ", the first is ", name.data()));
+  constexpr int kFirstWithLayouts = 12040;
+  tell("layouts",
+       version >= kFirstWithLayouts && dlsym(driver, "cuFuncGetParamInfo") != nullptr ? "yes" : "no");
   return device;
 }
 

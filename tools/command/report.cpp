@@ -92,6 +92,7 @@ void resolve_stacks(logs::Summary& summary, Symbolizer& symbolizer) {
     const uint64_t time = summary.processes[site.detail_process].first_time;
     symbolizer.resolve(site.detail->stack, time);
     if (site.detail->earlier_failure) symbolizer.resolve(site.detail->earlier_failure->stack, time);
+    for (Stack* stack : site.detail->work_stacks()) symbolizer.resolve(*stack, time);
     for (logs::Range& range : site.detail->ranges) resolve_range(range, time);
   }
   for (logs::Holding& holding : summary.holdings) {

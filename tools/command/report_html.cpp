@@ -4,6 +4,7 @@
 #include "analysis/rules.h"
 #include "analysis/text.h"
 #include "tools/command/html.h"
+#include "tools/command/queued_work.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
 
@@ -222,11 +223,16 @@ class PageWriter {
     for (const std::string& line : detail.message) {
       if (!is_text_picture(line)) append(html_, "<p>", escaped(line), "</p>");
     }
-    append(html_, "</div>", drawings(detail), "<h3>The call</h3>", event_html("in Python", detail.python),
+    append(html_, "</div>", detail.race ? race_drawing(*detail.race, site.action == "fixed") : "",
+           drawings(detail), "<h3>The call</h3>", event_html("in Python", detail.python),
            event_html("called at", detail.stack));
     if (!detail.stack.empty()) html_ += source_html(*own_frame(detail.stack));
     if (detail.earlier_failure)
       html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
+    for (const OtherWork& other : other_work(detail)) {
+      append(html_, "<p class=\"other\">", escaped(work_text(other.work)), "</p>",
+             event_html(other.label, other.work.stack), source_html(*own_frame(other.work.stack)));
+    }
 
     const std::vector<RangeGroup> groups = history(detail.ranges);
     if (!groups.empty()) html_ += "<h3>History of the memory</h3><ul class=\"history\">";

@@ -47,11 +47,35 @@ void add_piece(JsonWriter& json, const logs::Piece& piece) {
   json.add_hex("source", piece.source).add_hex("destination", piece.destination);
 }
 
+void add_work(JsonWriter& json, const logs::Work& work) {
+  json.add("call", work.call).add_unless_empty("kernel", work.kernel).add_unless_empty("stream", work.stream);
+  json.add_unless_empty("use", work.use).add_hex("address", work.address);
+  add_stack(json.add_if(work.address.has_value(), "size", work.size), "stack", work.stack);
+  if (work.stack.empty()) return;
+  add_frame(json.open("location"), *own_frame(work.stack));
+  json.close();
+}
+
+void add_queued_work(JsonWriter& json, const logs::Detail& detail) {
+  json.add_unless_empty("kernel", detail.kernel);
+  if (const auto& race = detail.race) {
+    json.open("race").add("learned", race->learned).add("waited_us", race->waited_us);
+    add_work(json.open("earlier"), race->earlier);
+    add_work(json.close().open("later"), race->later);
+    json.close().close();
+  }
+  if (const auto& fault = detail.fault) {
+    json.open("fault").add("rests_on", fault->rests_on).add_unless_empty("access", fault->access);
+    json.add_objects("launches", fault->launches, add_work).close();
+  }
+}
+
 void add_detail(JsonWriter& json, const logs::Detail& detail) {
   json.add("message", detail.message).add_objects("stack", detail.stack, add_frame);
   if (const auto python = by_language(detail.python).python) json.add_objects("python", *python, add_frame);
   json.add_unless_empty("runtime_call", detail.runtime_call);
   json.add("result", detail.result).add_hex("address", detail.address);
+  add_queued_work(json, detail);
   if (const auto& transfer = detail.transfer) {
     add_shape(json.open("transfer"), transfer->shape).add_if(!transfer->source, "fill", true);
     if (transfer->source) add_end(json, "source", *transfer->source);

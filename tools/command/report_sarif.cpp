@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "analysis/rules.h"
+#include "tools/command/queued_work.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
 
@@ -96,17 +97,20 @@ class SarifWriter {
     json_.close();
   }
 
-  void add_related(const std::vector<logs::Range>& ranges) {
+  void add_related(const logs::Detail& detail) {
     size_t count = 0;
-    for (const RangeGroup& group : history(ranges)) {
+    const auto add = [&](const Stack& stack, std::string_view what, const std::string& subject) {
+      if (stack.empty()) return;
+      if (count == 0) json_.open_list("relatedLocations");
+      add_message(open_location({}, *own_frame(stack)).add("id", count++), concat(what, ": ", subject))
+          .close();
+    };
+    for (const OtherWork& other : other_work(detail))
+      add(other.work.stack, other.role, work_text(other.work));
+    for (const RangeGroup& group : history(detail.ranges)) {
       const logs::Range& range = *group.first;
-      for (const auto& [verb, frame] : {std::pair(made_verb(range.kind), own_frame(range.made)),
-                                        std::pair(ended_verb(range), own_frame(range.ended))}) {
-        if (frame == nullptr) continue;
-        if (count == 0) json_.open_list("relatedLocations");
-        add_message(open_location({}, *frame).add("id", count++), concat(verb, " here: ", group_text(group)))
-            .close();
-      }
+      add(range.made, concat(made_verb(range.kind), " here"), group_text(group));
+      add(range.ended, concat(ended_verb(range), " here"), group_text(group));
     }
     if (count != 0) json_.close();
   }
@@ -133,7 +137,7 @@ class SarifWriter {
       add_stack("Call stack", site.detail->stack);
       json_.close();
     }
-    add_related(site.detail->ranges);
+    add_related(*site.detail);
   }
 
   JsonWriter json_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "analysis/text.h"
+#include "tools/command/queued_work.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
 
@@ -88,12 +89,8 @@ class TextWriter {
       add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
     }
     append(text_, rows.empty() ? "" : "\n", columns(rows, "  "));
-    if (const Frame* frame = own_frame(detail.stack)) {
-      for (const SourceLine& line : source_lines(*frame, 0)) {
-        append(text_, "  ", palette_.faint(concat("  ", line.number, " |")), ' ',
-               printable(trimmed(line.text)), '\n');
-      }
-    }
+    write_source_line(detail.stack);
+    write_other_work(detail);
     write_history(detail);
     std::string when = concat("first in ", printable(process_text(summary_.processes[site.detail_process])));
     if (site.first_time != 0) append(when, " at ", time_text(site.first_time));
@@ -118,6 +115,31 @@ class TextWriter {
         rows.push_back(frame_row(i == begin ? label : "", stack[i], palette_, i == own));
     }
     if (end < stack.size()) rows.push_back({"", palette_.faint(counted(stack.size() - end, "more frame"))});
+  }
+
+  void write_other_work(const logs::Detail& detail) {
+    const std::vector<OtherWork> others = other_work(detail);
+    for (const auto& [label, role, work] : others) {
+      std::vector<Row> rows;
+      // Work is often queued by a helper, whose callers say more.
+      if (others.size() == 1 && !is_python(work.stack.front())) {
+        add_call_stack(label, without_startup(work.stack), rows);
+      } else {
+        add_stack_rows(label, work.stack, palette_, full_, rows);
+      }
+      rows.front().push_back(palette_.faint(printable(work_name(work))));
+      text_ += columns(rows, "  ");
+      write_source_line(work.stack);
+    }
+  }
+
+  void write_source_line(const Stack& stack) {
+    if (const Frame* frame = own_frame(stack)) {
+      for (const SourceLine& line : source_lines(*frame, 0)) {
+        append(text_, "  ", palette_.faint(concat("  ", line.number, " |")), ' ',
+               printable(trimmed(line.text)), '\n');
+      }
+    }
   }
 
   void write_history(const logs::Detail& detail) {

@@ -111,14 +111,16 @@ std::string headline(const logs::Summary& summary) {
   for (const logs::Process& process : summary.processes) hosts.insert(process.host);
   std::string where = " in " + counted(summary.processes.size(), "process", "processes");
   if (hosts.size() > 1) where += " on " + counted(hosts.size(), "host");
-  if (summary.sites.empty()) return "no findings" + where;
+  const uint64_t wait = summary.totals.waited_us;
+  const std::string waited = wait == 0 ? "" : concat("; waited ", duration_text(wait), " for queued work");
+  if (summary.sites.empty()) return concat("no findings", where, waited);
   std::vector<std::string> parts;
   for (const Outcome outcome : {Outcome::refused, Outcome::reported, Outcome::fixed}) {
     if (const uint64_t count = summary.count(name(outcome)))
       parts.push_back(concat(grouped(count), ' ', name(outcome)));
   }
   return concat(counted(summary.count(), "finding"), " at ", counted(summary.sites.size(), "site"), where,
-                parts.empty() ? "" : ": ", joined(parts, ", "));
+                parts.empty() ? "" : ": ", joined(parts, ", "), waited);
 }
 
 std::string calls_text(const logs::Totals& totals) {

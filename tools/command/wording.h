@@ -23,7 +23,7 @@ std::string process_text(const logs::Process& process);
 std::string processes_text(const logs::Summary& summary, const logs::ProcessSet& set);
 // "ranks 0-63, 12,800 times".
 std::string spread_text(const logs::Summary& summary, const logs::Site& site);
-// "3 findings at 2 sites in 1 process: 2 refused, 1 fixed".
+// "3 findings at 2 sites in 1 process: 2 refused, 1 fixed; waited 12 ms for queued work".
 std::string headline(const logs::Summary& summary);
 // "12 copies, 1 fill, 3 allocations and 3 frees".
 std::string calls_text(const logs::Totals& totals);
