@@ -108,6 +108,8 @@ std::string_view Binary::function_at(uint64_t address) {
 }
 
 Stack Binary::resolved(const Frame& frame) {
+  constexpr size_t kMostKnown = 16384;
+  if (known_.size() >= kMostKnown) known_.clear();
   const uint64_t address = frame.offset - 1;
   const auto [entry, is_new] = known_.try_emplace(address);
   if (is_new) {

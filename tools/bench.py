@@ -153,6 +153,13 @@ def own_cost_rows() -> Iterator[Row]:
             yield f"memory for each of 1,000,000 {what}", target, f"{total - own:.0f} B", ""
 
 
+def report_rows() -> Iterator[Row]:
+    command = [sys.executable, str(ROOT / "tests/bench/reports.py"), str(ROOT / "build/bin/memguard")]
+    for one in map(json.loads, run(command, {}).stdout.splitlines()):
+        figure = f"{one['seconds']:.1f} s, {one['megabytes']:.0f} MB"
+        yield f"a report of {one['sites']:,} sites as {one['form']}", "256 MB", figure, ""
+
+
 def gpu_rows() -> Iterator[Row]:
     results = at_both_levels([CALLS, "hot", "pool", "launch"], GUARDED) | measure([CALLS, "repair"], GUARDED)
     results |= at_both_levels([*TORCH, "200"], GUARDED)
@@ -182,7 +189,7 @@ def main() -> None:
         f"{processor[1] if processor else 'unknown processor'}, {os.cpu_count()} cores; {gpu or 'no GPU'}\n"
     )
     print("| Work | Target | Median (quartiles) | For comparison |\n|---|---|---|---|")
-    for rows in [own_cost_rows] + ([gpu_rows] if gpu else []):
+    for rows in [own_cost_rows, report_rows] + ([gpu_rows] if gpu else []):
         for row in rows():
             print("| " + " | ".join(row) + " |", flush=True)
 

@@ -2,6 +2,7 @@
 find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 
-add_library(memguard_logs STATIC fragments.cpp lines.cpp parser.cpp reader.cpp records.cpp summary.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(memguard_logs STATIC ${sources})
 target_compile_definitions(memguard_logs PRIVATE ZLIB_CONST)
 target_link_libraries(memguard_logs PUBLIC memguard_analysis PRIVATE simdjson::simdjson ZLIB::ZLIB)

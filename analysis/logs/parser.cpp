@@ -190,6 +190,7 @@ RecordParser::RecordParser() : document_(std::make_unique<Document>()) {
 RecordParser::~RecordParser() = default;
 
 Parsed RecordParser::parse(std::string_view json) {
+  json_ = json;
   auto error = document_->parser.parse(json.data(), json.size(), false).get(document_->root);
   // An editor may have saved a path in another encoding. That should not cost the record.
   if (error == simdjson::UTF8_ERROR) error = document_->parser.parse(valid_utf8(json)).get(document_->root);

@@ -47,6 +47,8 @@ class RecordParser {
   Parsed parse(std::string_view json);
 
   const Header& header() const { return header_; }
+  // What parse() was given.
+  std::string_view json() const { return json_; }
   std::string text(std::string_view key) const;
   Detail detail() const;
   Totals totals() const;
@@ -57,6 +59,7 @@ class RecordParser {
  private:
   struct Document;
   std::unique_ptr<Document> document_;
+  std::string_view json_;
   Header header_;
 };
 

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "analysis/logs/lines.h"
 #include "analysis/rules.h"
 
 namespace memguard::logs {
@@ -60,6 +61,14 @@ auto badness(const Site& site) {
 
 }  // namespace
 
+std::optional<Detail> Summary::detail(const Site& site) const {
+  if (!site.first_record) return std::nullopt;
+  const std::string padded = records.read(*site.first_record).append(kLinePadding, ' ');
+  RecordParser parser;
+  parser.parse({padded.data(), site.first_record->size});
+  return parser.detail();
+}
+
 uint64_t Summary::count(std::string_view action) const {
   uint64_t total = 0;
   for (const Site& site : sites) {
@@ -94,7 +103,7 @@ class Summarizer::State {
   }
 
   Summary finish() {
-    Summary summary{.address = filter_.address};
+    Summary summary{.address = filter_.address, .records = std::move(records_)};
     const std::vector<size_t> order = process_order();
     std::vector<size_t> position(order.size());
     for (const size_t index : order) {
@@ -112,12 +121,16 @@ class Summarizer::State {
       set.erase(std::unique(set.begin(), set.end()), set.end());
     };
 
-    for (Site& site : sites_.values) {
-      if (site.count == 0) continue;
-      site.detail_process = position[site.detail_process];
-      summary.sites.push_back(std::move(site));
+    std::erase_if(sites_.values, [](const Site& site) { return site.count == 0; });
+    std::vector<std::pair<decltype(badness(Site())), Site*>> ranked;
+    ranked.reserve(sites_.values.size());
+    for (Site& site : sites_.values) ranked.emplace_back(badness(site), &site);
+    std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
+    summary.sites.reserve(ranked.size());
+    for (const auto& [rank, site] : ranked) {
+      site->detail_process = position[site->detail_process];
+      summary.sites.push_back(std::move(*site));
     }
-    std::ranges::stable_sort(summary.sites, std::greater(), badness);
     summary.holdings = std::move(holdings_.values);
     for (Holding& holding : summary.holdings) renumber(holding.processes);
     std::ranges::stable_sort(summary.holdings, std::greater(),
@@ -166,7 +179,13 @@ class Summarizer::State {
     const Header& header = record.header();
     key_.assign(header.rule).append(1, '\0').append(header.action).append(1, '\0').append(header.call);
     key_.push_back('\0');
-    if (with_stack) record.append_stack_key(key_);
+    if (with_stack) {
+      // 64 bits stand for the stack. Among a million sites, two collide in one job in 30 million.
+      const size_t start = key_.size();
+      record.append_stack_key(key_);
+      if (key_.size() != start)
+        key_.replace(start, key_.size(), std::to_string(std::hash<std::string>()(key_)));
+    }
     return sites_.find_or_add(key_, [&] {
       return Site{std::string(header.rule), std::string(header.action), std::string(header.call)};
     });
@@ -195,8 +214,8 @@ class Summarizer::State {
       if (!tally.touches_address) return;
     }
     Site& site = sites_.values[tally.site];
-    if (site.detail && site.detail_time <= record.header().time) return;
-    site.detail = record.detail();
+    if (site.first_record && site.detail_time <= record.header().time) return;
+    site.first_record = records_.add(record.json());
     site.detail_process = process;
     site.detail_time = record.header().time;
   }
@@ -296,6 +315,7 @@ class Summarizer::State {
   Filter filter_;
   Keyed<Reading> readings_;
   Keyed<Site> sites_;
+  Spool records_;
   Keyed<Holding> holdings_;
   Keyed<Warning> warnings_;
   std::set<std::pair<size_t, size_t>> warned_;

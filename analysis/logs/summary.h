@@ -9,6 +9,7 @@
 
 #include "analysis/logs/parser.h"
 #include "analysis/logs/records.h"
+#include "analysis/logs/spool.h"
 
 namespace memguard::logs {
 
@@ -45,7 +46,7 @@ struct Site {
   uint64_t last_time = 0;
   ProcessSet processes;
   // The earliest finding, and whose it is. Absent if the logs lack each process's first record.
-  std::optional<Detail> detail;
+  std::optional<Spool::Entry> first_record;
   size_t detail_process = 0;
   uint64_t detail_time = 0;
 };
@@ -76,7 +77,10 @@ struct Summary {
   Totals totals;
   uint64_t filtered_out = 0;      // findings
   size_t repeated_processes = 0;  // whose log was given more than once, and counted once
+  Spool records;
 
+  // Of the site's earliest finding. It is read again at each call.
+  std::optional<Detail> detail(const Site& site) const;
   uint64_t count(std::string_view action = {}) const;
   size_t unfinished() const;
   // Ascending, each once.

@@ -118,7 +118,7 @@ TEST(Summary, DoesNotDependOnTheOrderOfRecords) {
     const Summary summary = read(text).first;
     ASSERT_EQ(summary.sites.size(), 3U);
     for (const Site& site : summary.sites) {
-      ASSERT_EQ(site.count, 4 * (site.detail->stack[0].offset + 1));
+      ASSERT_EQ(site.count, 4 * (summary.detail(site).value_or(Detail{}).stack.at(0).offset + 1));
       ASSERT_EQ(site.processes, (ProcessSet{0, 1, 2, 3}));
     }
   }

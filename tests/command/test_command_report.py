@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 
 import harness
 import pytest
@@ -101,6 +102,28 @@ def test_a_log_is_never_overwritten_by_its_report(tmp_path):
     log = shutil.copy(FIXTURE, tmp_path)
     assert memguard("report", "-o", log, log).returncode == 2
     assert counts(report(log)) == counts(report(FIXTURE))
+
+
+@pytest.mark.parametrize("temporary", ["here", "absent"])
+def test_details_that_outgrow_their_memory_come_back_whole(temporary, tmp_path):
+    (tmp_path / "here").mkdir()
+    messages = [[f"{site:04}" * 64 * 1024] for site in range(140)]
+    log = log_bytes(finding(site=site, message=message) for site, message in enumerate(messages))
+    got = report(stdin=log, env={"TMPDIR": tmp_path / temporary})
+    assert [site["message"] for site in got["findings"]] == messages
+    assert list((tmp_path / "here").iterdir()) == []
+
+
+@pytest.mark.parametrize("form", ["text", "json", "sarif", "html"])
+def test_memory_does_not_follow_the_stacks_of_the_sites(form, tmp_path):
+    # Ranges share one stack, so each record of 13 KB unfolds into 1,100 frames: 100 MB in all.
+    stack = [frame(offset=offset) for offset in range(100)]
+    ranges = [dict(kind="mapping", state="live", serial=n, made=0 if n else stack) for n in range(11)]
+    (tmp_path / "log").write_bytes(log_bytes(finding(site=site, ranges=ranges) for site in range(500)))
+    # A small parent, since a child's peak starts from its parent's.
+    peak = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
+    done = memguard("report", "-f", form, "-o", os.devnull, "log", cwd=tmp_path, under=[sys.executable, "-c", peak])
+    assert done.stderr == "" and int(done.stdout) < 60 * 1024
 
 
 def test_a_clean_run_exits_with_0(tmp_path):

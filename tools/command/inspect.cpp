@@ -6,7 +6,6 @@
 #include "analysis/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/report.h"
-#include "tools/command/symbols.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {

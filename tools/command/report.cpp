@@ -4,15 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <boost/algorithm/string/replace.hpp>
 #include <chrono>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
 
 #include "analysis/rules.h"
 #include "analysis/text.h"
-#include "tools/command/symbols.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -82,24 +79,14 @@ class ProgressLine {
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
 
-void resolve_stacks(logs::Summary& summary, Symbolizer& symbolizer) {
-  const auto resolve_range = [&](logs::Range& range, uint64_t time) {
-    symbolizer.resolve(range.made, time);
-    symbolizer.resolve(range.ended, time);
-  };
-  for (logs::Site& site : summary.sites) {
-    if (!site.detail) continue;
-    const uint64_t time = summary.processes[site.detail_process].first_time;
-    symbolizer.resolve(site.detail->stack, time);
-    if (site.detail->earlier_failure) symbolizer.resolve(site.detail->earlier_failure->stack, time);
-    for (Stack* stack : site.detail->work_stacks()) symbolizer.resolve(*stack, time);
-    for (logs::Range& range : site.detail->ranges) resolve_range(range, time);
-  }
+// The sites' stacks wait until they are written.
+void resolve_ranges(logs::Summary& summary, Symbolizer& symbolizer) {
   for (logs::Holding& holding : summary.holdings) {
     symbolizer.resolve(holding.held.made, summary.processes[holding.processes[0]].first_time);
   }
   for (logs::Sighting& sighting : summary.sightings) {
-    resolve_range(sighting.range, summary.processes[sighting.process].first_time);
+    for (Stack* stack : {&sighting.range.made, &sighting.range.ended})
+      symbolizer.resolve(*stack, summary.processes[sighting.process].first_time);
   }
 }
 
@@ -154,42 +141,40 @@ void refuse_to_overwrite_logs(const std::string& output, const std::vector<logs:
   }
 }
 
-Report make_report(logs::Summary summary, std::vector<logs::Input> inputs,
-                   const std::vector<std::string>& binaries) {
-  Symbolizer symbolizer(binaries);
-  resolve_stacks(summary, symbolizer);
-  std::vector<std::string> notes = reading_notes(summary, inputs);
-  for (std::string& note : symbolizer.notes()) notes.push_back(std::move(note));
-  return {std::move(summary), std::move(inputs), std::move(notes)};
+}  // namespace
+
+std::optional<logs::Detail> Report::detail(const logs::Site& site) {
+  std::optional<logs::Detail> found = summary.detail(site);
+  if (!found) return found;
+  const uint64_t time = summary.processes[site.detail_process].first_time;
+  symbolizer.resolve(found->stack, time);
+  if (found->earlier_failure) symbolizer.resolve(found->earlier_failure->stack, time);
+  for (logs::Range& range : found->ranges) {
+    symbolizer.resolve(range.made, time);
+    symbolizer.resolve(range.ended, time);
+  }
+  return found;
 }
 
-}  // namespace
+std::optional<Frame> Report::location(const logs::Site& site) {
+  std::optional<logs::Detail> found = summary.detail(site);
+  if (!found) return std::nullopt;
+  symbolizer.resolve(found->stack, summary.processes[site.detail_process].first_time);
+  const Frame* frame = culprit(*found);
+  return frame != nullptr ? std::optional(*frame) : std::nullopt;
+}
+
+std::vector<std::string> Report::notes() const {
+  std::vector<std::string> all = reading_notes(summary, inputs);
+  for (std::string& note : symbolizer.notes()) all.push_back(std::move(note));
+  return all;
+}
 
 uint64_t parse_address(const std::string& text) {
   const std::string digits = folded(text);
   const auto address = parse_number(std::string_view(digits).substr(digits.starts_with("0x") ? 2 : 0), 16);
   if (!address) throw Error(concat("--address: '", text, "' is not a hex address such as 0x7f40a0000000."));
   return *address;
-}
-
-std::vector<SourceLine> source_lines(const Frame& frame, uint64_t context) {
-  constexpr Size kLargestSource = 16 * kMiB;
-  constexpr size_t kLongestLine = 200;
-  // A file that is missing has the largest size and the earliest time.
-  std::error_code missing;
-  if (!frame.file_from_binary || fs::file_size(frame.file, missing) > kLargestSource ||
-      fs::last_write_time(frame.file, missing) > fs::last_write_time(frame.module, missing))
-    return {};
-  std::vector<SourceLine> lines;
-  std::ifstream file(frame.file);
-  std::string text;
-  for (uint64_t number = 1; number <= frame.line + context && std::getline(file, text); ++number) {
-    if (number + context < frame.line) continue;
-    text = text.substr(0, kLongestLine);
-    std::erase(text, '\r');
-    lines.push_back({number, boost::replace_all_copy(text, "\t", "    ")});
-  }
-  return lines;
 }
 
 int report(const ReportArguments& arguments) {
@@ -230,14 +215,15 @@ int report(const ReportArguments& arguments) {
   }
   refuse_to_overwrite_logs(arguments.output, inputs);
 
-  const Report made = make_report(std::move(summarizer).finish(), std::move(inputs), arguments.binaries);
+  Report made{std::move(summarizer).finish(), std::move(inputs), Symbolizer(arguments.binaries)};
+  resolve_ranges(made.summary, made.symbolizer);
   const bool to_stdout = arguments.output.empty() || arguments.output == "-";
   const Palette palette(arguments.colour, to_stdout ? STDOUT_FILENO : -1);
   write_to(arguments.output, [&](const TextSink& sink) {
     if (format == "json") json_report(made, sink);
     if (format == "sarif") sarif_report(made, arguments.source_root, sink);
-    if (format == "html") sink(html_report(made));
-    if (format == "text") sink(text_report(made, palette, arguments.full));
+    if (format == "html") html_report(made, sink);
+    if (format == "text") text_report(made, palette, arguments.full, sink);
   });
   return failed ? kExitTrouble : made.summary.sites.empty() ? kExitClean : kExitFindings;
 }

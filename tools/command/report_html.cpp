@@ -73,9 +73,9 @@ std::string range_item(const logs::Range& range, std::string_view title) {
                 event_html(concat(ended_verb(range), " at"), range.ended), "</li>\n");
 }
 
-std::string source_html(const Frame& frame) {
+std::string source_html(Symbolizer& symbolizer, const Frame& frame) {
   std::string html;
-  for (const SourceLine& line : source_lines(frame, 2)) {
+  for (const SourceLine& line : symbolizer.source_lines(frame, 2)) {
     append(html, line.number == frame.line ? "<span class=\"here\">" : "<span>", "<i>", line.number, "</i>",
            escaped(line.text), "</span>");
   }
@@ -90,9 +90,13 @@ bool is_text_picture(std::string_view line) {
 
 class PageWriter {
  public:
-  explicit PageWriter(const Report& report) : report_(report), summary_(report.summary) {}
+  explicit PageWriter(Report& report) : report_(report), summary_(report.summary) {
+    // The header counts the notes, and some come from resolving the sites.
+    for (size_t i = 0; i < std::min(summary_.sites.size(), kMostRows); ++i) report.detail(summary_.sites[i]);
+    notes_ = report.notes();
+  }
 
-  std::string write() {
+  void write(const TextSink& sink) {
     append(
         html_, R"(<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">)",
         R"(<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">)",
@@ -101,14 +105,16 @@ class PageWriter {
     write_header();
     if (summary_.address) write_address();
     if (summary_.sites.size() > 1) write_overview();
-    for (size_t i = 0; i < std::min(summary_.sites.size(), kMostSections); ++i)
+    for (size_t i = 0; i < std::min(summary_.sites.size(), kMostSections); ++i) {
       write_site(summary_.sites[i], i + 1);
+      sink(std::exchange(html_, {}));
+    }
     write_holdings();
     write_processes();
     write_notes();
     append(html_, "<footer>memguard " MEMGUARD_VERSION ", from ", counted(report_.inputs.size(), "log"),
            "</footer></body></html>\n");
-    return std::move(html_);
+    sink(html_);
   }
 
  private:
@@ -126,9 +132,9 @@ class PageWriter {
       if (!unfinished.empty())
         append(html_, ". <a class=\"gone\" href=\"#processes\">No clean exit: ",
                processes_text(summary_, unfinished), "</a>");
-      if (!report_.notes.empty() || !summary_.warnings.empty()) {
-        append(html_, ". <a href=\"#notes\">",
-               counted(report_.notes.size() + summary_.warnings.size(), "note"), "</a>");
+      if (!notes_.empty() || !summary_.warnings.empty()) {
+        append(html_, ". <a href=\"#notes\">", counted(notes_.size() + summary_.warnings.size(), "note"),
+               "</a>");
       }
       html_ += "</p>";
     }
@@ -166,14 +172,14 @@ class PageWriter {
         R"(<th>#</th><th>Action</th><th>Rule</th><th>Where</th><th>Who</th><th class="number">Times</th>)",
         summary_.sites.size(), "", [&](size_t i) {
           const logs::Site& site = summary_.sites[i];
-          const Frame* frame = culprit(site);
+          const std::optional<Frame> frame = report_.location(site);
           return concat("<td class=\"soft tight\">", i + 1, "</td><td>", badge(site.action),
                         "</td><td class=\"tight\">",
                         i < kMostSections
                             ? concat("<a href=\"#site-", i + 1, "\">", escaped(site.rule), "</a>")
                             : escaped(site.rule),
-                        "</td><td>", frame != nullptr ? frame_html(*frame, true) : escaped(site.call),
-                        "</td><td>", processes_text(summary_, site.processes), "</td><td class=\"number\">",
+                        "</td><td>", frame ? frame_html(*frame, true) : escaped(site.call), "</td><td>",
+                        processes_text(summary_, site.processes), "</td><td class=\"number\">",
                         grouped(site.count), "</td>");
         });
     if (summary_.sites.size() > kMostSections)
@@ -195,15 +201,15 @@ class PageWriter {
   }
 
   void write_site(const logs::Site& site, size_t number) {
+    const std::optional<logs::Detail> detail = report_.detail(site);
     append(html_, "<section class=\"finding ", tone(site.action), "\" id=\"site-", number,
            "\"><div class=\"title\"><h2>", badge(site.action), ' ', escaped(site.rule),
            " <span class=\"soft\">in ", escaped(site.call),
-           site.detail && !site.detail->runtime_call.empty() ? ", from " + escaped(site.detail->runtime_call)
-                                                             : "",
+           detail && !detail->runtime_call.empty() ? ", from " + escaped(detail->runtime_call) : "",
            "</span></h2><span class=\"soft\">", spread_text(summary_, site), "</span></div>");
     write_squares([&](size_t process) { return std::ranges::binary_search(site.processes, process); });
-    if (site.detail) {
-      write_detail(site, *site.detail);
+    if (detail) {
+      write_detail(site, *detail);
     } else {
       html_ += "<p>The logs lack the first record from this site, which has its message and stack.</p>";
     }
@@ -226,7 +232,7 @@ class PageWriter {
     append(html_, "</div>", detail.race ? race_drawing(*detail.race, site.action == "fixed") : "",
            drawings(detail), "<h3>The call</h3>", event_html("in Python", detail.python),
            event_html("called at", detail.stack));
-    if (!detail.stack.empty()) html_ += source_html(*own_frame(detail.stack));
+    if (!detail.stack.empty()) html_ += source_html(report_.symbolizer, *own_frame(detail.stack));
     if (detail.earlier_failure)
       html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
     for (const OtherWork& other : other_work(detail)) {
@@ -310,18 +316,19 @@ class PageWriter {
   }
 
   void write_notes() {
-    if (report_.notes.empty() && summary_.warnings.empty()) return;
+    if (notes_.empty() && summary_.warnings.empty()) return;
     html_ += "<section id=\"notes\"><h2>Notes</h2><ul>";
     for (const logs::Warning& warning : summary_.warnings) {
       append(html_, "<li>Warning from ", processes_text(summary_, warning.processes), ": ",
              escaped(warning.message), "</li>");
     }
-    for (const std::string& note : report_.notes) append(html_, "<li>", escaped(note), "</li>");
+    for (const std::string& note : notes_) append(html_, "<li>", escaped(note), "</li>");
     html_ += "</ul></section>\n";
   }
 
-  const Report& report_;
+  Report& report_;
   const logs::Summary& summary_;
+  std::vector<std::string> notes_;
   std::string html_;
 };
 
@@ -339,6 +346,6 @@ std::string escaped(std::string_view text) {
   return html;
 }
 
-std::string html_report(const Report& report) { return PageWriter(report).write(); }
+void html_report(Report& report, const TextSink& sink) { PageWriter(report).write(sink); }
 
 }  // namespace memguard::command

@@ -92,15 +92,17 @@ void add_detail(JsonWriter& json, const logs::Detail& detail) {
   }
 }
 
-void add_site(JsonWriter& json, const logs::Summary& summary, const logs::Site& site) {
+void add_site(JsonWriter& json, Report& report, const logs::Site& site) {
   json.add("rule", site.rule).add("action", site.action).add("call", site.call).add("count", site.count);
-  json.add("ranks", summary.ranks(site.processes)).add("processes", site.processes);
+  json.add("ranks", report.summary.ranks(site.processes)).add("processes", site.processes);
   json.add("first_time", site.first_time).add("last_time", site.last_time);
-  if (const Frame* frame = culprit(site)) {
+  const std::optional<logs::Detail> detail = report.detail(site);
+  if (!detail) return;
+  if (const Frame* frame = culprit(*detail)) {
     add_frame(json.open("location"), *frame);
     json.close();
   }
-  if (site.detail) add_detail(json.add("first_process", site.detail_process), *site.detail);
+  add_detail(json.add("first_process", site.detail_process), *detail);
 }
 
 void add_totals(JsonWriter& json, const logs::Totals& totals) {
@@ -124,7 +126,7 @@ void add_input(JsonWriter& json, const logs::Input& input) {
 
 }  // namespace
 
-void json_report(const Report& report, const TextSink& sink) {
+void json_report(Report& report, const TextSink& sink) {
   const logs::Summary& summary = report.summary;
   JsonWriter json(sink);
   json.add("version", 1).open("totals").add("findings", summary.count());
@@ -135,7 +137,7 @@ void json_report(const Report& report, const TextSink& sink) {
   json.add("filtered_out", summary.filtered_out).add("skipped_lines", skipped).close();
 
   json.add_objects("findings", summary.sites,
-                   [&](JsonWriter& item, const logs::Site& site) { add_site(item, summary, site); });
+                   [&](JsonWriter& item, const logs::Site& site) { add_site(item, report, site); });
   if (summary.address) {
     json.open("address").add_hex("value", summary.address);
     json.add_objects("ranges", summary.sightings, [](JsonWriter& item, const logs::Sighting& sighting) {
@@ -152,7 +154,7 @@ void json_report(const Report& report, const TextSink& sink) {
   json.add_objects("warnings", summary.warnings, [](JsonWriter& item, const logs::Warning& warning) {
     item.add("message", warning.message).add("processes", warning.processes);
   });
-  json.add_objects("inputs", report.inputs, add_input).add("notes", report.notes).finish();
+  json.add_objects("inputs", report.inputs, add_input).add("notes", report.notes()).finish();
 }
 
 }  // namespace memguard::command

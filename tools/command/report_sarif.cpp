@@ -52,20 +52,21 @@ class SarifWriter {
     if (!root_.ends_with('/')) root_ += '/';
   }
 
-  void write(const Report& report) {
+  void write(Report& report) {
     json_.add("$schema", "https://json.schemastore.org/sarif-2.1.0.json").add("version", "2.1.0");
     json_.open_list("runs").open();
     json_.open("tool").open("driver").add("name", "memguard").add("version", MEMGUARD_VERSION);
     json_.add_objects("rules", all_rules(), add_rule).close().close();
     json_.open("originalUriBaseIds").open("SRCROOT").add("uri", "file://" + percent_encoded(root_));
     json_.close().close();
-    json_.add_objects("results", report.summary.sites,
-                      [&](JsonWriter&, const logs::Site& site) { add_result(report.summary, site); });
+    json_.add_objects("results", report.summary.sites, [&](JsonWriter&, const logs::Site& site) {
+      add_result(report.summary, site, report.detail(site));
+    });
     json_.open_list("invocations").open();
     json_.add("executionSuccessful",
               std::ranges::all_of(report.inputs, &std::string::empty, &logs::Input::error));
     json_.add_objects(
-        "toolExecutionNotifications", report.notes,
+        "toolExecutionNotifications", report.notes(),
         [](JsonWriter& item, const std::string& note) { add_message(item.add("level", "note"), note); });
     json_.finish();
   }
@@ -115,7 +116,8 @@ class SarifWriter {
     if (count != 0) json_.close();
   }
 
-  void add_result(const logs::Summary& summary, const logs::Site& site) {
+  void add_result(const logs::Summary& summary, const logs::Site& site,
+                  const std::optional<logs::Detail>& detail) {
     json_.add("ruleId", site.rule);
     const std::optional<Rule> known = rule_named(site.rule);
     if (known) json_.add("ruleIndex", static_cast<size_t>(*known));
@@ -124,20 +126,20 @@ class SarifWriter {
               site.action == "refused" || (site.action != "fixed" && does_damage) ? "error" : "warning");
     std::string text =
         concat(site.action, ' ', site.rule, " in ", site.call, " (", spread_text(summary, site), ").");
-    if (site.detail) append(text, '\n', joined(site.detail->message, "\n"));
+    if (detail) append(text, '\n', joined(detail->message, "\n"));
     add_message(json_, text).add("occurrenceCount", site.count);
     json_.open("properties").add("action", site.action).add("call", site.call);
     json_.add("ranks", summary.ranks(site.processes)).close();
-    if (!site.detail) return;
-    if (const Frame* frame = culprit(site)) {
+    if (!detail) return;
+    if (const Frame* frame = culprit(*detail)) {
       json_.open_list("locations");
       open_location({}, *frame).close().close();
       json_.open_list("stacks");
-      add_stack("Python stack", site.detail->python);
-      add_stack("Call stack", site.detail->stack);
+      add_stack("Python stack", detail->python);
+      add_stack("Call stack", detail->stack);
       json_.close();
     }
-    add_related(*site.detail);
+    add_related(*detail);
   }
 
   JsonWriter json_;
@@ -146,7 +148,7 @@ class SarifWriter {
 
 }  // namespace
 
-void sarif_report(const Report& report, const std::string& source_root, const TextSink& sink) {
+void sarif_report(Report& report, const std::string& source_root, const TextSink& sink) {
   SarifWriter(source_root, sink).write(report);
 }
 

@@ -23,23 +23,27 @@ Row frame_row(std::string_view label, const Frame& frame, const Palette& palette
 
 class TextWriter {
  public:
-  TextWriter(const Report& report, const Palette& palette, bool full)
+  TextWriter(Report& report, const Palette& palette, bool full)
       : report_(report), summary_(report.summary), palette_(palette), full_(full) {}
 
-  std::string write() {
+  void write(const TextSink& sink) {
     append(text_, palette_.bold("memguard: " + headline(summary_)), '\n');
     if (summary_.address) write_address();
-    if (summary_.sites.size() > 1) append(text_, '\n', site_lines(summary_, palette_, SIZE_MAX));
-    for (size_t i = 0; i < summary_.sites.size(); ++i) write_site(summary_.sites[i], i + 1);
+    if (summary_.sites.size() > 1) append(text_, '\n', site_lines(report_, palette_, SIZE_MAX));
+    for (size_t i = 0; i < summary_.sites.size(); ++i) {
+      write_site(summary_.sites[i], i + 1);
+      sink(std::exchange(text_, {}));
+    }
     write_holdings();
     write_processes();
-    if (!summary_.warnings.empty() || !report_.notes.empty()) heading("Notes");
+    const std::vector<std::string> notes = report_.notes();
+    if (!summary_.warnings.empty() || !notes.empty()) heading("Notes");
     for (const logs::Warning& warning : summary_.warnings) {
       append(text_, "  ", palette_.wary("warning"), " from ", processes_text(summary_, warning.processes),
              ": ", printable(warning.message), '\n');
     }
-    for (const std::string& note : report_.notes) append(text_, "  ", printable(note), '\n');
-    return std::move(text_);
+    for (const std::string& note : notes) append(text_, "  ", printable(note), '\n');
+    sink(text_);
   }
 
  private:
@@ -69,17 +73,17 @@ class TextWriter {
   }
 
   void write_site(const logs::Site& site, size_t number) {
+    const std::optional<logs::Detail> found = report_.detail(site);
     append(text_, '\n', palette_.bold(concat('#', number)), ' ',
            palette_.action(site.action, printable(concat(site.action, ' ', site.rule))), " in ",
            printable(site.call));
-    if (site.detail && !site.detail->runtime_call.empty())
-      append(text_, ", from ", printable(site.detail->runtime_call));
+    if (found && !found->runtime_call.empty()) append(text_, ", from ", printable(found->runtime_call));
     append(text_, ": ", spread_text(summary_, site), '\n');
-    if (!site.detail) {
+    if (!found) {
       text_ += "  The logs lack the first record from this site, which has its message and stack.\n";
       return;
     }
-    const logs::Detail& detail = *site.detail;
+    const logs::Detail& detail = *found;
     for (const std::string& line : detail.message) append(text_, "  ", printable(line), '\n');
 
     std::vector<Row> rows;
@@ -135,7 +139,7 @@ class TextWriter {
 
   void write_source_line(const Stack& stack) {
     if (const Frame* frame = own_frame(stack)) {
-      for (const SourceLine& line : source_lines(*frame, 0)) {
+      for (const SourceLine& line : report_.symbolizer.source_lines(*frame, 0)) {
         append(text_, "  ", palette_.faint(concat("  ", line.number, " |")), ' ',
                printable(trimmed(line.text)), '\n');
       }
@@ -204,7 +208,7 @@ class TextWriter {
     }
   }
 
-  const Report& report_;
+  Report& report_;
   const logs::Summary& summary_;
   const Palette& palette_;
   bool full_;
@@ -234,25 +238,25 @@ std::string range_sites(const logs::Range& range, const Palette& palette, bool f
   return columns(rows, indent);
 }
 
-std::string site_lines(const logs::Summary& summary, const Palette& palette, size_t most) {
+std::string site_lines(Report& report, const Palette& palette, size_t most) {
+  const logs::Summary& summary = report.summary;
   std::vector<Row> rows;
   for (const logs::Site& site : summary.sites) {
     if (rows.size() == most) {
       rows.push_back({"and " + counted(summary.sites.size() - most, "more site")});
       break;
     }
-    const Frame* frame = culprit(site);
-    rows.push_back(
-        {concat('#', rows.size() + 1), palette.action(site.action, printable(site.action)),
-         printable(site.rule),
-         frame != nullptr ? palette.place(printable(place_text(*frame, true))) : printable(site.call),
-         frame != nullptr ? printable(function_text(*frame)) : "", spread_text(summary, site)});
+    const std::optional<Frame> frame = report.location(site);
+    rows.push_back({concat('#', rows.size() + 1), palette.action(site.action, printable(site.action)),
+                    printable(site.rule),
+                    frame ? palette.place(printable(place_text(*frame, true))) : printable(site.call),
+                    frame ? printable(function_text(*frame)) : "", spread_text(summary, site)});
   }
   return columns(rows, "  ");
 }
 
-std::string text_report(const Report& report, const Palette& palette, bool full) {
-  return TextWriter(report, palette, full).write();
+void text_report(Report& report, const Palette& palette, bool full, const TextSink& sink) {
+  TextWriter(report, palette, full).write(sink);
 }
 
 }  // namespace memguard::command

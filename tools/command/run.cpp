@@ -18,7 +18,6 @@
 #include "tools/command/commands.h"
 #include "tools/command/launch.h"
 #include "tools/command/report.h"
-#include "tools/command/symbols.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -184,17 +183,13 @@ std::string why_inactive(const std::string& program) {
          "another host: start `memguard run` there. `memguard doctor` checks this machine.";
 }
 
-void print_summary(logs::Summary& summary, const std::string& log_words, const Palette& palette) {
-  Symbolizer symbolizer;
-  for (logs::Site& site : summary.sites) {
-    if (site.detail)
-      symbolizer.resolve(site.detail->stack, summary.processes[site.detail_process].first_time);
-  }
+void print_summary(Report& report, const std::string& log_words, const Palette& palette) {
+  const logs::Summary& summary = report.summary;
   std::string text = palette.bold("memguard: " + headline(summary));
   if (summary.sites.empty() && summary.unfinished() == 0)
     append(text, "; checked ", calls_text(summary.totals));
   if (summary.totals.suppressed != 0) append(text, "; ", grouped(summary.totals.suppressed), " suppressed");
-  append(text, '\n', site_lines(summary, palette, kMostSiteLines));
+  append(text, '\n', site_lines(report, palette, kMostSiteLines));
   if (!log_words.empty() && !summary.sites.empty())
     append(text, "  For the whole story: memguard report ", printable(log_words), '\n');
   std::fputs(text.c_str(), stderr);
@@ -235,7 +230,8 @@ int run(const RunArguments& arguments) {
 
   // A closed stderr must not replace the program's exit status with SIGPIPE.
   std::signal(SIGPIPE, SIG_IGN);
-  logs::Summary summary = logs.read();
+  Report report{logs.read(), {}, Symbolizer()};
+  const logs::Summary& summary = report.summary;
   logs.tidy(summary);
   const bool quiet = options.verbosity == Verbosity::quiet;
   if (options.mode == Mode::off) {
@@ -245,7 +241,7 @@ int run(const RunArguments& arguments) {
   } else if (summary.processes.empty()) {
     complain("no GPU call was seen, so nothing was checked. " + why_inactive(arguments.command[0]));
   } else if (!quiet) {
-    print_summary(summary, logs.words(), Palette(arguments.colour, STDERR_FILENO));
+    print_summary(report, logs.words(), Palette(arguments.colour, STDERR_FILENO));
   }
   if (WIFSIGNALED(ending.status)) {
     if (!quiet) tell_of_death(arguments, ending);

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <filesystem>
+#include <fstream>
 
 #include "analysis/text.h"
 
@@ -16,14 +18,6 @@ void* find_in_libdw(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }
 // In microseconds since 1970.
 uint64_t modified(const Binary& binary) {
   return binary.status().st_mtim.tv_sec * 1'000'000 + binary.status().st_mtim.tv_nsec / 1000;
-}
-
-std::string full_path(const std::string& folder, const std::string& file) {
-  std::string path = !file.starts_with('/') && folder.starts_with('/') ? concat(folder, '/', file) : file;
-  if (!path.starts_with('/') || path.find("./") == std::string::npos) return path;
-  std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(path, error);
-  return error ? path : real.string();
 }
 
 // Where the binary, or its debug information, may lie apart from the logged path.
@@ -75,6 +69,16 @@ Symbolizer::Module& Symbolizer::module_of(const Frame& frame) {
   return module;
 }
 
+const std::string& Symbolizer::full_path(const std::string& folder, const std::string& file) {
+  const auto [entry, is_new] = full_paths_.try_emplace(
+      !file.starts_with('/') && folder.starts_with('/') ? concat(folder, '/', file) : file);
+  const std::string& path = entry->first;
+  std::error_code error;
+  if (is_new && path.starts_with('/') && path.find("./") != std::string::npos)
+    entry->second = std::filesystem::canonical(path, error);
+  return entry->second.empty() ? path : entry->second;
+}
+
 void Symbolizer::resolve(Stack& stack, uint64_t time) {
   Stack resolved;
   bool own_frame_seen = false;
@@ -103,6 +107,33 @@ void Symbolizer::resolve(Stack& stack, uint64_t time) {
     }
   }
   stack = std::move(resolved);
+}
+
+std::vector<SourceLine> Symbolizer::source_lines(const Frame& frame, uint64_t context) {
+  namespace fs = std::filesystem;
+  constexpr Size kLargestSource = 16 * kMiB;
+  constexpr size_t kLongestLine = 200;
+  // A file that is missing has the largest size and the earliest time.
+  std::error_code missing;
+  if (!frame.file_from_binary || fs::file_size(frame.file, missing) > kLargestSource ||
+      fs::last_write_time(frame.file, missing) > fs::last_write_time(frame.module, missing))
+    return {};
+  std::ifstream file(frame.file);
+  std::string text;
+  std::vector<uint32_t>& starts = line_starts_[frame.file];
+  if (starts.empty()) {
+    for (uint32_t at = 0; std::getline(file, text); at += text.size() + 1) starts.push_back(at);
+    file.clear();
+  }
+  std::vector<SourceLine> lines;
+  const uint64_t last = std::min<uint64_t>(frame.line + context, starts.size());
+  for (uint64_t number = std::max(frame.line, context + 1) - context; number <= last; ++number) {
+    if (!std::getline(file.seekg(starts[number - 1]), text)) break;
+    text = text.substr(0, kLongestLine);
+    std::erase(text, '\r');
+    lines.push_back({number, boost::replace_all_copy(text, "\t", "    ")});
+  }
+  return lines;
 }
 
 std::vector<std::string> Symbolizer::notes() const {

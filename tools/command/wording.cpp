@@ -136,10 +136,9 @@ std::string held_text(const logs::Summary& summary) {
                 others ? ", not counting reservations and handles" : "");
 }
 
-const Frame* culprit(const logs::Site& site) {
-  if (!site.detail) return nullptr;
-  const auto python = by_language(site.detail->python).python;
-  return own_frame(python && !python->empty() ? site.detail->python : site.detail->stack);
+const Frame* culprit(const logs::Detail& detail) {
+  const auto python = by_language(detail.python).python;
+  return own_frame(python && !python->empty() ? detail.python : detail.stack);
 }
 
 std::string_view frame_remark(const Frame& frame) {

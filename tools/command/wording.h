@@ -32,7 +32,7 @@ std::string calls_text(const logs::Totals& totals);
 std::string held_text(const logs::Summary& summary);
 
 // The line to look at: in Python if there is a Python stack.
-const Frame* culprit(const logs::Site& site);
+const Frame* culprit(const logs::Detail& detail);
 // "inlined", "binary has changed", or nothing.
 std::string_view frame_remark(const Frame& frame);
 // Without the C library's start-up frames at its end.

@@ -19,7 +19,7 @@ auto read_log(std::string_view text, size_t piece) {
   for (const Site& site : summary.sites) {
     fuzz::expect(std::all_of(site.processes.begin(), site.processes.end(), known),
                  "a site's processes exist");
-    fuzz::expect(!site.detail || known(site.detail_process), "a detail's process exists");
+    fuzz::expect(!summary.detail(site) || known(site.detail_process), "a detail's process exists");
     fuzz::expect(site.count <= summary.count(), "the total holds each site's count");
   }
   for (const Sighting& sighting : summary.sightings)
