@@ -152,8 +152,10 @@ Ending run_to_end(const std::vector<std::string>& command, const std::function<v
 }
 
 std::string signal_name(int number) {
-  const char* name = sigabbrev_np(number);
-  return name != nullptr ? concat("SIG", name) : concat("signal ", number);
+  // As Linux numbers them. Old C libraries have no function for this.
+  const auto names = split("HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP "
+            "TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS", ' ');
+  return number >= 1 && number <= std::ssize(names) ? concat("SIG", names[number - 1]) : concat("signal ", number);
 }
 
 }  // namespace memguard::command
