@@ -21,6 +21,7 @@ inline constexpr Address kNullPageEnd = 4096;
 
 // The same in CUDA and in HIP.
 inline constexpr Status kInvalidArgument = 1;
+inline constexpr Status kNoMemory = 2;
 inline constexpr Status kNotInCapture = 900;
 inline constexpr Handle kPerThreadStream = 2;  // 0 and 1 are default streams too
 

@@ -61,6 +61,10 @@ Options parse_environment(const char* const* environment, Complaints& complaints
 // Fills in %p, %h, %r and %%.
 std::string expand_log_path(std::string_view pattern, int pid, std::string_view host,
                             std::optional<int> rank);
+inline constexpr std::string_view kLogToStderr = "-";
+// `memguard run` sets this variable to its MEMGUARD_LOG if it will sum that log up, so that processes need
+// not.
+inline constexpr const char* kSummedUpVariable = "_MEMGUARD_SUMMED_UP";
 inline constexpr std::string_view kDefaultLogPath = "memguard.%h.%p.jsonl";
 
 // The rank that Open MPI, MPICH, Slurm or torchrun gave this process.

@@ -11,14 +11,18 @@ MEMGUARD_OPTION(RuleActions, rules, parse_rules, "MEMGUARD_RULES", "rules", "RUL
                 "The rule `all` names every rule, and later items win.")
 // The member is absent if the variable is unset, and empty for `none`.
 MEMGUARD_OPTION(std::optional<std::string>, log, parse_log, "MEMGUARD_LOG", "log", "PATH", kDefaultLogPath,
-                "The log's path, with `%p` for the pid, `%h` the host and `%r` the rank, or `none`. If unset, "
-                "the log is made at the first finding; if set, by every process that uses a GPU.")
+                "The log's path, with `%p` for the pid, `%h` the host and `%r` the rank; `-` for stderr; or "
+                "`none`. A missing folder is made. If unset, the log is made at the first finding or failed "
+                "allocation; if set, by every process that uses a GPU.")
 MEMGUARD_OPTION(Verbosity, verbosity, parse_choice, "MEMGUARD_VERBOSITY", "verbosity",
                 "quiet|findings|summary|trace", "findings",
                 "What goes to stderr: nothing; the first finding from each site and a count at exit; also the "
                 "calls seen; or also a line for every call.")
 MEMGUARD_OPTION(unsigned, exit_code, parse_up_to<255>, "MEMGUARD_EXITCODE", "exitcode", "STATUS", "0",
                 "The exit status, up to 255, for a run that had findings and would have exited with 0.")
+MEMGUARD_OPTION(bool, abort_on_refusal, parse_choice, "MEMGUARD_ABORT_ON_REFUSAL", "abort-on-refusal", "0|1", "0",
+                "`1` ends the process with `SIGABRT` at the first `refused` finding, for programs that ignore "
+                "return codes. Repairs go on.")
 MEMGUARD_OPTION(std::string, suppress, parse_text, "MEMGUARD_SUPPRESS", "suppress", "FILE", "",
                 "A file of `rule:pattern` lines, matched against the functions and modules in a finding's stack.")
 MEMGUARD_OPTION(unsigned, stack_depth, parse_up_to<kMaxStackDepth>, "MEMGUARD_STACK_DEPTH", "stack-depth",

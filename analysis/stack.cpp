@@ -83,18 +83,28 @@ std::string without_types(std::string_view rest) {
 }  // namespace
 
 bool is_users(const Frame& frame) {
-  constexpr std::array<std::string_view, 12> kModules = {
-      "libcuda.so", "libcudart", "libcublas", "libcupti", "libamdhip64", "libmemguard",
-      "libc.so",    "libffi",    "libc10",    "libtorch", "libkokkos",   "libstdc++"};
-  // The static runtime is part of the program, with its inner functions renamed.
-  constexpr std::array<std::string_view, 13> kFunctions = {
-      "libcudart_static_", "__cudart",       "cudart::",       "cudaMem",    "cudaMalloc",
-      "cudaFree",          "cudaHost",       "cudaGraph",      "cudaDevice", "cudaStream",
-      "cudaIpc",           "cudaError cuda", "memguard_block_"};
-  constexpr std::array<std::string_view, 15> kFolders = {
-      "/usr/include/", "/include/c++/",  "/include/cuda",   "/include/thrust/", "/include/cccl/",
-      "/include/hip/", "/include/crt/",  "/lib/python3",    "/site-packages/",  "/dist-packages/",
-      "<frozen ",      "/lib64/python3", "/torchinductor_", "<eval_with_key>",  kNoPythonFrames};
+  constexpr auto kModules = std::to_array<std::string_view>(
+      {"libmemguard", "libc.so", "libffi", "libstdc++", "libgomp", "libomp", "libpython", "libc10",
+       "libtorch", "libkokkos",
+       // The vendors' runtimes and libraries
+       "libcuda.so", "libcudart", "libcublas", "libcupti", "libcudnn", "libcufft", "libcurand", "libcusolver",
+       "libcusparse", "libnccl", "libnvshmem", "libamdhip64", "libhsa-", "librccl", "librocblas",
+       "libhipblas",
+       // MPI and its transports
+       "libmpi.so", "libmpi_", "libmpich", "libmpicxx", "libmpifort", "libopen-pal", "libmca_", "mca_",
+       "libucp.", "libuct", "libucs.", "libucm", "libucc", "libfabric"});
+  // A static runtime or MPI is part of the program, and the runtime's inner functions are renamed.
+  constexpr auto kFunctions = std::to_array<std::string_view>(
+      {// The CUDA runtime
+       "libcudart_static_", "__cudart", "cudart::", "cudaMem", "cudaMalloc", "cudaFree", "cudaHost",
+       "cudaGraph", "cudaDevice", "cudaStream", "cudaIpc", "cudaLaunch", "cudaEvent", "cudaError cuda",
+       "__cudaLaunch", "__device_stub_", "memguard_block_",
+       // MPI
+       "MPI_", "PMPI_", "MPIR_", "MPID", "MPL_", "ompi_", "opal_", "mca_", "yaksuri_"});
+  constexpr auto kFolders = std::to_array<std::string_view>(
+      {"/usr/include/", "/include/c++/", "/include/cuda", "/include/thrust/", "/include/cccl/",
+       "/include/hip/", "/include/crt/", "/lib/python3", "/site-packages/", "/dist-packages/", "<frozen ",
+       "/lib64/python3", "/torchinductor_", "<eval_with_key>", kNoPythonFrames});
   const auto holds_source = [&](std::string_view folder) {
     return frame.file.find(folder) != std::string::npos;
   };
@@ -104,6 +114,24 @@ bool is_users(const Frame& frame) {
   };
   return !starts(file_name(frame.module), kModules) && !starts(frame.function, kFunctions) &&
          std::none_of(kFolders.begin(), kFolders.end(), holds_source);
+}
+
+std::string call_written(const Stack& stack) {
+  constexpr std::array<std::string_view, 9> kFamilies = {"cuda",     "cublas", "cudnn", "cufft", "cusolver",
+                                                         "cusparse", "nccl",   "hip",   "MPI_"};
+  std::string outermost;
+  for (const Frame& frame : by_language(stack).native) {
+    if (is_users(frame)) break;
+    std::string function = function_text(frame);
+    if (function.starts_with("PMPI_")) function.erase(0, 1);
+    for (const std::string_view family : kFamilies) {
+      const char next = function.size() > family.size() ? function[family.size()] : ' ';
+      if (!function.starts_with(family) || next < 'A' || next > 'Z' || function.find(':') != kNone) continue;
+      // The headers add suffixes such as _ptsz and _v2.
+      outermost = function.substr(0, function.find_first_of(family == "MPI_" ? "." : "._"));
+    }
+  }
+  return outermost;
 }
 
 Languages by_language(const Stack& stack) {
@@ -134,6 +162,8 @@ std::vector<SiteLine> lines_of_site(std::string_view label, const Stack& stack) 
 std::string function_text(const Frame& frame) {
   // The demangler gives up on symbols of over 1,024 letters.
   if (frame.function.starts_with("_Z") && !frame.module.empty()) return {};
+  // A lambda that was inlined has no other name than this in the debug information.
+  if (frame.function.starts_with("operator()")) return {};
   const bool plain = frame.module.empty() || frame.function.find_first_of("(<") == kNone;
   return plain ? frame.function : without_types(frame.function);
 }

@@ -55,6 +55,10 @@ bool is_users(const Frame& frame);
 // empty stack.
 const Frame* own_frame(const Stack& stack);
 
+// The runtime's or MPI's function that the user's native code called, such as "cudaMemcpy2D". Empty if the
+// stack does not show one.
+std::string call_written(const Stack& stack);
+
 // How a site is shown in short: that frame under `label`, and then in Python the library's line, or that the
 // thread has no Python frames.
 struct SiteLine {

@@ -52,11 +52,10 @@ void Finding::cite(const Record& record, std::optional<Side> side, int owner_pid
 }
 
 void Finding::blame(const Failure& failure) {
-  constexpr int kOutOfMemory = 2;  // in CUDA and in HIP
   earlier_failure = failure;
   say("An earlier " + std::string(failure.call) + " of " + size_text(failure.range.size()) +
       " failed with error " + std::to_string(failure.status) +
-      (failure.status == kOutOfMemory ? " (out of memory)" : "") + ", which is the likely cause.");
+      (failure.status == kNoMemory ? " (out of memory)" : "") + ", which is the likely cause.");
   if (failure.stack != kNoStack) citations.push_back({"failed at", failure.stack});
 }
 

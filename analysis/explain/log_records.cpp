@@ -14,12 +14,15 @@ constexpr size_t kMostHoldings = 64;
 // Up to this many ranges each spell out their stacks.
 constexpr size_t kFewRanges = 8;
 
+JsonWriter& add_identity(JsonWriter& json, const ProcessInfo& process) {
+  const std::string digits = hex_text(process.run).substr(2);
+  json.add("run", std::string(16 - digits.size(), '0') + digits);
+  return json.add("pid", process.pid).add("host", process.host).add("rank", process.rank);
+}
+
 JsonWriter start(const Origin& origin, std::string_view type) {
-  const std::string digits = hex_text(origin.process.run).substr(2);
   JsonWriter json;
-  json.add("v", kLogVersion).add("type", type).add("run", std::string(16 - digits.size(), '0') + digits);
-  json.add("pid", origin.process.pid).add("host", origin.process.host).add("rank", origin.process.rank);
-  json.add("time", origin.time);
+  add_identity(json.add("v", kLogVersion).add("type", type), origin.process).add("time", origin.time);
   return json;
 }
 
@@ -135,9 +138,17 @@ std::vector<Holding> holdings(const Table::View& table) {
   std::vector<Holding> held;
   held.reserve(groups.size());
   for (const auto& group : groups) held.push_back(group.second);
+  for (const auto& [site, lost] : table.ledger().lost_to_resets())
+    held.push_back({lost.kind, lost.made, lost.address, lost.references, lost.size, true});
   std::stable_sort(held.begin(), held.end(),
                    [](const Holding& a, const Holding& b) { return a.bytes > b.bytes; });
   return held;
+}
+
+std::string identity_members(const ProcessInfo& process) {
+  JsonWriter json;
+  const std::string object = add_identity(json, process).finish();
+  return object.substr(1, object.rfind('}') - 1);
 }
 
 std::string process_record(const Origin& origin, std::string_view version, Mode mode) {
@@ -176,13 +187,25 @@ std::string repeats_record(const Origin& origin, const SiteLabel& site, uint64_t
   return start(origin, "repeats", site).add("count", count).finish();
 }
 
+std::string memory_record(const Origin& origin, const ShortageLabel& site, const Shortage& shortage,
+                          const Usage& usage) {
+  JsonWriter json = start(origin, "memory");
+  add_shortage(json.add("site", site.number).add("count", site.count), shortage, add_stack);
+  add_usage(json, usage, add_stack);
+  return json.finish();
+}
+
+std::string memory_repeats_record(const Origin& origin, const ShortageLabel& site) {
+  return start(origin, "memory").add("site", site.number).add("count", site.count).finish();
+}
+
 std::string warning_record(const Origin& origin, std::string_view message) {
   return start(origin, "warning").add("message", message).finish();
 }
 
 std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
-                           const std::vector<Holding>& held, const std::vector<std::string>& notes,
-                           const StackSource& stacks) {
+                           const std::vector<Holding>& held, const Usage& usage,
+                           const std::vector<std::string>& notes, const StackSource& stacks) {
   JsonWriter json = start(origin, "summary");
   json.add("copies", calls.copies).add("fills", calls.fills);
   json.add("allocations", calls.allocations).add("frees", calls.frees);
@@ -204,9 +227,13 @@ std::string summary_record(const Origin& origin, const CallCounts& calls, const 
   json.add("held_count", count).add("held_bytes", bytes);
   const auto largest = std::span(held).first(std::min(held.size(), kMostHoldings));
   json.add_objects("held", largest, [&](JsonWriter& item, const Holding& group) {
-    item.add("kind", name(group.kind)).add("count", group.count).add("bytes", group.bytes);
+    item.add("kind", name(group.kind))
+        .add("count", group.count)
+        .add("bytes", group.bytes)
+        .add_if(group.reset, "reset", true);
     add_stack(item.add_hex("address", group.address), "made", stacks(group.made));
   });
+  add_usage(json, usage, add_stack);
   return json.finish();
 }
 

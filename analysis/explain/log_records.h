@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/explain/finding.h"
+#include "analysis/memory.h"
 #include "analysis/options.h"
 #include "analysis/process.h"
 
@@ -19,6 +20,12 @@ struct SiteLabel {
   Outcome outcome;
   std::string call;
   uint64_t number = 0;
+};
+
+// A site of failed allocations, and how many it has had.
+struct ShortageLabel {
+  uint64_t number = 0;
+  uint64_t count = 0;
 };
 
 // The driver's copy and fill calls as CUPTI saw them.
@@ -45,13 +52,14 @@ struct FindingCounts {
   uint64_t total() const { return by_outcome[0] + by_outcome[1] + by_outcome[2]; }
 };
 
-// Live ranges of one kind from one site.
+// Ranges of one kind from one site that were never freed.
 struct Holding {
   Kind kind;
   StackId made = kNoStack;
   Address address = 0;
   uint64_t count = 0;
   Size bytes = 0;
+  bool reset = false;  // they have ended with their context
 };
 // Largest first.
 std::vector<Holding> holdings(const Table::View& table);
@@ -62,14 +70,19 @@ struct Origin {
   uint64_t time;
 };
 
+// The members that name the process in each record, as they stand there.
+std::string identity_members(const ProcessInfo& process);
 std::string process_record(const Origin& origin, std::string_view version, Mode mode);
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
                                  const StackSource& stacks);
 std::string later_finding_record(const Origin& origin, const SiteLabel& site);
 std::string repeats_record(const Origin& origin, const SiteLabel& site, uint64_t count);
+std::string memory_record(const Origin& origin, const ShortageLabel& site, const Shortage& shortage,
+                          const Usage& usage);
+std::string memory_repeats_record(const Origin& origin, const ShortageLabel& site);
 std::string warning_record(const Origin& origin, std::string_view message);
 std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
-                           const std::vector<Holding>& held, const std::vector<std::string>& notes,
-                           const StackSource& stacks);
+                           const std::vector<Holding>& held, const Usage& usage,
+                           const std::vector<std::string>& notes, const StackSource& stacks);
 
 }  // namespace memguard

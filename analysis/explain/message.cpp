@@ -28,4 +28,12 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
   return text + columns(rows, "  ");
 }
 
+std::string ignored_refusals_text(uint64_t refused) {
+  return concat(
+      "memguard: WARNING: the exit status is 0, but ", count_text(refused, "call"),
+      refused == 1 ? " was" : " were",
+      " refused and did not happen. The results may be wrong.\n"
+      "  MEMGUARD_ABORT_ON_REFUSAL=1 stops at the first, and MEMGUARD_EXITCODE fails such a run.\n");
+}
+
 }  // namespace memguard

@@ -10,4 +10,7 @@ namespace memguard {
 // Whole lines, safe to print.
 std::string message_text(const Finding& finding, int pid, std::optional<int> rank, const StackSource& stacks);
 
+// For a program that exits with 0 although calls were refused: two whole lines.
+std::string ignored_refusals_text(uint64_t refused);
+
 }  // namespace memguard

@@ -157,6 +157,16 @@ void read_ranges(const Value& list, Detail& detail) {
   detail.ranges_omitted = capped_sum(detail.ranges_omitted, dropped);
 }
 
+std::vector<Holder> read_holders(const Value& list) {
+  std::vector<Holder> holders;
+  for_each(list, kMaxRanges, [&](Element one) {
+    holders.push_back({string(one["kind"]), number(one["device"]), number(one["count"]).value_or(0),
+                       number(one["bytes"]).value_or(0), as<bool>(one["growing"]).value_or(false),
+                       read_both_languages(one, "made")});
+  });
+  return holders;
+}
+
 void append_place(std::string_view name, uint64_t position, std::string& key) {
   key.append(name).push_back('\0');
   key.append(reinterpret_cast<const char*>(&position), sizeof position);
@@ -261,9 +271,49 @@ std::vector<Held> RecordParser::held() const {
   for_each(document_->root["held"], kMaxRanges, [&](Element group) {
     groups.push_back({string(group["kind"]), number(group["count"]).value_or(0),
                       number(group["bytes"]).value_or(0), number(group["address"]).value_or(0),
-                      read_both_languages(group, "made")});
+                      read_both_languages(group, "made"), as<bool>(group["reset"]).value_or(false)});
   });
   return groups;
+}
+
+Shortage RecordParser::shortage() const {
+  const Element root = document_->root;
+  Shortage found{string(root["call"]),
+                 number(root["requested"]).value_or(0),
+                 number(root["device"]),
+                 number(root["free"]),
+                 number(root["total"]),
+                 number(root["held_bytes"]).value_or(0),
+                 read_both_languages(root, "stack"),
+                 read_holders(root["holders"])};
+  for_each(root["others"], kMaxRanges, [&](Element other) {
+    found.others.push_back({number(other["pid"]).value_or(0), number(other["rank"]), string(other["program"]),
+                            number(other["bytes"]).value_or(0)});
+  });
+  return found;
+}
+
+Usage RecordParser::usage() const {
+  const Element root = document_->root;
+  Usage found{.timeline = {read_holders(root["timeline"]["sites"])}};
+  for_each(root["peaks"], kMaxRanges, [&](Element peak) {
+    found.peaks.push_back({number(peak["device"]).value_or(0), number(peak["bytes"]).value_or(0),
+                           number(peak["time"]).value_or(0), read_holders(peak["holders"])});
+  });
+  for_each(root["timeline"]["samples"], kMaxRanges, [&](Element one) {
+    Timeline::Sample sample{number(one["time"]).value_or(0), number(one["total"]).value_or(0)};
+    for_each(one["bytes"], found.timeline.sites.size(),
+             [&](Element bytes) { sample.by_site.push_back(number(bytes).value_or(0)); });
+    found.timeline.samples.push_back(std::move(sample));
+  });
+  return found;
+}
+
+uint64_t RecordParser::peak() const {
+  uint64_t most = 0;
+  for_each(document_->root["peaks"], kMaxRanges,
+           [&](Element peak) { most = std::max(most, number(peak["bytes"]).value_or(0)); });
+  return most;
 }
 
 void RecordParser::append_stack_key(std::string& key) const {

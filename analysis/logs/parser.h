@@ -53,6 +53,10 @@ class RecordParser {
   Detail detail() const;
   Totals totals() const;
   std::vector<Held> held() const;
+  Shortage shortage() const;
+  Usage usage() const;
+  // The largest of the usage's peaks.
+  uint64_t peak() const;
   // Appends what tells the record's stacks from others, whichever process or host wrote them.
   void append_stack_key(std::string& key) const;
 

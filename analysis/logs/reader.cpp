@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "analysis/log_format.h"
 #include "analysis/text.h"
@@ -61,6 +63,18 @@ std::string why_no_records(const Input& input, bool indented) {
   }
   if (input.other.count == 0) return {};
   return R"(is not a memguard log: no line holds a record that starts with {"v":1,"type":)";
+}
+
+// Between `begin` and `end`; `begin` if no line ends there.
+uint64_t end_of_last_line(int descriptor, uint64_t begin, uint64_t end) {
+  for (std::array<char, 4096> piece{}; end > begin;) {
+    const size_t size = std::min(piece.size(), end - begin);
+    end -= size;
+    if (pread(descriptor, piece.data(), size, static_cast<off_t>(end)) != static_cast<ssize_t>(size)) break;
+    if (const size_t last = std::string_view(piece.data(), size).rfind('\n'); last != kNone)
+      return end + last + 1;
+  }
+  return begin;
 }
 
 struct Listing {
@@ -155,6 +169,45 @@ void LogReader::read_file(const std::string& path, uint64_t offset) {
     read(watched(descriptor), path);
   }
   if (descriptor >= 0) close(descriptor);
+}
+
+std::vector<Input> LogReader::read_appended(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) continue;
+    for (const std::string& file : S_ISDIR(status.st_mode) ? list_folder(path).files : std::vector{path}) {
+      const size_t before = inputs_.size();
+      if (file == path || named_like_log(file)) read_appended(file);
+      if (file != path && !named_like_ours(file)) inputs_.resize(before);
+    }
+  }
+  // A job's output may go on for long without a record.
+  std::erase_if(inputs_, [](const Input& input) {
+    return input.error.empty() || (input.lines != 0 && input.newer.count == 0);
+  });
+  return std::exchange(inputs_, {});
+}
+
+void LogReader::read_appended(const std::string& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  struct stat status {};
+  if (!file || fstat(fileno(file.get()), &status) != 0)
+    return inputs_.push_back({.name = path, .error = concat("cannot be opened: ", std::strerror(errno))});
+  uint64_t& done = followed_[{status.st_dev, status.st_ino}];
+  if (static_cast<uint64_t>(status.st_size) < done) done = 0;  // it was emptied, and begins again
+  const uint64_t end =
+      path.ends_with(".gz") ? status.st_size : end_of_last_line(fileno(file.get()), done, status.st_size);
+  if (done == end) return;
+  read(
+      [&](char* into, size_t capacity) -> size_t {
+        const ssize_t count =
+            pread(fileno(file.get()), into, std::min(capacity, end - done), static_cast<off_t>(done));
+        if (count < 0) throw ReadError(concat("cannot be read: ", std::strerror(errno)));
+        done += count;
+        return count;
+      },
+      path);
+  done = end;
 }
 
 ByteSource LogReader::watched(int descriptor) {
@@ -264,7 +317,7 @@ bool LogReader::read_record(std::string_view json, Input& input) {
   switch (parser_.parse(json)) {
     case Parsed::kRecord:
       ++input.records;
-      summarizer_.add(parser_);
+      take_(parser_);
       break;
     case Parsed::kNewer:
       newest_version_ = parser_.header().version;

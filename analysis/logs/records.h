@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/memory.h"
 #include "analysis/transfer.h"
 
 namespace memguard::logs {
@@ -110,6 +111,7 @@ struct Held {
   uint64_t bytes = 0;
   uint64_t address = 0;
   Stack made;
+  bool reset = false;  // never freed, but ended with its context
 };
 
 struct Totals {

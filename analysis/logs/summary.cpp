@@ -59,14 +59,36 @@ auto badness(const Site& site) {
                     site.action == "reported", site.count, UINT64_MAX - site.first_time);
 }
 
+template <class Value>
+Value read_again(const Spool& records, Spool::Entry entry, Value (RecordParser::*part)() const) {
+  const std::string padded = records.read(entry).append(kLinePadding, ' ');
+  RecordParser parser;
+  parser.parse({padded.data(), entry.size});
+  return (parser.*part)();
+}
+
 }  // namespace
 
 std::optional<Detail> Summary::detail(const Site& site) const {
   if (!site.first_record) return std::nullopt;
-  const std::string padded = records.read(*site.first_record).append(kLinePadding, ' ');
-  RecordParser parser;
-  parser.parse({padded.data(), site.first_record->size});
-  return parser.detail();
+  return read_again(records, *site.first_record, &RecordParser::detail);
+}
+
+Shortage Summary::shortage(const Failures& failures) const {
+  return read_again(records, failures.record, &RecordParser::shortage);
+}
+
+Usage Summary::usage(const Process& process) const {
+  return process.usage_record ? read_again(records, *process.usage_record, &RecordParser::usage) : Usage{};
+}
+
+std::vector<size_t> Summary::by_peak() const {
+  std::vector<size_t> order;
+  for (size_t i = 0; i < processes.size(); ++i) {
+    if (processes[i].peak != 0) order.push_back(i);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return processes[index].peak; });
+  return order;
 }
 
 uint64_t Summary::count(std::string_view action) const {
@@ -78,7 +100,7 @@ uint64_t Summary::count(std::string_view action) const {
 }
 
 size_t Summary::unfinished() const {
-  return std::ranges::count_if(processes, [](const Process& process) { return !process.totals; });
+  return std::ranges::count_if(processes, [](const Process& process) { return !process.exited(); });
 }
 
 std::vector<uint64_t> Summary::ranks(const ProcessSet& set) const {
@@ -99,6 +121,7 @@ class Summarizer::State {
     if (type == "finding" || type == "repeats") return add_finding(record);
     if (type == "process") return add_process(record);
     if (type == "summary") return add_summary(record);
+    if (type == "memory") return add_shortage(record);
     if (type == "warning") return add_warning(record);
   }
 
@@ -135,6 +158,11 @@ class Summarizer::State {
     for (Holding& holding : summary.holdings) renumber(holding.processes);
     std::ranges::stable_sort(summary.holdings, std::greater(),
                              [](const Holding& one) { return one.held.bytes; });
+    for (const auto& [key, failures] : shortages_) {
+      if (failures.record.size != 0)
+        summary.shortages.push_back({position[key.first], failures.count, failures.time, failures.record});
+    }
+    std::ranges::stable_sort(summary.shortages, std::greater(), &Failures::time);
     summary.warnings = std::move(warnings_.values);
     for (Warning& warning : summary.warnings) renumber(warning.processes);
     for (const size_t index : order) {
@@ -246,13 +274,20 @@ class Summarizer::State {
     Process& process = readings_.values[index].process;
     if (process.totals) return;
     process.totals = record.totals();
+    process.signal = record.text("signal");
     if (!wanted(process)) return;
+    if (const uint64_t peak = filter_.address ? 0 : record.peak()) {
+      // The short summary of a signal handler has less to tell than a failed allocation's record.
+      if (process.signal.empty() || !process.usage_record) process.usage_record = records_.add(record.json());
+      process.peak = peak;
+    }
     for (Held& held : record.held()) {
       if (filter_.address && !note_held_address(held, index)) continue;
-      key_ = held.kind;
+      key_ = held.kind + (held.reset ? " reset" : "");
       append_stack_key(held.made, key_);
       Holding& holding = holdings_.values[holdings_.find_or_add(key_, [&] {
-        return Holding{{.kind = held.kind, .address = held.address, .made = std::move(held.made)}};
+        return Holding{
+            {.kind = held.kind, .address = held.address, .made = std::move(held.made), .reset = held.reset}};
       })];
       holding.held.count = capped_sum(holding.held.count, held.count);
       holding.held.bytes = capped_sum(holding.held.bytes, held.bytes);
@@ -267,13 +302,28 @@ class Summarizer::State {
                       .size = held.count == 1 ? held.bytes : 1,
                       .state = "live",
                       .made = held.made};
-    if (!range.contains(*filter_.address)) return false;
+    if (held.reset || !range.contains(*filter_.address)) return false;
     auto& known = sightings_[process];
     const bool seen = std::ranges::any_of(known, [&](const auto& entry) {
       return entry.second.live() && entry.second.kind == range.kind && entry.second.address == range.address;
     });
     if (!seen && held.count == 1) known.try_emplace(UINT64_MAX - known.size(), range);
     return true;
+  }
+
+  void add_shortage(const RecordParser& record) {
+    const Header& header = record.header();
+    const size_t index = process_of(header);
+    Process& process = readings_.values[index].process;
+    if (!wanted(process) || filter_.address) return;
+    Failures& failures = shortages_[{index, header.site.value_or(0)}];
+    failures.count = std::max({failures.count, header.count, uint64_t{1}});
+    if (!header.has_detail || header.time < failures.time) return;
+    failures.time = header.time;
+    failures.record = records_.add(record.json());
+    if (process.totals) return;
+    process.peak = record.peak();
+    process.usage_record = failures.record;
   }
 
   void add_warning(const RecordParser& record) {
@@ -318,6 +368,7 @@ class Summarizer::State {
   Spool records_;
   Keyed<Holding> holdings_;
   Keyed<Warning> warnings_;
+  std::map<std::pair<size_t, uint64_t>, Failures> shortages_;  // by process and site
   std::set<std::pair<size_t, size_t>> warned_;
   std::map<size_t, std::map<uint64_t, Range>> sightings_;  // by process and serial
   std::string key_;                                        // kept, so that a known site allocates nothing

@@ -30,7 +30,12 @@ struct Process {
   std::string mode;
   std::string version;
   uint64_t first_time = 0;
-  std::optional<Totals> totals;  // present after a clean exit
+  std::optional<Totals> totals;  // present after a clean exit, or the signal below
+  std::string signal;
+  uint64_t peak = 0;                         // on the device where it was highest
+  std::optional<Spool::Entry> usage_record;  // the last that tells of its peaks
+
+  bool exited() const { return totals && signal.empty(); }
 };
 
 // Indices into Summary::processes, ascending.
@@ -56,6 +61,14 @@ struct Holding {
   ProcessSet processes;
 };
 
+// The failed allocations of one site of one process.
+struct Failures {
+  size_t process = 0;
+  uint64_t count = 0;
+  uint64_t time = 0;  // of the last that has a record
+  Spool::Entry record;
+};
+
 struct Warning {
   std::string message;
   ProcessSet processes;
@@ -72,6 +85,7 @@ struct Summary {
   std::vector<Site> sites;         // the worst first
   std::vector<Holding> holdings;   // the largest first
   std::vector<Warning> warnings;
+  std::vector<Failures> shortages;  // the latest first
   std::optional<uint64_t> address;
   std::vector<Sighting> sightings;  // by process, the oldest range first
   Totals totals;
@@ -81,6 +95,10 @@ struct Summary {
 
   // Of the site's earliest finding. It is read again at each call.
   std::optional<Detail> detail(const Site& site) const;
+  Shortage shortage(const Failures& failures) const;
+  Usage usage(const Process& process) const;
+  // Those with a peak, the highest first.
+  std::vector<size_t> by_peak() const;
   uint64_t count(std::string_view action = {}) const;
   size_t unfinished() const;
   // Ascending, each once.

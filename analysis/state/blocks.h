@@ -28,7 +28,7 @@ class Blocks {
   // Past this many ended blocks whose bytes lie idle, the older half are forgotten.
   static constexpr size_t kMostEnded = 1 << 16;
 
-  explicit Blocks(Segment& segment) : records_(segment) {}
+  Blocks(Segment& segment, Ledger& ledger) : records_(segment, ledger) {}
   Blocks(const Blocks&) = delete;
   Blocks& operator=(const Blocks&) = delete;
   ~Blocks();

@@ -13,7 +13,7 @@ namespace memguard::layout {
 
 inline constexpr std::array<char, 8> kMagic = {'m', 'e', 'm', 'g', 'u', 'a', 'r', 'd'};
 inline constexpr uint32_t kTableVersion = 2;
-// Version 1 lacks only Python code, blocks and the list of exports.
+// Version 1 lacks only Python code, blocks, numbers and the list of exports.
 inline constexpr uint32_t kOldestTableVersion = 1;
 // A segment's name is this, the pid, a dot and the run id.
 inline constexpr std::string_view kNamePrefix = "memguard.";
@@ -40,7 +40,7 @@ struct Header {
 };
 static_assert(sizeof(Header) == 512);
 
-enum class BlockType : uint32_t { padding = 1, slots, stack, module, python_code, exports };
+enum class BlockType : uint32_t { padding = 1, slots, stack, module, python_code, exports, number };
 
 // Followed by `size` bytes, a multiple of 8.
 struct Block {
@@ -87,6 +87,17 @@ struct Exports {
   uint64_t count;  // so far; it grows after its entry is written
   std::array<Entry, 1024> latest;
 };
+
+// A `number` block. Those of one name add up, so that each thread can count by itself.
+struct Number {
+  std::array<char, 56> name;
+  uint64_t value;
+};
+// The starts of their names.
+inline constexpr std::string_view kCallsNumber = "calls ";  // and "copy", "fill", "allocation" or "free"
+inline constexpr std::string_view kFindingsNumber = "findings ";  // and the action, a space and the rule
+inline constexpr std::string_view kDeviceNumber = "device ";  // and its UUID in hex; the value is its ordinal
+inline constexpr std::string_view kShortagesNumber = "shortages";
 
 // Zero for a slot that was never used.
 inline uint64_t checksum(const Record& record) {

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "analysis/state/ledger.h"
 #include "analysis/state/segment.h"
 
 namespace memguard {
@@ -16,7 +17,7 @@ class RecordStore {
   // How many ended records are remembered.
   static constexpr size_t kHistory = 4096;
 
-  explicit RecordStore(Segment& segment) : segment_(segment) {}
+  RecordStore(Segment& segment, Ledger& ledger) : segment_(segment), ledger_(ledger) {}
 
   const Record& operator[](RecordId id) const { return slot(id).record; }
   // Ids from 1 to this have been handed out.
@@ -42,9 +43,11 @@ class RecordStore {
   template <class Edit>
   void edit(RecordId id, Edit change) {
     layout::Slot& stored = slot(id);
+    const Record before = stored.record;
     change(stored.record);
     stored.checksum = layout::checksum(stored.record);
     segment_.note_change();
+    ledger_.change(before, stored.record);
   }
 
   // Adds an ended record to the history. Returns the one that this pushes out, for the caller to discard().
@@ -59,6 +62,7 @@ class RecordStore {
   }
 
   void discard(RecordId id) {
+    ledger_.change(slot(id).record, {});
     std::memset(static_cast<void*>(&slot(id)), 0, sizeof(layout::Slot));
     free_.push_back(id);
   }
@@ -78,6 +82,7 @@ class RecordStore {
   layout::Slot& slot(RecordId id) const { return blocks_[id / kSlotsInBlock][id % kSlotsInBlock]; }
 
   Segment& segment_;
+  Ledger& ledger_;
   std::vector<layout::Slot*> blocks_;
   std::vector<RecordId> free_;
   RecordId last_ = kNoRecord;

@@ -38,6 +38,8 @@ class Decoder {
       case layout::BlockType::padding:
       case layout::BlockType::exports:
         return true;
+      case layout::BlockType::number:
+        return number(body);
       case layout::BlockType::slots:
         return slots(body, offset);
       case layout::BlockType::stack:
@@ -66,6 +68,13 @@ class Decoder {
       }
     }
     return body.empty();
+  }
+
+  bool number(Bytes body) {
+    layout::Number stored{};
+    if (!take(body, stored)) return false;
+    snapshot_.numbers[text_of(stored.name)] += stored.value;
+    return true;
   }
 
   bool stack(Bytes body) {
@@ -105,6 +114,14 @@ bool is_plausible(const Record& record) {
   return static_cast<size_t>(record.kind) < kKindNames.size() &&
          static_cast<size_t>(record.state) < kStateNames.size() && record.vendor <= Vendor::hip &&
          (record.kind == Kind::handle || record.size <= kLastAddress - record.address);
+}
+
+std::string Snapshot::uuid_of(int device) const {
+  for (const auto& [name, value] : numbers) {
+    if (name.starts_with(layout::kDeviceNumber) && value == static_cast<uint64_t>(device))
+      return name.substr(layout::kDeviceNumber.size());
+  }
+  return {};
 }
 
 Snapshot parse_snapshot(Bytes bytes) {

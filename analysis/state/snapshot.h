@@ -53,11 +53,16 @@ struct Snapshot {
   std::vector<Size> slot_offsets;  // where each record lies in the table
   std::map<StackId, Stack> stacks;
 
+  std::map<std::string, uint64_t> numbers;
+
   bool exited = false;
   bool partial = false;  // the process moved on to private memory, so ranges are missing
   bool changed = false;  // the process changed the table during every attempt to read it
   size_t torn = 0;       // records left out because they were half written or damaged
   std::string damage;    // why reading stopped early; empty if it did not
+
+  // In hex; empty if it is not known.
+  std::string uuid_of(int device) const;
 };
 
 // Whether a record from another process is safe to show and to compute with.

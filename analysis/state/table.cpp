@@ -34,7 +34,7 @@ uint32_t flags_of(const Record& record) {
 }  // namespace
 
 Table::Table(const ProcessInfo& process, TablePlace place, Segment::Warn warn)
-    : segment_(process, place, std::move(warn)), records_(segment_), blocks_(segment_) {}
+    : segment_(process, place, std::move(warn)), records_(segment_, ledger_), blocks_(segment_, ledger_) {}
 
 // `visit` may change the index.
 template <class Visit>
@@ -401,6 +401,14 @@ void Table::end_block(Address address, StackId stack) {
 void Table::publish(layout::BlockType type, std::span<const std::byte> content) {
   const std::lock_guard lock(mutex_);
   segment_.append(type, content.size(), content.data());
+}
+
+uint64_t* Table::publish_number(std::string_view name, uint64_t value) {
+  layout::Number number{.value = value};
+  name.copy(number.name.data(), number.name.size());
+  const std::lock_guard lock(mutex_);
+  return &static_cast<layout::Number*>(segment_.append(layout::BlockType::number, sizeof number, &number))
+              ->value;
 }
 
 // The lock's holder may be this very thread, if a signal handler has called exit().

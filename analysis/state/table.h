@@ -135,6 +135,8 @@ class Table {
 
   // Adds a stack or module block for other processes to read.
   void publish(layout::BlockType type, std::span<const std::byte> content);
+  // Adds a number for other processes to read, and gives its place. It has a cache line to itself.
+  uint64_t* publish_number(std::string_view name, uint64_t value);
   void remove_segment();
 
  private:
@@ -169,6 +171,7 @@ class Table {
   std::atomic<uint64_t> generation_{1};
   uint32_t launch_epoch_ = 0;
   Segment segment_;
+  Ledger ledger_;
   RecordStore records_;
   Blocks blocks_;
   std::map<Address, RecordId> reservations_;        // live
@@ -204,6 +207,7 @@ class Table::View {
   std::vector<Record> ended_in(Range range, size_t most) const;
   const std::vector<Failure>& failures() const { return table_->failures_; }
   const std::vector<Unmap>& stale_parts() const { return table_->stale_; }
+  const Ledger& ledger() const { return table_->ledger_; }
   // Nothing can have been put into this live range yet.
   bool is_fresh(const Record& record) const;
   uint64_t generation() const { return table_->generation(); }

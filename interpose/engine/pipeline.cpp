@@ -229,7 +229,9 @@ void Pipeline::record(const Decision& decision, What what) {
       cite_unmap(finding, call_.site.thread(), subject.transfer, verdict.side);
     conclude(finding, judged, handling);
   });
-  if (decision.action == Action::abort) std::abort();
+  if (decision.action == Action::abort ||
+      (findings_at_site_ != 0 && Policy::of(runtime_).aborts_after(outcome)))
+    std::abort();
 }
 
 void trace_call(ThreadState& thread, const Route& route, Status status, FunctionRef<std::string()> what) {

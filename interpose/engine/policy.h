@@ -27,6 +27,10 @@ class Policy {
   // Whether a call may be held back for a fault that is only reported.
   bool may_wait() const { return runtime_.options.mode != Mode::report; }
   Action asked_for(const Verdict& verdict, CallSite& site);
+  // Once its finding is in the log.
+  bool aborts_after(Outcome outcome) const {
+    return outcome == Outcome::refused && runtime_.options.abort_on_refusal;
+  }
   Decision decide(const Operation& operation, size_t use, Verdict verdict, CallSite& site);
 
  private:

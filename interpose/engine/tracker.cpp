@@ -3,6 +3,7 @@
 #include "analysis/text.h"
 #include "interpose/engine/faults.h"
 #include "interpose/engine/imports.h"
+#include "interpose/engine/shortages.h"
 #include "interpose/engine/stream_work.h"
 #include "interpose/repair/scratch.h"
 
@@ -34,6 +35,7 @@ void Tracker::add(Record record) {
   if (is_device_memory(record) && !Policy::of(runtime()).ignores(Rule::host_access))
     backend().watch_cpu(*call_.library, record.vendor);
   if (record.kind == Kind::external) return thread().table->add(record);
+  publish_device(runtime(), backend(), record.device);
   record.made = stack();
   thread().table->add(record);
   if (is_memory(record.kind)) thread().allocations.add();
@@ -99,6 +101,7 @@ Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> com
       },
       [&](Table& table) {
         table.note_failure({call_.name, asked.kind, false, status, asked.range(), stack()});
+        if (status == kNoMemory) log_shortage({thread(), call_.name}, backend(), asked);
       });
 }
 

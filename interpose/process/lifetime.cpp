@@ -1,4 +1,5 @@
 // How memguard starts in a process and in a thread, lets go in a forked child, and ends.
+#include <link.h>
 #include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/syscall.h>
@@ -33,6 +34,45 @@ void wake_own_unwinder() {
   _Unwind_Backtrace([](_Unwind_Context*, void*) { return _URC_END_OF_STACK; }, nullptr);
 }
 
+std::unique_ptr<ThreadState> new_thread_state(Table& table) {
+  auto thread = std::make_unique<ThreadState>();
+  for (const auto& [counter, name] :
+       {std::pair(&thread->copies, "copy"), std::pair(&thread->fills, "fill"),
+        std::pair(&thread->allocations, "allocation"), std::pair(&thread->frees, "free")})
+    counter->keep_at(table.publish_number(concat(layout::kCallsNumber, name), 0));
+  return thread;
+}
+
+bool checks_anything(const Options& options) {
+  const auto acts = [](const std::optional<Action>& action) {
+    return action.value_or(Action::ignore) != Action::ignore;
+  };
+  return options.mode != Mode::off || std::any_of(options.rules.begin(), options.rules.end(), acts);
+}
+
+// The loader looks in modules in this order, so one after the C library cannot stand in for its dlsym.
+bool was_loaded_late() {
+  enum Answer : int { kGoOn, kInTime, kLate };
+  const auto visit = [](dl_phdr_info* module, size_t, void*) -> int {
+    for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+      if (segment.p_type == PT_DYNAMIC && module->dlpi_addr + segment.p_vaddr == address_of(_DYNAMIC))
+        return kInTime;
+    }
+    return file_name(module->dlpi_name).starts_with("libc.so") ? kLate : kGoOn;
+  };
+  return dl_iterate_phdr(visit, nullptr) == kLate;
+}
+
+constinit bool g_loaded_late = false;
+
+[[gnu::constructor]] void warn_if_loaded_late() {
+  g_loaded_late = was_loaded_late();
+  if (!g_loaded_late) return;
+  write_to_stderr(
+      "memguard: warning: the library was loaded after the program had started, so it checks nothing. "
+      "Start the program with `memguard run -- PROGRAM`, or with the library in LD_PRELOAD.\n");
+}
+
 }  // namespace
 
 class Lifetime {
@@ -49,7 +89,7 @@ class Lifetime {
     const std::lock_guard lock(runtime->threads_mutex_);
     if (runtime->idle_threads_.empty()) {
       runtime->idle_threads_.reserve(runtime->threads_.size() + 1);  // so that end_thread() cannot fail
-      runtime->threads_.push_back(std::make_unique<ThreadState>());
+      runtime->threads_.push_back(new_thread_state(runtime->table));
       runtime->idle_threads_.push_back(runtime->threads_.back().get());
     }
     ThreadState* thread = runtime->idle_threads_.back();
@@ -73,7 +113,7 @@ class Lifetime {
     if (runtime == nullptr || runtime->process.pid != getpid()) return;
     // A signal handler may call exit() while its own thread holds one of our locks.
     const bool interrupted = t_thread != nullptr && t_thread != &g_bypass && t_thread->inside;
-    if (!interrupted) write_summary(*runtime);
+    if (!interrupted) write_summary(*runtime, status);
     runtime->table.remove_segment();
     if (interrupted) return;
     // glibc lets an exit handler call exit(): it runs what is left, flushes streams, and uses the new status.
@@ -90,11 +130,7 @@ class Lifetime {
     if (getauxval(AT_SECURE) != 0) return nullptr;
     Complaints complaints;
     Options options = parse_environment(environ, complaints);
-    const auto acts = [](const std::optional<Action>& action) {
-      return action.value_or(Action::ignore) != Action::ignore;
-    };
-    if (options.mode == Mode::off && std::none_of(options.rules.begin(), options.rules.end(), acts))
-      return nullptr;
+    if (!checks_anything(options)) return nullptr;
     Runtime::current_.store(new Runtime(std::move(options), std::move(complaints)),
                             std::memory_order_release);
     return Runtime::current();
@@ -137,6 +173,22 @@ ThreadState* attach_thread() {
   }
   pthread_setcancelstate(cancel_state, nullptr);
   return t_thread;
+}
+
+// For the Python package. Writes the counts of folded findings, and gives the log's path: empty if there is
+// no log yet, and null if nothing is guarded. It does not start memguard, so options may still change.
+extern "C" [[gnu::visibility("default")]] const char* memguard_flush_log() {
+  if (g_loaded_late) return nullptr;
+  if (Runtime* runtime = Runtime::current()) {
+    if (const Scope scope; scope) shielded(*runtime, [&] { runtime->reporter.flush_repeats(); });
+    return runtime->given_up() ? nullptr : runtime->log.path().c_str();
+  }
+  try {
+    Complaints ignored;
+    return checks_anything(parse_environment(environ, ignored)) ? "" : nullptr;
+  } catch (const std::exception&) {
+    return nullptr;
+  }
 }
 
 // Other libraries' destructors run after this one, and may still call the GPU. An exit handler that is added

@@ -57,14 +57,17 @@ uint64_t microseconds_now() {
       .count();
 }
 
-Log::Log(const Options& options, const ProcessInfo& process)
+Log::Log(const Options& options, const ProcessInfo& process, void (*on_first_write)())
     : process_(process),
+      on_first_write_(on_first_write),
       terminal_(logger_for(write_to_stderr)),
       file_(logger_for([this](auto line) { put(line); })) {
   terminal_->set_level(level_of(options.verbosity));
   const std::string pattern = options.log.value_or(std::string(kDefaultLogPath));
   if (pattern.empty()) file_->set_level(spdlog::level::off);
-  path_ = absolute(expand_log_path(pattern, process.pid, process.host, process.rank));
+  path_ = pattern == kLogToStderr
+              ? pattern
+              : absolute(expand_log_path(pattern, process.pid, process.host, process.rank));
   first_record_ = process_record(origin(), MEMGUARD_VERSION, options.mode);
   if (options.log) record("");
 }
@@ -73,6 +76,10 @@ void Log::record(std::string_view line) {
   begun_ = true;
   file_->log(spdlog::level::info, spdlog::string_view_t(line));
 }
+
+bool Log::is_wanted() const { return file_->level() != spdlog::level::off; }
+
+void Log::record_in_handler(std::string_view line) const { append(line); }
 
 void Log::print(Verbosity level, std::string_view text) {
   terminal_->log(level_of(level), spdlog::string_view_t(text));
@@ -85,12 +92,13 @@ void Log::warn(std::string_view message) {
 
 // Every record is tried, since a full disk may get room again.
 void Log::put(std::string_view line) {
+  if (!written_ && path_ != kLogToStderr) make_folders_for(path_);
   std::string_view problem = append_line(first_record_);
   if (problem.empty()) {
     first_record_.clear();
     problem = append_line(line);
   }
-  if (problem.empty()) written_ = true;
+  if (problem.empty() && !written_.exchange(true)) on_first_write_();
   if (problem.empty() || std::exchange(warned_, true)) return;
   print(Verbosity::findings, concat("memguard: warning: cannot write the log ", printable(path_), ": ",
                                     problem, ". Set MEMGUARD_LOG to another path, or to none.\n"));
@@ -100,12 +108,19 @@ void Log::put(std::string_view line) {
 std::string_view Log::append_line(std::string_view line) {
   if (line.empty()) return {};
   std::string_view rest = "\n";
-  std::string_view problem = cut_short_ ? append_to_file(path_, rest) : "";
+  std::string_view problem = cut_short_ ? append(rest) : "";
   if (!problem.empty()) return problem;
   rest = line;
-  problem = append_to_file(path_, rest);
+  problem = append(rest);
   cut_short_ = !rest.empty() && rest.size() != line.size();
   return problem;
+}
+
+// Opening /dev/stderr would fail for a socket, and write over the program's own output in a file.
+std::string_view Log::append(std::string_view& text) const {
+  if (path_ != kLogToStderr) return append_to_file(path_, text);
+  write_to_stderr(std::exchange(text, {}));
+  return {};
 }
 
 }  // namespace memguard

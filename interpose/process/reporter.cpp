@@ -66,6 +66,7 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
     } else {
       finding.stack = stack;
       if (site.thread().runtime_call != nullptr) finding.runtime_call = site.thread().runtime_call;
+      if (finding.runtime_call.empty()) finding.runtime_call = call_written(stacks_.resolved(stack));
       describe(finding);
     }
     const StackSource stacks = [&](StackId id) { return stacks_.resolved(id); };
@@ -76,6 +77,10 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
   }
 
   ++counts_.by_outcome[static_cast<size_t>(outcome)];
+  uint64_t*& published = published_counts_[{rule, outcome}];
+  if (published == nullptr)
+    published = table_.publish_number(concat(layout::kFindingsNumber, name(outcome), ' ', name(rule)), 0);
+  ++*published;
   const uint64_t count = ++entry.count;
   if (count == 1) {
     ++counts_.sites;
@@ -101,6 +106,15 @@ void Reporter::flush_repeats() {
     if (std::exchange(site.logged, site.count) != site.count)
       log_.record(repeats_record(log_.origin(), site.label, site.count));
   }
+}
+
+bool Reporter::try_each_unlogged(FunctionRef<void(const SiteLabel&, uint64_t count)> visit) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  for (const auto& [key, site] : sites_) {
+    if (site.logged != site.count) visit(site.label, site.count);
+  }
+  return true;
 }
 
 }  // namespace memguard

@@ -36,8 +36,8 @@ class CallSite {
 
 class Reporter {
  public:
-  Reporter(Suppressions suppressions, Log& log, StackStore& stacks)
-      : suppressions_(std::move(suppressions)), log_(log), stacks_(stacks) {}
+  Reporter(Suppressions suppressions, Log& log, StackStore& stacks, Table& table)
+      : suppressions_(std::move(suppressions)), log_(log), stacks_(stacks), table_(table) {}
 
   bool is_suppressed(Rule rule, CallSite& site);
 
@@ -48,6 +48,9 @@ class Reporter {
   FindingCounts counts();
   // Writes the totals of sites whose last findings were only counted.
   void flush_repeats();
+  // These two are for a signal handler. The first visits those same sites, and is false if a lock is taken.
+  bool try_each_unlogged(FunctionRef<void(const SiteLabel&, uint64_t count)> visit);
+  FindingCounts counts_without_lock() const { return counts_; }
 
  private:
   // With more, findings from new places are counted under one site for each rule and call.
@@ -67,10 +70,12 @@ class Reporter {
   Suppressions suppressions_;
   Log& log_;
   StackStore& stacks_;
+  Table& table_;
   std::mutex mutex_;
   std::map<SiteKey, Site, std::less<>> sites_;
   std::map<std::pair<StackId, Rule>, bool> suppressed_;
   FindingCounts counts_;
+  std::map<std::pair<Rule, Outcome>, uint64_t*> published_counts_;
   bool warned_of_sites_ = false;
 };
 

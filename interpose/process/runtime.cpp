@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <random>
 
+#include "interpose/process/summary.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/util/output.h"
 
@@ -37,11 +38,11 @@ constinit std::atomic<Runtime*> Runtime::current_{nullptr};
 Runtime::Runtime(Options chosen, Complaints complaints)
     : options(std::move(chosen)),
       process(describe_process()),
-      log(options, process),
+      log(options, process, keep_totals_at_termination),
       table(process, options.table, [this](const std::string& message) { log.warn(message); }),
       stacks(table, options.stack_depth, [this](const std::string& message) { log.warn(message); }),
       reporter(options.suppress.empty() ? Suppressions() : Suppressions::load(options.suppress, complaints),
-               log, stacks) {
+               log, stacks, table) {
   for (const std::string& complaint : complaints) log.warn(complaint + " It is ignored.");
 }
 
@@ -58,9 +59,18 @@ void Runtime::give_up(const std::exception& trouble) noexcept {
 }
 
 CallCounts Runtime::call_counts() {
+  const std::lock_guard lock(threads_mutex_);
+  return add_up_calls();
+}
+
+std::optional<CallCounts> Runtime::try_call_counts() {
+  const std::unique_lock lock(threads_mutex_, std::try_to_lock);
+  return lock ? std::optional(add_up_calls()) : std::nullopt;
+}
+
+CallCounts Runtime::add_up_calls() const {
   CallCounts counts;
   AuditCounts audit;
-  const std::lock_guard lock(threads_mutex_);
   for (const auto& thread : threads_) {
     counts.copies += thread->copies.value();
     counts.fills += thread->fills.value();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "interpose/process/reporter.h"
+#include "interpose/process/shortage_counts.h"
 #include "interpose/util/errno_keeper.h"
 
 namespace memguard {
@@ -27,6 +28,8 @@ class Runtime {
   void give_up(const std::exception& trouble) noexcept;
 
   CallCounts call_counts();
+  // For a signal handler; nothing if a lock is taken.
+  std::optional<CallCounts> try_call_counts();
 
   const Options options;
   const ProcessInfo process;
@@ -34,11 +37,16 @@ class Runtime {
   Table table;
   StackStore stacks;
   Reporter reporter;
+  ShortageCounts shortages{log, table};
+  std::atomic<DeviceMask> published_devices{0};
+  std::atomic<bool> summed_up{false};
   std::atomic<int> open_captures{0};  // streams need to be asked only while there are any
   std::atomic<bool> auditing{false};  // CUPTI took the subscription
 
  private:
   friend class Lifetime;
+
+  CallCounts add_up_calls() const;
 
   static std::atomic<Runtime*> current_;
   std::atomic<bool> given_up_{false};

@@ -1,5 +1,9 @@
 #include "interpose/process/summary.h"
 
+#include <cstdlib>
+
+#include "analysis/explain/holders.h"
+#include "analysis/explain/message.h"
 #include "analysis/text.h"
 
 namespace memguard {
@@ -19,17 +23,20 @@ std::string findings_text(const FindingCounts& counts) {
 
 }  // namespace
 
-void write_summary(Runtime& runtime) {
+void write_summary(Runtime& runtime, int exit_status) {
   shielded(runtime, [&] {
     Log& log = runtime.log;
     runtime.reporter.flush_repeats();
+    runtime.shortages.flush();
     const FindingCounts findings = runtime.reporter.counts();
     const CallCounts calls = runtime.call_counts();
     const auto notes = g_summary_notes != nullptr ? g_summary_notes(runtime) : std::vector<std::string>();
     if (!log.path().empty()) {
       const std::vector<Holding> held = holdings(runtime.table.view());
-      log.record(summary_record(log.origin(), calls, findings, held, notes,
-                                [&](StackId id) { return runtime.stacks.unresolved(id); }));
+      const StackSource stacks = [&](StackId id) { return runtime.stacks.unresolved(id); };
+      const std::string record =
+          summary_record(log.origin(), calls, findings, held, usage_of(runtime.table, stacks), notes, stacks);
+      if (!runtime.summed_up.exchange(true)) log.record(record);
     }
 
     const std::string who = " (pid " + std::to_string(runtime.process.pid) + ")";
@@ -53,8 +60,13 @@ void write_summary(Runtime& runtime) {
             : "; waited " + duration_text(calls.waited_microseconds) + " for queued work";
     const std::string where =
         log.path().empty() || findings.total() == 0 ? "" : "; the log is " + printable(log.path());
-    log.print(findings.total() != 0 ? Verbosity::findings : Verbosity::summary,
+    const char* summed_up = std::getenv(kSummedUpVariable);
+    const bool said_by_run = summed_up != nullptr && runtime.options.log == summed_up && log.has_file();
+    log.print(findings.total() != 0 && !said_by_run ? Verbosity::findings : Verbosity::summary,
               "memguard: " + findings_text(findings) + waited + who + where + '\n');
+    const uint64_t refused = findings.by_outcome[static_cast<size_t>(Outcome::refused)];
+    if (refused != 0 && exit_status % 256 == 0 && runtime.options.exit_code == 0 && !said_by_run)
+      log.print(Verbosity::findings, ignored_refusals_text(refused));
   });
 }
 

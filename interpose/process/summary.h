@@ -9,6 +9,8 @@ namespace memguard {
 using Notes = std::vector<std::string> (*)(Runtime&);
 inline constinit Notes g_summary_notes = nullptr;
 
-void write_summary(Runtime& runtime);
+void write_summary(Runtime& runtime, int exit_status);
+// From now on, a SIGTERM that ends the process writes a short summary first.
+void keep_totals_at_termination();
 
 }  // namespace memguard

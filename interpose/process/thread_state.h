@@ -15,11 +15,16 @@ class Runtime;
 // Written by its own thread alone, and read by whichever writes the summary.
 class Counter {
  public:
-  void add(uint64_t amount = 1) { value_.store(value() + amount, std::memory_order_relaxed); }
-  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+  // Moves it, still 0, to where other processes can read it.
+  void keep_at(uint64_t* place) { place_ = place; }
+  void add(uint64_t amount = 1) {
+    std::atomic_ref(*place_).store(value() + amount, std::memory_order_relaxed);
+  }
+  uint64_t value() const { return std::atomic_ref(*place_).load(std::memory_order_relaxed); }
 
  private:
-  std::atomic<uint64_t> value_{0};
+  uint64_t own_ = 0;
+  uint64_t* place_ = &own_;
 };
 
 struct alignas(64) ThreadState {

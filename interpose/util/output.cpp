@@ -104,6 +104,12 @@ std::string_view append_to_file(const std::string& path, std::string_view& text)
   return problem;
 }
 
+void make_folders_for(const std::string& path) {
+  if (access(path.substr(0, path.rfind('/') + 1).c_str(), F_OK) == 0) return;
+  for (size_t end = 0; (end = path.find('/', end + 1)) != std::string::npos;)
+    mkdir(path.substr(0, end).c_str(), 0777);
+}
+
 void write_to_stderr(std::string_view text) {
   if (stderr_is_for_messages()) write_all(STDERR_FILENO, text);
 }

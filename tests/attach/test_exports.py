@@ -43,4 +43,9 @@ def test_nothing_is_exported_but_wrapped_names():
     others = {name for name in wrapped() if not vendors.match(name)}
     assert "dlsym" in others
     torch_report = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
-    assert others - c_library == {"memguard_block_made", "memguard_block_ended", torch_report}
+    assert others - c_library == {
+        "memguard_block_made",
+        "memguard_block_ended",
+        "memguard_flush_log",
+        torch_report,
+    }

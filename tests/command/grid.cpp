@@ -107,10 +107,50 @@ class Grid {
   must(cuMemFree(slot));
 }
 
+// Stand-ins for a static runtime, and a static MPI that knows GPUs.
+extern "C" [[gnu::noinline]] int cudaMemcpy_ptds(CUdeviceptr to, const void* from, size_t size) {
+  return cuMemcpyHtoD(to, from, size);
+}
+extern "C" [[gnu::noinline]] int cudaMalloc(CUdeviceptr* out, size_t size) { return cuMemAlloc(out, size); }
+extern "C" [[gnu::noinline]] int PMPI_Recv(CUdeviceptr to, size_t size) {
+  return cudaMemcpy_ptds(to, std::vector<char>(size).data(), size);
+}
+
+template <class Buffer>
+struct Halo {
+  [[gnu::noinline]] static void exchange() {
+    CUdeviceptr halo = 0;
+    cudaMalloc(&halo, 64);
+    const auto receive = [&]() __attribute__((noinline)) { std::printf("result=%d\n", PMPI_Recv(halo, 65)); };
+    receive();
+    const auto send = [&]() __attribute__((always_inline)) {
+      std::printf("result=%d\n", cudaMemcpy_ptds(halo, Buffer(66).data(), 66));
+    };
+    send();
+  }
+};
+
+// Has weights, needs a workspace in each step, and keeps every step's result, until the device is full.
+[[gnu::noinline]] void train(size_t result_bytes) {
+  CUdeviceptr memory = 0;
+#pragma GCC unroll 1
+  for (int layer = 0; layer < 4; ++layer) must(cuMemAlloc(&memory, 3 * kBlock));  // weights
+  for (CUdeviceptr workspace = 0;; must(cuMemFree(workspace))) {
+    must(cuMemAlloc(&workspace, 2 * kBlock));
+    if (cuMemAlloc(&memory, result_bytes) != CUDA_SUCCESS) return;  // results
+  }
+}
+
+[[gnu::noinline]] void probe_for_memory() {
+  CUdeviceptr memory = 0;
+#pragma GCC unroll 1
+  for (int attempt = 0; attempt < 1000; ++attempt) cuMemAlloc(&memory, size_t{1} << 44);
+}
+
 // Keeps changing the table until it is told to end.
 [[gnu::noinline]] void churn() {
-  std::printf("ready=%d\n", getpid());
   std::signal(SIGTERM, [](int) { _exit(0); });
+  std::printf("ready=%d\n", getpid());
   for (;;) copy_correctly();
 }
 
@@ -125,6 +165,15 @@ int main(int count, char** scenes) {
     if (scene == "stale") read_stale_cache();
     if (scene == "padded") save_padded_array();
     if (scene == "correct") copy_correctly();
+    if (scene == "layers") Halo<std::vector<char>>::exchange();
+    if (scene == "train") train(1024 * kBlock);
+    if (scene == "probe") probe_for_memory();
+    if (scene == "reset") must(cuDevicePrimaryCtxReset(0));
+    if (scene == "fail") return 3;
+    if (scene == "busy") {
+      std::printf("ready=%d\n", getpid());
+      for (;;) copy_correctly();
+    }
     if (scene == "churn") churn();
     if (scene == "wait") {
       std::printf("ready=%d\n", getpid());

@@ -59,11 +59,15 @@ def hostile_log():
     detail |= dict(
         transfer=dict(width=64, destination=end), pieces=[dict(step=MARKUP, width=64, destination="0x1000")]
     )
+    holder = spot | {"count": 1, "bytes": 4}
+    timeline = dict(sites=[holder], samples=[dict(time=1, total=4, bytes=[4])])
+    usage = dict(peaks=[dict(bytes=4, holders=[holder])], timeline=timeline)
     records = [
         record("process", program=MARKUP, mode=MARKUP, host=MARKUP),
         *(finding(n, n, MARKUP, MARKUP, **detail) | {"call": MARKUP + str(n)} for n in range(3)),
         record("warning", message=MARKUP),
-        record("summary", held=[spot | {"count": 1, "bytes": 4}]),
+        record("memory", call=MARKUP, stack=stack, holders=[holder], others=[dict(program=MARKUP)]),
+        record("summary", held=[holder], signal=MARKUP, **usage),
     ]
     return log_bytes(records)
 
@@ -129,6 +133,28 @@ def test_blocks_that_the_log_leaves_out_are_not_drawn_as_missing():
 def test_padding_that_was_taken_for_data_is_drawn(tmp_path):
     page = Page(html_of("--rule", "pitch-ignored", record_grid(tmp_path, "padded")[0]))
     assert spans(page.figures[0], "host", 5)[1:] == [(row + 0.5, 0.5) for row in range(5)]
+
+
+def test_memory_is_plotted_in_bands_to_scale():
+    sites = [
+        dict(kind="plain", device=0, count=1, bytes=512, made=[frame(name)]) for name in ("leak", "weights")
+    ]
+    samples = [dict(time=0, total=512, bytes=[0, 256]), dict(time=10**6, total=1024, bytes=[512, 256])]
+    summary = record(
+        "summary", peaks=[dict(device=0, bytes=1024)], timeline=dict(sites=sites, samples=samples)
+    )
+    page = Page(html_of(stdin=log_bytes([finding(), summary])))
+    bands = {one["class"]: one["points"].split() for tag, one in page.elements if tag == "polyline"}
+
+    def levels(band):
+        return [round((200 - float(bands[band][at].split(",")[1])) / 190 * 1024) for at in (2, 4)]
+
+    assert [levels(band) for band in ("band band0", "band band1", "band")] == [
+        [0, 512],
+        [256, 768],
+        [512, 1024],
+    ]
+    assert "Device 0 peaked at 1 KiB" in page.text and "leak" in page.text
 
 
 def test_the_page_fetches_and_runs_nothing():

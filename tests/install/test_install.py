@@ -5,10 +5,12 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import case_runner
 import harness
 import pytest
+from python_checks import assert_faulty_tests_fail
 
 pytestmark = pytest.mark.simulator
 INSTALLED = {
@@ -147,3 +149,47 @@ def test_the_release_build_runs_on_glibc_2_17(release, tmp_path):
     assert harness.bare(store, env=env).status == -signal.SIGSEGV
     run = harness.guarded(store, env=preloaded)
     assert run.status == 0 and "1 2 3 4 5 6" in run.stdout and "allocated at  main" in run.stderr, str(run)
+
+
+def install(folder, *arguments):
+    """Into a fresh virtual environment, which sees the system's pip and pytest."""
+    call(sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", folder / "venv")
+    call(
+        folder / "venv/bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-cache-dir",
+        *arguments,
+        cwd=folder,
+    )
+    return folder / "venv"
+
+
+def test_the_wheel_guards_a_program_and_fails_a_faulty_test(release, tmp_path):
+    (wheel,) = release.parent.glob("gpu_memguard-*-manylinux_2_17_x86_64.whl")
+    venv = install(tmp_path, wheel)
+    program = harness.program(CASE[0])
+    assert_repaired(harness.bare(venv / "bin/memguard", "run", "--log", "log.jsonl", "--", program, CASE[1]))
+    asked = call(venv / "bin/python", "-c", "import gpu_memguard; print(gpu_memguard.library_path())")
+    assert asked.strip() == str(venv / "lib/libmemguard.so")
+    assert_faulty_tests_fail(venv / "bin/python", tmp_path, "--memguard")
+
+
+def test_the_wheels_command_runs_on_glibc_2_17_with_no_other_library(release, tmp_path):
+    loader = harness.cached("glibc217", "*/sysroot/lib64/ld-2.17.so")
+    command = [loader, "--library-path", loader.parent, release.parent / "prefix/bin/memguard"]
+    for path in re.findall(r"=> (.*) \(0x", call(*command[:3], "--list", command[3])):
+        assert path.startswith((str(loader.parent), str(release.parent / "prefix"))), path
+    harness.guarded("grid", "overrun", folder=tmp_path)
+    assert re.search(r"upload_weights +\S*grid.cpp:\d+", harness.bare(*command, "report", tmp_path).stdout)
+
+
+def test_pip_installs_from_a_git_url(tmp_path):
+    """It packs this checkout's build, since another would take minutes."""
+    venv = install(tmp_path, f"--config-settings=build-dir={harness.BUILD}", f"git+{harness.ROOT.as_uri()}")
+    assert_installation_works(venv)
+    assert (
+        call(venv / "bin/python", "-c", "import gpu_memguard; print(gpu_memguard.is_guarded())") == "False\n"
+    )

@@ -43,7 +43,7 @@ class Canvas {
       text(concat("middle ", style), x(range.begin) + width(range) / 2, y, *fitting);
     return fitting != choices.end();
   }
-  void path(std::string_view style, std::initializer_list<std::pair<double, double>> points) {
+  void path(std::string_view style, const std::vector<std::pair<double, double>>& points) {
     append(svg_, "<polyline class=\"", style, "\" points=\"");
     for (const auto& [at, y] : points) svg_ += fmt::format("{:.1f},{:.1f} ", at, y);
     svg_ += "\"/>";

@@ -21,13 +21,19 @@ struct InspectArguments {
   std::string address;
   std::vector<std::string> binaries;
   bool full = false;
+  bool holders_only = false;
+  bool as_json = false;
+  bool watch = false;
+  double interval = 2;  // seconds
   Colour colour = Colour::kAuto;
 };
 int inspect(const InspectArguments& arguments);
 
 int explain(const std::string& rule, Colour colour);
 
-int doctor(Colour colour);
+int metrics(const std::string& output);
+
+int doctor(bool as_json, Colour colour);
 // The half of `doctor` that runs under the preload. It prints `key value` lines.
 int probe_driver();
 

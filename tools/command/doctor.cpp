@@ -23,6 +23,11 @@ namespace memguard::command {
 namespace {
 
 enum class Health : uint8_t { kGood, kNote, kBad };
+struct Check {
+  Health health;
+  std::string subject;
+  std::string text;
+};
 
 // A file with no name, which a child reaches through /proc.
 class Scratch {
@@ -54,9 +59,7 @@ std::string loadable(const std::vector<std::string>& names) {
 
 class Doctor {
  public:
-  explicit Doctor(Colour colour) : palette_(colour, STDOUT_FILENO) {}
-
-  int examine() {
+  std::vector<Check> examine() && {
     check_options();
     check_log();
     check_shared_memory();
@@ -67,17 +70,12 @@ class Doctor {
     check_cupti();
     say(hip.empty() ? Health::kNote : Health::kGood, "HIP",
         hip.empty() ? "libamdhip64 was not found; only AMD GPUs need it" : hip);
-    write_output(columns(rows_, ""));
-    return healthy_ ? kExitClean : kExitFindings;
+    return std::move(checks_);
   }
 
  private:
   void say(Health health, std::string_view subject, std::string_view text) {
-    healthy_ &= health != Health::kBad;
-    rows_.push_back({health == Health::kGood   ? palette_.good("ok")
-                     : health == Health::kNote ? palette_.wary("note")
-                                               : palette_.bad("FAILED"),
-                     std::string(subject), printable(text)});
+    checks_.push_back({health, std::string(subject), std::string(text)});
   }
 
   void check_options() {
@@ -93,6 +91,7 @@ class Doctor {
   void check_log() {
     const std::string pattern = options_.log.value_or(std::string(kDefaultLogPath));
     if (pattern.empty()) return say(Health::kNote, "log", "none is written, as MEMGUARD_LOG asks");
+    if (pattern == kLogToStderr) return say(Health::kGood, "log", "it goes to stderr");
     const std::string problem = write_problem(own_log_path(pattern));
     say(problem.empty() ? Health::kGood : Health::kBad, "log",
         problem.empty() ? pattern + " can be written" : problem + ". Set MEMGUARD_LOG to another path");
@@ -192,14 +191,36 @@ class Doctor {
         "the driver rejected a 2D copy across an unmapped hole; memguard fixed it, and the bytes are right");
   }
 
-  Palette palette_;
   Options options_;
-  std::vector<Row> rows_;
-  bool healthy_ = true;
+  std::vector<Check> checks_;
 };
 
 }  // namespace
 
-int doctor(Colour colour) { return Doctor(colour).examine(); }
+int doctor(bool as_json, Colour colour) {
+  const std::vector<Check> checks = Doctor().examine();
+  const bool healthy = std::ranges::count(checks, Health::kBad, &Check::health) == 0;
+  if (as_json) {
+    constexpr std::array kNames = {"ok", "note", "failed"};
+    JsonWriter json(write_output);
+    json.add("version", 1)
+        .add("healthy", healthy)
+        .add_objects("checks", checks, [&](JsonWriter& item, const Check& check) {
+          item.add("name", check.subject)
+              .add("status", kNames[static_cast<size_t>(check.health)])
+              .add("message", check.text);
+        });
+    json.finish();
+  } else {
+    const Palette palette(colour, STDOUT_FILENO);
+    const std::array names = {palette.good("ok"), palette.wary("note"), palette.bad("FAILED")};
+    std::vector<Row> rows;
+    rows.reserve(checks.size());
+    for (const Check& check : checks)
+      rows.push_back({names[static_cast<size_t>(check.health)], check.subject, printable(check.text)});
+    write_output(columns(rows, ""));
+  }
+  return healthy ? kExitClean : kExitFindings;
+}
 
 }  // namespace memguard::command

@@ -1,5 +1,8 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
+
 #include "analysis/rules.h"
 #include "analysis/text.h"
 #include "tools/command/commands.h"
@@ -8,13 +11,74 @@
 namespace memguard::command {
 namespace {
 
-std::string rule_list(const Palette& palette) {
+// What people look for that is no rule's name. Words are in lower case, with letters and digits alone.
+struct Topic {
+  std::string_view words;
+  std::string_view title;
+  std::string_view text;
+  std::string_view rules;
+};
+constexpr Topic kTopics[] = {
+    {"leak leaks memoryleak peak memory growing", "Leaks",
+     "A leak is no finding. `memguard inspect PID` lists what a running process holds by site, and `--watch` "
+     "shows "
+     "which sites grow. After `memguard run --log FILE`, `memguard report FILE` lists each device's peak and "
+     "what was "
+     "never freed; its HTML form plots memory over time."},
+    {"oom 2 outofmemory outofmemoryerror memoryallocation", "Out of memory (error 2)",
+     "A failed allocation is no finding, but it is logged with who held the memory, and which sites were "
+     "growing. "
+     "`memguard run` shows that if the program then fails, and `memguard report` always does. For a running "
+     "process, "
+     "use `memguard inspect PID --watch`."},
+    {"race races datarace racecondition sync synchronization", "Races",
+     "Work on two streams, or of the CPU and a stream, has no order unless an event or a wait gives it one. "
+     "For races "
+     "between the threads of one kernel, use `compute-sanitizer --tool racecheck`.",
+     "stream-race ended-in-use host-race"},
+    {"700 illegaladdress illegalmemoryaccess anillegalmemoryaccesswasencountered 716 misalignedaddress 719 "
+     "launchfailure launchfailed",
+     "GPU faults (errors 700, 716 and 719)",
+     "Earlier work on the GPU faulted, and the call that returns the error is only the first to learn of it. "
+     "Run the "
+     "program under `memguard run`: the fault is logged as driver-error, and a finding before it is often "
+     "the cause. "
+     "compute-sanitizer finds a faulty access inside a kernel.",
+     "driver-error stale-argument kernel-overrun ended-in-use use-after-free out-of-bounds unmapped "
+     "no-access"},
+    {"1 invalidvalue invalidargument", "Invalid argument (error 1)",
+     "The runtime gives this error for many faults. Under `memguard run`, the finding says which one it is.",
+     "out-of-bounds sparse-span bad-pitch wrong-direction wrong-memory split-registration bad-free "
+     "bad-mapping"},
+    {"segfault sigsegv segmentationfault", "Segmentation faults",
+     "The CPU touched device memory, or the driver was given a host buffer that is too short.",
+     "host-access out-of-bounds"},
+    {"doublefree", "A second free", "The finding names both frees.", "bad-free"},
+};
+
+// "cudaErrorIllegalAddress", "CUDA_ERROR_ILLEGAL_ADDRESS" and "illegal address" are one word.
+const Topic* topic_named(std::string_view typed) {
+  std::string word = folded(typed);
+  std::erase_if(word, [](unsigned char letter) { return std::isalnum(letter) == 0; });
+  for (const std::string_view prefix : {"cuda", "hip", "error"}) {
+    if (word.starts_with(prefix)) word.erase(0, prefix.size());
+  }
+  const auto* found = std::ranges::find_if(
+      kTopics, [&](const Topic& topic) { return std::ranges::count(split(topic.words, ' '), word) != 0; });
+  return found != std::end(kTopics) ? found : nullptr;
+}
+
+std::string rule_list(const std::vector<std::string_view>& names, const Palette& palette) {
   std::string text;
-  for (const RuleInfo& rule : all_rules()) {
+  for (const std::string_view name : names) {
+    const std::optional<Rule> known = rule_named(name);
+    if (!known) continue;
+    const RuleInfo& rule = info(*known);
     append(text, palette.bold(rule.name), palette.faint(concat(" (", default_text(rule), ')')), '\n',
            wrapped(rule.meaning, "    "));
   }
-  return text + "\n`memguard explain RULE` gives a rule's cause, an example and the fix.\n";
+  return text.empty() ? text
+                      : text + "\n`memguard explain RULE` gives a rule's cause, an example and the fix.\n";
 }
 
 std::string rule_page(const RuleInfo& rule, const Palette& palette) {
@@ -38,11 +102,17 @@ std::string rule_page(const RuleInfo& rule, const Palette& palette) {
 int explain(const std::string& rule, Colour colour) {
   const Palette palette(colour, STDOUT_FILENO);
   const std::optional<Rule> found = rule_named(rule);
+  if (const Topic* topic = found ? nullptr : topic_named(rule)) {
+    const std::string rules = rule_list(split(topic->rules, ' '), palette);
+    write_output(concat(palette.bold(topic->title), '\n', wrapped(topic->text, "  "),
+                        rules.empty() ? "" : "\n", rules));
+    return kExitClean;
+  }
   if (!rule.empty() && !found) {
     throw Error(
         concat("there is no rule '", rule, "'; did you mean '", nearest_spelling(rule, rule_names()), "'?"));
   }
-  write_output(found ? rule_page(info(*found), palette) : rule_list(palette));
+  write_output(found ? rule_page(info(*found), palette) : rule_list(rule_names(), palette));
   return kExitClean;
 }
 

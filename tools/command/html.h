@@ -18,6 +18,10 @@ std::string race_drawing(const logs::Race& race, bool repaired);
 // The fill patterns that the drawings refer to; once in a page.
 extern const std::string_view kDrawingPatterns;
 
+// A <figure> in which site N has the class bandN. The scale reaches at least to `peak`.
+std::string plot(const Timeline& timeline, Size peak);
+inline constexpr size_t kBandColours = 6;
+
 extern const std::string_view kPageStyle;
 
 }  // namespace memguard::command

@@ -1,11 +1,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
+#include "analysis/explain/holders.h"
 #include "analysis/state/snapshot.h"
 #include "analysis/text.h"
 #include "tools/command/commands.h"
-#include "tools/command/report.h"
+#include "tools/command/memory_text.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -13,13 +16,14 @@ namespace {
 
 constexpr size_t kBriefRows = 200;
 constexpr size_t kBriefEnded = 10;
+constexpr size_t kBriefHolders = 20;
 
 std::string_view state_of(const TableFile& table, const Snapshot& snapshot) {
   return table.alive ? "running" : snapshot.exited ? "exited" : "killed or crashed";
 }
 
 // Reservations and handles are not memory that anything can use.
-std::string usable_memory(const Snapshot& snapshot) {
+std::pair<uint64_t, Size> count_and_bytes(const Snapshot& snapshot) {
   uint64_t count = 0;
   uint64_t bytes = 0;
   for (const Record& record : snapshot.records) {
@@ -27,7 +31,36 @@ std::string usable_memory(const Snapshot& snapshot) {
     ++count;
     bytes = logs::capped_sum(bytes, record.size);
   }
+  return {count, bytes};
+}
+
+std::string usable_memory(const Snapshot& snapshot) {
+  const auto [count, bytes] = count_and_bytes(snapshot);
   return concat(short_size(bytes), " in ", counted(count, "range"));
+}
+
+void add_table(JsonWriter& json, const TableFile& table, const Snapshot& snapshot) {
+  const auto [count, bytes] = count_and_bytes(snapshot);
+  json.add("table", table.name).add("pid", table.pid).add("rank", snapshot.rank).add("host", snapshot.host);
+  json.add("program", snapshot.program)
+      .add("state", state_of(table, snapshot))
+      .add("started", snapshot.started);
+  json.add("held_count", count).add("held_bytes", bytes);
+}
+
+void list_tables_as_json() {
+  JsonWriter json(write_output);
+  json.add("version", 1).add_objects("tables", list_tables(), [](JsonWriter& item, const TableFile& table) {
+    try {
+      add_table(item, table, read_snapshot(table.name));
+    } catch (const TableError& error) {
+      item.add("table", table.name)
+          .add("pid", table.pid)
+          .add("state", "unreadable")
+          .add("error", error.what());
+    }
+  });
+  json.finish();
 }
 
 std::string table_list(const Palette& palette) {
@@ -69,14 +102,32 @@ TableFile find_table(const std::string& target) {
   return tables.back();
 }
 
+// The bytes of each holder when watching began.
+using Baseline = std::map<std::string, Size>;
+
+std::string key_of(const Holder& holder) {
+  const Frame* frame = own_frame(holder.made);
+  std::string key = concat(holder.kind, ' ', device_text(holder.device), ' ');
+  if (frame != nullptr && !frame->file.empty()) return key + place_text(*frame);
+  logs::append_stack_key(holder.made, key);
+  return key;
+}
+
+// One reading of a table.
 class MapWriter {
  public:
-  MapWriter(const TableFile& table, const InspectArguments& arguments)
+  MapWriter(const TableFile& table, const InspectArguments& arguments, Symbolizer& symbolizer,
+            std::optional<Baseline>& baseline)
       : table_(table),
         snapshot_(read_snapshot(table.name)),
-        symbolizer_(arguments.binaries),
+        symbolizer_(symbolizer),
         palette_(arguments.colour, STDOUT_FILENO),
-        full_(arguments.full) {
+        full_(arguments.full),
+        holders_only_(arguments.holders_only || arguments.watch) {
+    holders_ = holders_of(ledger_of(snapshot_).entries(), [&](StackId id) { return stack(id); });
+    for (Holder& holder : holders_) holder.growing = false;  // one reading cannot tell
+    if (arguments.watch) compare_with(baseline);
+    if (holders_only_) return;
     // A reservation comes before its mappings, and a pool before its blocks.
     std::ranges::sort(snapshot_.records, {}, [](const Record& record) {
       return std::tuple(record.address, record.kind != Kind::reservation, record.kind == Kind::block,
@@ -92,7 +143,10 @@ class MapWriter {
            usable_memory(snapshot_), '\n');
     if (address) {
       write_address(*address);
+    } else if (holders_only_) {
+      write_holders();
     } else {
+      write_holders();
       write_live();
       write_others("Physical handles", SIZE_MAX,
                    [](const Record& record) { return record.live() && record.kind == Kind::handle; });
@@ -106,7 +160,78 @@ class MapWriter {
     return std::move(text_);
   }
 
+  void add_all(JsonWriter& json, std::optional<uint64_t> address) {
+    add_table(json.add("version", 1), table_, snapshot_);
+    json.add("time", std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1));
+    json.add_objects("holders", holders_, [&](JsonWriter& item, const Holder& holder) {
+      add_holder(item, holder, add_located_stack);
+      if (!growth_.empty()) item.add("growth", growth_[&holder - holders_.data()]);
+    });
+    if (!holders_only_) add_ranges(json, address);
+    json.add("notes", notes());
+  }
+
  private:
+  void compare_with(std::optional<Baseline>& baseline) {
+    if (!baseline) {
+      baseline.emplace();
+      for (const Holder& holder : holders_) (*baseline)[key_of(holder)] = holder.bytes;
+    }
+    for (Holder& holder : holders_) {
+      growth_.push_back(static_cast<int64_t>(holder.bytes - (*baseline)[key_of(holder)]));
+      holder.growing = growth_.back() > 0;
+    }
+  }
+
+  // A million blocks may share a few stacks, so ranges give theirs by number.
+  void add_ranges(JsonWriter& json, std::optional<uint64_t> address) {
+    if (address) keep_those_at(*address);
+    std::map<StackId, size_t> numbers;
+    std::vector<StackId> used;
+    json.add_objects("ranges", snapshot_.records, [&](JsonWriter& item, const Record& record) {
+      logs::Range range = plain_range(record);
+      range.serial = record.serial;
+      if (record.kind == Kind::mapping) range.access = name(record.access());
+      if (record.kind == Kind::pitched) range.pitch = record.pitch;
+      add_range(item, range);
+      item.add("vendor", record.vendor == Vendor::hip ? "hip" : "cuda")
+          .add_if(record.shared != 0, "shared", true);
+      if (record.kind == Kind::block) item.add_hex("stream", record.stream());
+      for (const auto& [key, id] : {std::pair("made", record.made), std::pair("ended", record.ended)}) {
+        if (id == kNoStack) continue;
+        const auto [entry, is_new] = numbers.try_emplace(id, used.size());
+        if (is_new) used.push_back(id);
+        item.add(key, entry->second);
+      }
+    });
+    json.add_objects("stacks", used,
+                     [&](JsonWriter& item, StackId id) { add_located_stack(item, "stack", stack(id)); });
+  }
+
+  void keep_those_at(uint64_t address) {
+    std::erase_if(snapshot_.records, [&](const Record& record) {
+      return record.kind == Kind::handle || !record.range().contains(address);
+    });
+    std::ranges::sort(snapshot_.records, {}, &Record::serial);
+  }
+
+  // One that has grown is listed however small it still is.
+  void write_holders() {
+    std::vector<Row> rows;
+    for (size_t i = 0; i < holders_.size(); ++i) {
+      const int64_t growth = growth_.empty() ? 0 : growth_[i];
+      if (!full_ && rows.size() >= (growth > 0 ? 2 : 1) * kBriefHolders) continue;
+      Row row = holder_row(holders_[i], device_text(holders_[i].device), palette_);
+      row.insert(row.begin() + 1, growth > 0   ? palette_.bad('+' + short_size(growth))
+                                  : growth < 0 ? palette_.good('-' + short_size(-static_cast<Size>(growth)))
+                                               : "");
+      rows.push_back(std::move(row));
+    }
+    write_section(
+        growth_.empty() ? "Holders, the largest first" : "Holders, and their growth since watching began",
+        rows.empty() ? std::vector<Row>{{"nothing"}} : rows, holders_.size() - rows.size());
+  }
+
   const Stack& stack(StackId id) {
     const auto [entry, added] = stacks_.try_emplace(id);
     const auto stored = snapshot_.stacks.find(id);
@@ -199,10 +324,7 @@ class MapWriter {
 
   void write_address(uint64_t address) {
     append(text_, '\n', palette_.bold("Address " + hex_text(address)), '\n');
-    std::erase_if(snapshot_.records, [&](const Record& record) {
-      return record.kind == Kind::handle || !record.range().contains(address);
-    });
-    std::ranges::sort(snapshot_.records, {}, &Record::serial);
+    keep_those_at(address);
     if (snapshot_.records.empty()) text_ += "  No range in the table holds it, live or ended.\n";
     for (const Record& record : snapshot_.records) {
       logs::Range range = plain_range(record);
@@ -212,7 +334,7 @@ class MapWriter {
     }
   }
 
-  void write_notes() {
+  std::vector<std::string> notes() const {
     std::vector<std::string> notes = symbolizer_.notes();
     if (!snapshot_.damage.empty())
       notes.push_back(concat("The table is damaged, and only its start was read: ", snapshot_.damage, '.'));
@@ -223,35 +345,63 @@ class MapWriter {
       notes.emplace_back("The process kept changing its table, so this map may mix two moments.");
     if (snapshot_.partial)
       notes.emplace_back("Shared memory ran out, so ranges that the process made later are missing.");
-    if (!notes.empty()) append(text_, '\n', palette_.wary("Notes"), '\n');
-    for (const std::string& note : notes) append(text_, "  ", printable(note), '\n');
+    return notes;
+  }
+
+  void write_notes() {
+    const std::vector<std::string> all = notes();
+    if (!all.empty()) append(text_, '\n', palette_.wary("Notes"), '\n');
+    for (const std::string& note : all) append(text_, "  ", printable(note), '\n');
   }
 
   TableFile table_;
   Snapshot snapshot_;
-  Symbolizer symbolizer_;
+  Symbolizer& symbolizer_;
   std::map<StackId, Stack> stacks_;
   Palette palette_;
   bool full_;
+  bool holders_only_;
+  std::vector<Holder> holders_;
+  std::vector<int64_t> growth_;  // of each, when watching
   std::string text_;
 };
 
 }  // namespace
 
 int inspect(const InspectArguments& arguments) {
+  if (!(arguments.interval >= 0.01 && arguments.interval <= 86400))
+    throw Error("--interval takes from 0.01 to 86400 seconds.");
   if (arguments.target.empty()) {
-    write_output(table_list(Palette(arguments.colour, STDOUT_FILENO)));
+    arguments.as_json ? list_tables_as_json()
+                      : write_output(table_list(Palette(arguments.colour, STDOUT_FILENO)));
     return kExitClean;
   }
   const auto address =
       arguments.address.empty() ? std::nullopt : std::optional(parse_address(arguments.address));
-  const TableFile table = find_table(arguments.target);
-  try {
-    write_output(MapWriter(table, arguments).write(address));
-  } catch (const TableError& error) {
-    throw Error(concat("cannot read the table ", table.name, ": ", error.what(), '.'));
+  TableFile table = find_table(arguments.target);
+  Symbolizer symbolizer(arguments.binaries);
+  std::optional<Baseline> baseline;
+  for (;; table.alive = table_is_alive(table.name)) {
+    try {
+      MapWriter writer(table, arguments, symbolizer, baseline);
+      if (arguments.as_json) {
+        // When watching, each reading is one line.
+        JsonWriter json = arguments.watch ? JsonWriter() : JsonWriter(write_output);
+        writer.add_all(json, address);
+        write_output(json.finish());
+      } else {
+        const char* start = !arguments.watch ? "" : isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" : "\n";
+        write_output(start + writer.write(address));
+      }
+    } catch (const TableError& error) {
+      if (!baseline || table_is_alive(table.name))
+        throw Error(concat("cannot read the table ", table.name, ": ", error.what(), '.'));
+      complain("the process has exited.");
+      return kExitClean;
+    }
+    if (!arguments.watch || !table.alive) return kExitClean;
+    std::this_thread::sleep_for(std::chrono::duration<double>(arguments.interval));
   }
-  return kExitClean;
 }
 
 }  // namespace memguard::command

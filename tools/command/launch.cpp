@@ -97,7 +97,10 @@ std::string write_problem(const std::string& path) {
   const bool exists = stat(path.c_str(), &status) == 0;
   if (exists && S_ISDIR(status.st_mode)) return concat(path, " is a folder; name a file in it");
   if (!exists && errno != ENOENT) return concat(path, ": ", std::strerror(errno));
-  const std::string checked = exists ? path : folder_of(path);
+  // The library makes the folders that are missing.
+  std::string checked = path;
+  while (access(checked.c_str(), F_OK) != 0 && errno == ENOENT && checked != ".")
+    checked = folder_of(checked);
   return access(checked.c_str(), W_OK) == 0 ? "" : concat(checked, ": ", std::strerror(errno));
 }
 
@@ -153,9 +156,12 @@ Ending run_to_end(const std::vector<std::string>& command, const std::function<v
 
 std::string signal_name(int number) {
   // As Linux numbers them. Old C libraries have no function for this.
-  const auto names = split("HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP "
-            "TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS", ' ');
-  return number >= 1 && number <= std::ssize(names) ? concat("SIG", names[number - 1]) : concat("signal ", number);
+  const auto names = split(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP "
+      "TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS",
+      ' ');
+  return number >= 1 && number <= std::ssize(names) ? concat("SIG", names[number - 1])
+                                                    : concat("signal ", number);
 }
 
 }  // namespace memguard::command

@@ -64,6 +64,9 @@ class Subcommand {
                    "`auto`, the default, colours a terminal unless NO_COLOR is set.",
                    {"auto", "always", "never"}});
   }
+  void format(std::string& value) {
+    option(value, {"format", "f", "text|json", "By default, text.", {"text", "json"}});
+  }
   void binaries(Words& value) {
     option(value, {"binaries", "", "DIR",
                    "A folder with copies of the binaries that ran, or with their debug files. Only a file "
@@ -87,6 +90,7 @@ class CommandLine {
     declare_run();
     declare_report();
     declare_inspect();
+    declare_metrics();
     declare_explain();
     declare_doctor();
     app_.add_subcommand("probe")->group("");
@@ -117,9 +121,11 @@ class CommandLine {
       throw Error("name the program: memguard run [options] -- PROGRAM ...");
     if (name == "run") return run(run_);
     if (name == "report") return report(report_);
+    inspect_.as_json = chosen("--format", format_, {"text", "json"}) == "json";
+    if (name == "metrics") return metrics(output_);
     if (name == "inspect") return inspect(inspect_);
     if (name == "explain") return explain(rule_, colour());
-    if (name == "doctor") return doctor(colour());
+    if (name == "doctor") return doctor(inspect_.as_json, colour());
     if (name == "probe") return probe_driver();
     if (name == "generate") {
       write_output(generated());
@@ -184,6 +190,9 @@ class CommandLine {
     command.option(
         report_.source_root,
         {"source-root", "", "DIR", "SARIF paths are relative to this folder; by default the current one."});
+    command.option(
+        report_.follow,
+        {"follow", "", "", "Keep reading, and show each site and failed allocation as it is logged."});
     command.option(report_.full, {"full", "", "", "In text, show every frame, range and process."});
     command.colour(colour_);
   }
@@ -191,7 +200,7 @@ class CommandLine {
   void declare_inspect() {
     Subcommand command(
         app_, commands_,
-        {"inspect", "Show the address map of a running or killed process",
+        {"inspect", "Show who holds the memory of a running or killed process, and its address map",
          "It reads the process's table in shared memory, and never stops or slows the process. The exit "
          "status is 2 if there is no such table, or nothing in it can be read."});
     command.positional(
@@ -201,15 +210,37 @@ class CommandLine {
         .option(inspect_.address,
                 {"address", "", "HEX", "Show only the ranges that hold, or held, this address."})
         ->needs("PID");
+    command.option(inspect_.holders_only, {"holders", "", "", "Show only the holders."})
+        ->needs("PID")
+        ->excludes("--address");
+    command
+        .option(
+            inspect_.watch,
+            {"watch", "", "", "Show the holders again and again, with their growth, until the process ends."})
+        ->needs("PID")
+        ->excludes("--address");
+    command.option(inspect_.interval, {"interval", "", "SECONDS", "The pause for --watch; by default 2."})
+        ->needs("--watch");
+    command.format(format_);
     command.binaries(inspect_.binaries);
     command.option(inspect_.full, {"full", "", "", "Show every range, and every frame of its stacks."});
     command.colour(colour_);
   }
 
-  void declare_explain() {
+  void declare_metrics() {
     Subcommand command(
         app_, commands_,
-        {"explain", "Give a rule's cause, an example and the fix", "Each finding names its rule."});
+        {"metrics", "Print the memory, calls and findings of your running processes, for Prometheus",
+         "It reads their tables in shared memory, and never stops or slows them."});
+    command.option(output_, {"output", "o", "FILE",
+                             "Replace this file in one step, as node_exporter's textfile collector needs."});
+  }
+
+  void declare_explain() {
+    Subcommand command(app_, commands_,
+                       {"explain", "Give a rule's cause, an example and the fix",
+                        "Each finding names its rule. A symptom such as `leak`, `oom`, `race`, `700` or "
+                        "`cudaErrorIllegalAddress` leads to the rules and commands for it."});
     command.positional(
         rule_,
         {.placeholder = "RULE", .help = "Without it, the rules are listed.", .choices = words(rule_names())});
@@ -222,6 +253,7 @@ class CommandLine {
         {"doctor", "Check this machine, and prove with one repair that memguard attaches",
          "It checks the options, the log path, shared memory, the library, the driver, CUPTI and HIP. "
          "The exit status is 1 if a check failed."});
+    command.format(format_);
     command.colour(colour_);
   }
 
@@ -279,6 +311,8 @@ class CommandLine {
   InspectArguments inspect_;
   std::string rule_;
   std::string page_;
+  std::string output_;
+  std::string format_ = "text";
   std::string colour_ = "auto";
 };
 

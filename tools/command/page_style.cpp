@@ -103,6 +103,10 @@ polyline.pitch { stroke: var(--block-edge); }
 polyline.fault { stroke: var(--refused); stroke-width: 1.5; }
 polyline.missing { stroke-dasharray: 4 3; }
 polyline.funnel { fill: var(--row); fill-opacity: .08; stroke: var(--row); stroke-opacity: .35; }
+.band { --band: var(--hatch); } .band0 { --band: #3d7fe0; } .band1 { --band: #e8913a; } .band2 { --band: #2fa87a; }
+.band3 { --band: #a674d9; } .band4 { --band: #d95f8d; } .band5 { --band: #b5a429; }
+polyline.band { fill: var(--band); }
+i.band { display: inline-block; width: 11px; height: 11px; border-radius: 2px; background: var(--band); }
 footer { margin-top: 18px; color: var(--soft); font-size: 13px; }
 @media print { body { background: none; } figure, tr { break-inside: avoid; } }
 )css";

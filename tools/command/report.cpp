@@ -17,14 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string chosen(std::string_view flag, const std::string& typed,
-                   const std::vector<std::string_view>& names) {
-  std::string value = folded(typed);
-  if (std::ranges::find(names, value) != names.end()) return value;
-  throw Error(
-      concat(flag, ": there is no '", typed, "'; did you mean '", nearest_spelling(typed, names), "'?"));
-}
-
 logs::Filter filter_of(const ReportArguments& arguments) {
   logs::Filter filter;
   for (const std::string& rule : arguments.rules)
@@ -148,10 +140,32 @@ std::optional<logs::Detail> Report::detail(const logs::Site& site) {
   if (!found) return found;
   const uint64_t time = summary.processes[site.detail_process].first_time;
   symbolizer.resolve(found->stack, time);
+  // The process may have had no symbols.
+  if (found->runtime_call.empty()) found->runtime_call = call_written(found->stack);
+  if (found->runtime_call == site.call) found->runtime_call.clear();
   if (found->earlier_failure) symbolizer.resolve(found->earlier_failure->stack, time);
+  for (Stack* stack : found->work_stacks()) symbolizer.resolve(*stack, time);
   for (logs::Range& range : found->ranges) {
     symbolizer.resolve(range.made, time);
     symbolizer.resolve(range.ended, time);
+  }
+  return found;
+}
+
+Shortage Report::shortage(const logs::Failures& failures) {
+  Shortage found = summary.shortage(failures);
+  const uint64_t time = summary.processes[failures.process].first_time;
+  symbolizer.resolve(found.stack, time);
+  for (Holder& holder : found.holders) symbolizer.resolve(holder.made, time);
+  return found;
+}
+
+Usage Report::usage(size_t process) {
+  Usage found = summary.usage(summary.processes[process]);
+  const uint64_t time = summary.processes[process].first_time;
+  for (Holder& holder : found.timeline.sites) symbolizer.resolve(holder.made, time);
+  for (Peak& peak : found.peaks) {
+    for (Holder& holder : peak.holders) symbolizer.resolve(holder.made, time);
   }
   return found;
 }
@@ -168,6 +182,14 @@ std::vector<std::string> Report::notes() const {
   std::vector<std::string> all = reading_notes(summary, inputs);
   for (std::string& note : symbolizer.notes()) all.push_back(std::move(note));
   return all;
+}
+
+std::string chosen(std::string_view flag, const std::string& typed,
+                   const std::vector<std::string_view>& names) {
+  std::string value = folded(typed);
+  if (std::ranges::find(names, value) != names.end()) return value;
+  throw Error(
+      concat(flag, ": there is no '", typed, "'; did you mean '", nearest_spelling(typed, names), "'?"));
 }
 
 uint64_t parse_address(const std::string& text) {
@@ -189,6 +211,12 @@ int report(const ReportArguments& arguments) {
     const bool piped =
         fstat(STDIN_FILENO, &input) == 0 && (S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode));
     paths.emplace_back(piped ? "-" : ".");
+  }
+
+  if (arguments.follow) {
+    if (format != "text" || !arguments.output.empty() || !arguments.address.empty())
+      throw Error("--follow writes text to standard output, and takes no --address.");
+    return follow(arguments, paths, filter_of(arguments));
   }
 
   logs::Summarizer summarizer(filter_of(arguments));

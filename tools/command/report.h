@@ -23,10 +23,13 @@ struct ReportArguments {
   std::vector<std::string> binaries;
   std::string source_root = ".";
   bool full = false;
+  bool follow = false;
   Colour colour = Colour::kAuto;
 };
 
 int report(const ReportArguments& arguments);
+// Until a signal comes, or a pipe ends.
+int follow(const ReportArguments& arguments, const std::vector<std::string>& paths, logs::Filter filter);
 
 // What the formats write from. They take one site's detail at a time, and pass their text on as it grows.
 struct Report {
@@ -36,6 +39,8 @@ struct Report {
 
   // With its stacks resolved.
   std::optional<logs::Detail> detail(const logs::Site& site);
+  Shortage shortage(const logs::Failures& failures);
+  Usage usage(size_t process);
   // The line to look at.
   std::optional<Frame> location(const logs::Site& site);
   // What a reader should know about the logs, and about the binaries of the sites that were asked for so far.
@@ -43,6 +48,8 @@ struct Report {
 };
 
 void text_report(Report& report, const Palette& palette, bool full, const TextSink& sink);
+std::string site_text(Report& report, const logs::Site& site, size_t number, const Palette& palette,
+                      bool full);
 // One line for each site, as `memguard run` ends with.
 std::string site_lines(Report& report, const Palette& palette, size_t most);
 // Adds a row of label, function and place for the user's own frame, or with `full` for every frame.
@@ -50,10 +57,17 @@ void add_stack_rows(std::string_view label, const Stack& stack, const Palette& p
                     std::vector<Row>& rows);
 // The lines that say where a range was made and ended.
 std::string range_sites(const logs::Range& range, const Palette& palette, bool full, std::string_view indent);
+// Parts of the JSON report that `inspect` shares. The first also adds the `location` to look at.
+void add_located_stack(JsonWriter& json, std::string_view key, const Stack& stack);
+JsonWriter& add_stack(JsonWriter& json, std::string_view key, const Stack& stack);
+void add_range(JsonWriter& json, const logs::Range& range);
 void json_report(Report& report, const TextSink& sink);
 void sarif_report(Report& report, const std::string& source_root, const TextSink& sink);
 void html_report(Report& report, const TextSink& sink);
 
+// `typed` in its plain spelling, if it is one of `names`. Throws Error.
+std::string chosen(std::string_view flag, const std::string& typed,
+                   const std::vector<std::string_view>& names);
 // Takes hex, with or without 0x. Throws Error.
 uint64_t parse_address(const std::string& text);
 

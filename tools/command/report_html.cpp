@@ -4,8 +4,8 @@
 #include "analysis/rules.h"
 #include "analysis/text.h"
 #include "tools/command/html.h"
+#include "tools/command/memory_text.h"
 #include "tools/command/queued_work.h"
-#include "tools/command/report.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -15,6 +15,8 @@ namespace {
 constexpr size_t kMostSections = 500;
 constexpr size_t kMostRows = 4096;
 constexpr size_t kOpenRows = 8;
+constexpr size_t kMostShortages = 8;
+constexpr size_t kMostPlots = 8;
 
 std::string_view tone(std::string_view action) {
   return action == "fixed" ? "fixed" : action == "refused" ? "refused" : "reported";
@@ -93,6 +95,9 @@ class PageWriter {
   explicit PageWriter(Report& report) : report_(report), summary_(report.summary) {
     // The header counts the notes, and some come from resolving the sites.
     for (size_t i = 0; i < std::min(summary_.sites.size(), kMostRows); ++i) report.detail(summary_.sites[i]);
+    for (size_t i = 0; i < std::min(summary_.shortages.size(), kMostShortages); ++i)
+      report.shortage(summary_.shortages[i]);
+    for (size_t i = 0; i < std::min(by_peak_.size(), kMostPlots); ++i) report.usage(by_peak_[i]);
     notes_ = report.notes();
   }
 
@@ -109,6 +114,8 @@ class PageWriter {
       write_site(summary_.sites[i], i + 1);
       sink(std::exchange(html_, {}));
     }
+    write_shortages();
+    write_usage();
     write_holdings();
     write_processes();
     write_notes();
@@ -127,7 +134,7 @@ class PageWriter {
              first.program.empty() ? "" : ", ", "first record at ", time_text(first.first_time));
       logs::ProcessSet unfinished;
       for (size_t i = 0; i < summary_.processes.size(); ++i) {
-        if (!summary_.processes[i].totals) unfinished.push_back(i);
+        if (!summary_.processes[i].exited()) unfinished.push_back(i);
       }
       if (!unfinished.empty())
         append(html_, ". <a class=\"gone\" href=\"#processes\">No clean exit: ",
@@ -278,6 +285,68 @@ class PageWriter {
     html_ += "</details>";
   }
 
+  // With `in_plot`, each has the colour of its band.
+  void write_holders(const std::vector<Holder>& holders, bool in_plot = false) {
+    if (holders.empty()) return;
+    write_table(concat(in_plot ? R"(<th></th><th class="number">At most)" : R"(<th class="number">Size)",
+                       "</th><th>What</th><th>Made at</th>"),
+                std::min(holders.size(), in_plot ? kBandColours : SIZE_MAX), "", [&](size_t i) {
+                  const Holder& holder = holders[i];
+                  return concat(
+                      in_plot ? concat("<td><i class=\"band band", i, "\"></i></td>") : "",
+                      "<td class=\"number\">", short_size(holder.bytes), "</td><td>",
+                      escaped(holder_text(holder)), in_plot ? " on " + device_text(holder.device) : "",
+                      holder.growing ? ", <b class=\"gone\">growing</b>" : "", "</td><td>",
+                      holder.made.empty() ? "" : frame_html(*own_frame(holder.made), true), "</td>");
+                });
+  }
+
+  void say_left_out(size_t count, size_t shown) {
+    if (count > shown)
+      append(html_, "<p class=\"soft\">", grouped(count - shown),
+             " more are in the JSON report; filter by rank to see them here.</p>");
+  }
+
+  void write_shortages() {
+    for (size_t i = 0; i < std::min(summary_.shortages.size(), kMostShortages); ++i) {
+      const logs::Failures& failures = summary_.shortages[i];
+      const Shortage shortage = report_.shortage(failures);
+      append(html_,
+             "<section class=\"shortage\"><div class=\"title\"><h2>Out of memory</h2><span class=\"soft\">",
+             escaped(process_text(summary_.processes[failures.process])), "</span></div><p>",
+             escaped(shortage_text(shortage, failures.count)), ".</p>",
+             event_html("called at", shortage.stack), "<h3>The process held ", short_size(shortage.held),
+             " there</h3>");
+      write_holders(shortage.holders);
+      if (!shortage.others.empty()) html_ += "<h3>Other guarded processes</h3>";
+      for (const Shortage::Neighbour& other : shortage.others)
+        append(html_, "<p>", short_size(other.bytes), " in ",
+               process_text({.pid = other.pid, .rank = other.rank}), ", <code>",
+               escaped(file_name(other.program)), "</code></p>");
+      html_ += "</section>\n";
+    }
+    say_left_out(summary_.shortages.size(), kMostShortages);
+  }
+
+  void write_usage() {
+    for (size_t i = 0; i < std::min(by_peak_.size(), kMostPlots); ++i) {
+      const logs::Process& process = summary_.processes[by_peak_[i]];
+      const Usage usage = report_.usage(by_peak_[i]);
+      append(html_,
+             "<section class=\"usage\"><div class=\"title\"><h2>Memory over time</h2><span class=\"soft\">",
+             escaped(process_text(process)), "</span></div>", plot(usage.timeline, process.peak));
+      write_holders(usage.timeline.sites, true);
+      for (const Peak& peak : usage.peaks) {
+        append(html_, "<details class=\"more\"><summary>Device ", peak.device, " peaked at ",
+               short_size(peak.bytes), ", at ", time_text(peak.time), "</summary>");
+        write_holders(peak.holders);
+        html_ += "</details>";
+      }
+      html_ += "</section>\n";
+    }
+    say_left_out(by_peak_.size(), kMostPlots);
+  }
+
   void write_holdings() {
     if (summary_.holdings.empty()) return;
     append(html_, "<section><h2>Still held at exit <span class=\"soft\">", held_text(summary_),
@@ -286,7 +355,7 @@ class PageWriter {
                 summary_.holdings.size(), counted(summary_.holdings.size(), "site"), [&](size_t i) {
                   const logs::Holding& holding = summary_.holdings[i];
                   return concat("<td class=\"number\">", short_size(holding.held.bytes), "</td><td>",
-                                escaped(kind_text(holding.held.kind, holding.held.count)), "</td><td>",
+                                escaped(holding_text(holding.held)), "</td><td>",
                                 own_frame_html(holding.held.made), "</td><td>",
                                 processes_text(summary_, holding.processes), "</td>");
                 });
@@ -300,7 +369,7 @@ class PageWriter {
                                       : grouped(summary_.unfinished()) + " without a clean exit",
            "</span></h2>");
     if (summary_.unfinished() != 0)
-      write_squares([&](size_t process) { return !summary_.processes[process].totals; });
+      write_squares([&](size_t process) { return !summary_.processes[process].exited(); });
     write_table(
         R"(<th>Process</th><th>Program</th><th>Mode</th><th>Calls</th><th class="number">Held at exit</th>)",
         summary_.processes.size(), counted(summary_.processes.size(), "process", "processes"), [&](size_t i) {
@@ -308,7 +377,11 @@ class PageWriter {
           return concat(
               "<td>", escaped(process_text(process)), "</td><td><code>", escaped(file_name(process.program)),
               "</code></td><td class=\"tight\">", escaped(process.mode), "</td>",
-              process.totals ? concat("<td>", calls_text(*process.totals), "</td><td class=\"number\">",
+              process.totals ? concat("<td>",
+                                      process.exited() ? ""
+                                                       : concat("<span class=\"gone\">",
+                                                                escaped(fate_text(process)), "</span>; "),
+                                      calls_text(*process.totals), "</td><td class=\"number\">",
                                       short_size(process.totals->held_bytes), "</td>")
                              : R"(<td colspan="2" class="gone">killed, crashed or still running</td>)");
         });
@@ -328,6 +401,7 @@ class PageWriter {
 
   Report& report_;
   const logs::Summary& summary_;
+  const std::vector<size_t> by_peak_ = summary_.by_peak();
   std::vector<std::string> notes_;
   std::string html_;
 };

@@ -9,6 +9,7 @@ namespace {
 
 void add_frame(JsonWriter& json, const Frame& frame) {
   json.add_unless_empty("function", frame.function);
+  if (!frame.module.empty()) json.add_unless_empty("name", function_text(frame));
   if (!frame.file.empty()) json.add("file", frame.file).add("line", frame.line);
   if (frame.inlined) json.add("inlined", true);
   if (frame.module.empty()) return;
@@ -18,12 +19,6 @@ void add_frame(JsonWriter& json, const Frame& frame) {
                                                                 : "missing");
 }
 
-JsonWriter& add_stack(JsonWriter& json, std::string_view key, const Stack& stack) {
-  const auto [python, native] = by_language(stack);
-  json.add_objects(key, native, add_frame);
-  return python ? json.add_objects(python_key(key), *python, add_frame) : json;
-}
-
 JsonWriter& add_shape(JsonWriter& json, const Extent& shape) {
   return json.add("width", shape.width).add("height", shape.height).add("depth", shape.depth);
 }
@@ -31,15 +26,6 @@ JsonWriter& add_shape(JsonWriter& json, const Extent& shape) {
 void add_end(JsonWriter& json, std::string_view side, const logs::End& end) {
   json.open(side).add_hex("base", end.base).add_hex("first", end.first).add("pitch", end.pitch);
   json.add("slice_pitch", end.slice_pitch).add("claimed", end.claimed).add("memory", end.memory).close();
-}
-
-void add_range(JsonWriter& json, const logs::Range& range) {
-  json.add("kind", range.kind).add_hex("address", range.address).add("size", range.size);
-  json.add("state", range.state).add("serial", range.serial).add_unless_empty("side", range.side);
-  json.add("device", range.device).add_unless_empty("access", range.access);
-  json.add_if(range.pitch != 0, "pitch", range.pitch).add("owner_pid", range.owner_pid);
-  if (!range.made.empty()) add_stack(json, "made", range.made);
-  if (!range.ended.empty()) add_stack(json, "ended", range.ended);
 }
 
 void add_piece(JsonWriter& json, const logs::Piece& piece) {
@@ -112,7 +98,8 @@ void add_totals(JsonWriter& json, const logs::Totals& totals) {
 void add_process(JsonWriter& json, const logs::Process& process) {
   json.add("run", process.run).add("host", process.host).add("pid", process.pid).add("rank", process.rank);
   json.add_unless_empty("program", process.program).add_unless_empty("mode", process.mode);
-  json.add_unless_empty("version", process.version).add("exited", process.totals.has_value());
+  json.add_unless_empty("version", process.version).add("exited", process.exited());
+  json.add_unless_empty("signal", process.signal);
   if (process.totals) add_totals(json, *process.totals);
 }
 
@@ -125,6 +112,28 @@ void add_input(JsonWriter& json, const logs::Input& input) {
 }
 
 }  // namespace
+
+JsonWriter& add_stack(JsonWriter& json, std::string_view key, const Stack& stack) {
+  const auto [python, native] = by_language(stack);
+  json.add_objects(key, native, add_frame);
+  return python ? json.add_objects(python_key(key), *python, add_frame) : json;
+}
+
+void add_range(JsonWriter& json, const logs::Range& range) {
+  json.add("kind", range.kind).add_hex("address", range.address).add("size", range.size);
+  json.add("state", range.state).add("serial", range.serial).add_unless_empty("side", range.side);
+  json.add("device", range.device).add_unless_empty("access", range.access);
+  json.add_if(range.pitch != 0, "pitch", range.pitch).add("owner_pid", range.owner_pid);
+  if (!range.made.empty()) add_stack(json, "made", range.made);
+  if (!range.ended.empty()) add_stack(json, "ended", range.ended);
+}
+
+void add_located_stack(JsonWriter& json, std::string_view key, const Stack& stack) {
+  add_stack(json, key, stack);
+  if (stack.empty()) return;
+  add_frame(json.open("location"), *own_frame(stack));
+  json.close().add_unless_empty("runtime_call", call_written(stack));
+}
 
 void json_report(Report& report, const TextSink& sink) {
   const logs::Summary& summary = report.summary;
@@ -148,9 +157,18 @@ void json_report(Report& report, const TextSink& sink) {
   }
   json.add_objects("held", summary.holdings, [](JsonWriter& item, const logs::Holding& holding) {
     item.add("kind", holding.held.kind).add("count", holding.held.count).add("bytes", holding.held.bytes);
+    item.add_if(holding.held.reset, "reset", true);
     add_stack(item.add("processes", holding.processes), "made", holding.held.made);
   });
-  json.add_objects("processes", summary.processes, add_process);
+  json.add_objects("memory", summary.shortages, [&](JsonWriter& item, const logs::Failures& failures) {
+    item.add("process", failures.process).add("count", failures.count).add("time", failures.time);
+    add_shortage(item, report.shortage(failures), add_located_stack);
+  });
+  json.add_objects("processes", summary.processes, [&](JsonWriter& item, const logs::Process& process) {
+    add_process(item, process);
+    if (process.usage_record)
+      add_usage(item, report.usage(&process - summary.processes.data()), add_located_stack);
+  });
   json.add_objects("warnings", summary.warnings, [](JsonWriter& item, const logs::Warning& warning) {
     item.add("message", warning.message).add("processes", warning.processes);
   });

@@ -85,9 +85,14 @@ class SarifWriter {
     json_.close();
     if (!frame.file.empty() && frame.line != 0) json_.open("region").add("startLine", frame.line).close();
     json_.close();
-    if (frame.function.empty()) return json_;
+    const std::string name = function_text(frame);
+    if (name.empty()) return json_;
     json_.open_list("logicalLocations").open();
-    return json_.add("fullyQualifiedName", frame.function).add("kind", "function").close().close();
+    return json_.add("name", name)
+        .add("fullyQualifiedName", frame.function)
+        .add("kind", "function")
+        .close()
+        .close();
   }
 
   void add_stack(std::string_view title, const Stack& stack) {
@@ -124,8 +129,9 @@ class SarifWriter {
     const bool does_damage = known && info(*known).severity == Severity::corrupts_or_crashes;
     json_.add("level",
               site.action == "refused" || (site.action != "fixed" && does_damage) ? "error" : "warning");
-    std::string text =
-        concat(site.action, ' ', site.rule, " in ", site.call, " (", spread_text(summary, site), ").");
+    std::string text = concat(site.action, ' ', site.rule, " in ", site.call,
+                              detail && !detail->runtime_call.empty() ? ", from " + detail->runtime_call : "",
+                              " (", spread_text(summary, site), ").");
     if (detail) append(text, '\n', joined(detail->message, "\n"));
     add_message(json_, text).add("occurrenceCount", site.count);
     json_.open("properties").add("action", site.action).add("call", site.call);

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "analysis/text.h"
+#include "tools/command/memory_text.h"
 #include "tools/command/queued_work.h"
-#include "tools/command/report.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -34,6 +34,7 @@ class TextWriter {
       write_site(summary_.sites[i], i + 1);
       sink(std::exchange(text_, {}));
     }
+    write_memory();
     write_holdings();
     write_processes();
     const std::vector<std::string> notes = report_.notes();
@@ -44,6 +45,11 @@ class TextWriter {
     }
     for (const std::string& note : notes) append(text_, "  ", printable(note), '\n');
     sink(text_);
+  }
+
+  std::string site_alone(const logs::Site& site, size_t number) && {
+    write_site(site, number);
+    return std::move(text_);
   }
 
  private:
@@ -163,14 +169,24 @@ class TextWriter {
     }
   }
 
+  void write_memory() {
+    if (!summary_.shortages.empty()) heading("Out of memory, the latest first");
+    for (size_t i = 0; i < shown(summary_.shortages.size()); ++i)
+      text_ += shortage_lines(report_, summary_.shortages[i], palette_, full_);
+    say_left_out(summary_.shortages.size());
+    const std::vector<size_t> order = summary_.by_peak();
+    if (!order.empty()) heading("Peak memory");
+    for (size_t i = 0; i < shown(order.size()); ++i) text_ += peak_lines(report_, order[i], palette_, full_);
+    say_left_out(order.size());
+  }
+
   void write_holdings() {
     if (summary_.holdings.empty()) return;
     heading(summary_.address ? "Still held at exit" : concat("Still held at exit: ", held_text(summary_)));
     std::vector<Row> rows;
     for (size_t i = 0; i < shown(summary_.holdings.size()); ++i) {
       const auto& [held, processes] = summary_.holdings[i];
-      Row row = {short_size(held.bytes), printable(kind_text(held.kind, held.count)),
-                 processes_text(summary_, processes)};
+      Row row = {short_size(held.bytes), printable(holding_text(held)), processes_text(summary_, processes)};
       if (const Frame* frame = own_frame(held.made)) {
         row.push_back(printable(function_text(*frame)));
         row.push_back(palette_.place(printable(place_text(*frame, true))));
@@ -188,7 +204,7 @@ class TextWriter {
     logs::ProcessSet order;
     for (const bool finished : {false, true}) {
       for (size_t i = 0; i < summary_.processes.size(); ++i) {
-        if (summary_.processes[i].totals.has_value() == finished) order.push_back(i);
+        if (summary_.processes[i].exited() == finished) order.push_back(i);
       }
     }
     std::vector<Row> rows;
@@ -197,8 +213,9 @@ class TextWriter {
       rows.push_back(
           {printable(process_text(process)), printable(file_name(process.program)),
            process.totals
-               ? concat(calls_text(*process.totals), "; held ", short_size(process.totals->held_bytes))
-               : palette_.wary("no clean exit") + ": killed, crashed or still running"});
+               ? concat(process.exited() ? "" : palette_.wary(printable(fate_text(process))) + "; ",
+                        calls_text(*process.totals), "; held ", short_size(process.totals->held_bytes))
+               : concat(palette_.wary("no clean exit"), ": ", fate_text(process))});
     }
     text_ += columns(rows, "  ");
     say_left_out(order.size());
@@ -223,6 +240,8 @@ void add_stack_rows(std::string_view label, const Stack& stack, const Palette& p
   if (!full) {
     for (const SiteLine& line : lines_of_site(label, stack))
       rows.push_back(frame_row(line.label, line.frame, palette, false));
+    if (const std::string call = call_written(stack); !call.empty())
+      rows.back().back() += palette.faint(printable(concat(" (", call, ')')));
     return;
   }
   for (const Frame& frame : without_startup(stack)) {
@@ -253,6 +272,11 @@ std::string site_lines(Report& report, const Palette& palette, size_t most) {
                     frame ? printable(function_text(*frame)) : "", spread_text(summary, site)});
   }
   return columns(rows, "  ");
+}
+
+std::string site_text(Report& report, const logs::Site& site, size_t number, const Palette& palette,
+                      bool full) {
+  return TextWriter(report, palette, full).site_alone(site, number);
 }
 
 void text_report(Report& report, const Palette& palette, bool full, const TextSink& sink) {

@@ -11,13 +11,14 @@
 #include <filesystem>
 #include <random>
 
+#include "analysis/explain/message.h"
 #include "analysis/options.h"
 #include "analysis/state/snapshot.h"
 #include "analysis/suppressions.h"
 #include "analysis/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/launch.h"
-#include "tools/command/report.h"
+#include "tools/command/memory_text.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {
@@ -80,6 +81,8 @@ class RunLogs {
  public:
   explicit RunLogs(const std::optional<std::string>& wanted)
       : chosen_by_user_(wanted && !wanted->empty()), unwanted_(wanted && wanted->empty()) {
+    unsetenv(kSummedUpVariable);
+    if (wanted == kLogToStderr) return;
     // One file for each host, since appending over NFS is not atomic. Pids repeat across hosts, and the
     // random part keeps their runs apart.
     const std::string name =
@@ -92,13 +95,15 @@ class RunLogs {
     }
     if (!problem().empty()) throw Error("cannot write the log: " + problem());
     setenv("MEMGUARD_LOG", pattern_.c_str(), 1);
+    if (!unreadable()) setenv(kSummedUpVariable, pattern_.c_str(), 1);
     sizes_before_ = matches();
   }
 
   // Whether the log goes to a terminal, a pipe or the like.
   bool unreadable() const {
     struct stat status {};
-    return stat(own_log_path(pattern_).c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+    return pattern_.empty() ||
+           (stat(own_log_path(pattern_).c_str(), &status) == 0 && !S_ISREG(status.st_mode));
   }
 
   logs::Summary read() {
@@ -118,8 +123,9 @@ class RunLogs {
   }
 
   // Removes the files that nobody asked for, unless they have something to tell.
-  void tidy(const logs::Summary& summary) {
-    const bool dull = summary.sites.empty() && summary.warnings.empty() && summary.unfinished() == 0;
+  void tidy(const logs::Summary& summary, bool program_failed) {
+    const bool dull = summary.sites.empty() && (summary.shortages.empty() || !program_failed) &&
+                      summary.warnings.empty() && summary.unfinished() == 0;
     if (chosen_by_user_ || !(dull || unwanted_)) return;
     for (const std::string& path : std::exchange(paths_, {})) unlink(path.c_str());
   }
@@ -165,7 +171,7 @@ class RunLogs {
 
   bool chosen_by_user_;
   bool unwanted_;
-  std::string pattern_;
+  std::string pattern_;  // empty for stderr
   Sizes sizes_before_;
   std::vector<std::string> paths_;
 };
@@ -183,14 +189,19 @@ std::string why_inactive(const std::string& program) {
          "another host: start `memguard run` there. `memguard doctor` checks this machine.";
 }
 
-void print_summary(Report& report, const std::string& log_words, const Palette& palette) {
+void print_summary(Report& report, bool program_failed, const std::string& log_words,
+                   const Palette& palette) {
   const logs::Summary& summary = report.summary;
   std::string text = palette.bold("memguard: " + headline(summary));
   if (summary.sites.empty() && summary.unfinished() == 0)
     append(text, "; checked ", calls_text(summary.totals));
   if (summary.totals.suppressed != 0) append(text, "; ", grouped(summary.totals.suppressed), " suppressed");
   append(text, '\n', site_lines(report, palette, kMostSiteLines));
-  if (!log_words.empty() && !summary.sites.empty())
+  const bool ran_short = program_failed && !summary.shortages.empty();
+  if (ran_short)
+    append(text, palette.bold("memguard: the last allocation that failed for lack of memory"), '\n',
+           shortage_lines(report, summary.shortages[0], palette, false));
+  if (!log_words.empty() && (ran_short || !summary.sites.empty()))
     append(text, "  For the whole story: memguard report ", printable(log_words), '\n');
   std::fputs(text.c_str(), stderr);
 }
@@ -232,16 +243,21 @@ int run(const RunArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   Report report{logs.read(), {}, Symbolizer()};
   const logs::Summary& summary = report.summary;
-  logs.tidy(summary);
+  const bool failed = ending.status != 0;
+  logs.tidy(summary, failed);
   const bool quiet = options.verbosity == Verbosity::quiet;
   if (options.mode == Mode::off) {
     if (!quiet) complain("the mode is `off`, so nothing was checked.");
   } else if (logs.unreadable()) {
-    if (!quiet) complain("the log is not a plain file, so there is no summary.");
+    if (!quiet && options.log != kLogToStderr)
+      complain("the log is not a plain file, so there is no summary.");
   } else if (summary.processes.empty()) {
     complain("no GPU call was seen, so nothing was checked. " + why_inactive(arguments.command[0]));
   } else if (!quiet) {
-    print_summary(report, logs.words(), Palette(arguments.colour, STDERR_FILENO));
+    const Palette palette(arguments.colour, STDERR_FILENO);
+    print_summary(report, failed, logs.words(), palette);
+    if (const uint64_t refused = summary.count("refused"); refused != 0 && !failed && options.exit_code == 0)
+      std::fputs(palette.bad(ignored_refusals_text(refused)).c_str(), stderr);
   }
   if (WIFSIGNALED(ending.status)) {
     if (!quiet) tell_of_death(arguments, ending);

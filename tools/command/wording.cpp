@@ -128,6 +128,15 @@ std::string calls_text(const logs::Totals& totals) {
                 counted(totals.allocations, "allocation"), " and ", counted(totals.frees, "free"));
 }
 
+std::string fate_text(const logs::Process& process) {
+  if (!process.totals) return "killed, crashed or still running";
+  return process.signal.empty() ? "" : "ended by " + process.signal;
+}
+
+std::string holding_text(const logs::Held& held) {
+  return kind_text(held.kind, held.count) + (held.reset ? ", never freed before a reset" : "");
+}
+
 std::string held_text(const logs::Summary& summary) {
   const bool others = std::ranges::any_of(summary.holdings, [](const logs::Holding& holding) {
     return holding.held.kind == "reservation" || holding.held.kind == "handle";

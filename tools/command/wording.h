@@ -28,6 +28,10 @@ std::string headline(const logs::Summary& summary);
 // "12 copies, 1 fill, 3 allocations and 3 frees".
 std::string calls_text(const logs::Totals& totals);
 
+// "killed, crashed or still running", "ended by SIGTERM"; empty after a clean exit.
+std::string fate_text(const logs::Process& process);
+// "3 allocations, never freed before a reset".
+std::string holding_text(const logs::Held& held);
 // "6 MiB in 3 ranges, not counting reservations".
 std::string held_text(const logs::Summary& summary);
 

@@ -87,10 +87,11 @@ struct MemoryCalls {
                        const typename Api::Properties* properties, Flags flags) {
     Tracker tracker(call);
     const Status status = call(out, size, properties, flags);
-    return tracker.made(status, {.size = size, .kind = Kind::handle}, [&](Record& record) {
-      record.address = address_of(*out);
-      record.device = static_cast<int16_t>(Api::device_in(properties));
-    });
+    const bool was_read = tracker && (status == 0 || status == kNoMemory);
+    const auto device =
+        static_cast<int16_t>(was_read && properties != nullptr ? Api::device_in(properties) : kNoDevice);
+    return tracker.made(status, {.size = size, .device = device, .kind = Kind::handle},
+                        [&](Record& record) { record.address = address_of(*out); });
   }
 
   static Status import_handle(const Route& call, Physical* out, void* shareable,

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "analysis/record.h"
-#include "interpose/frontends/cpu_access/signals.h"
+#include "interpose/attach/signals.h"
 
 namespace memguard::cpu_access {
 

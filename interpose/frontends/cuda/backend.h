@@ -32,6 +32,8 @@ class CudaQuestions final : public Questions {
   Located locate(Address address) override;
   std::optional<bool> any_device_may(Access access, Address address) override;
   Size granule(int device) override;
+  std::optional<Room> room() override;
+  std::optional<Uuid> uuid(int device) override;
   int device_of(const Stream& stream) override;
   bool is_capturing(const Stream& stream) override;
   Handle current_context() override;

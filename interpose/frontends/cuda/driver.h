@@ -56,6 +56,8 @@ struct Driver {
   Function<decltype(::symbol)> symbol { #symbol }
   CALLS(cuGetErrorName);
   CALLS(cuDeviceGetCount);
+  CALLS(cuDeviceGetUuid_v2);
+  CALLS(cuMemGetInfo_v2);
   CALLS(cuDevicePrimaryCtxGetState);
   CALLS(cuDevicePrimaryCtxRetain);
   CALLS(cuDevicePrimaryCtxRelease_v2);

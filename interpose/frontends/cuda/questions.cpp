@@ -166,6 +166,19 @@ std::optional<bool> CudaQuestions::any_device_may(Access access, Address address
   return answer;
 }
 
+std::optional<Room> CudaQuestions::room() {
+  Room found;
+  return driver.cuMemGetInfo_v2(&found.free, &found.total) == CUDA_SUCCESS ? std::optional(found)
+                                                                           : std::nullopt;
+}
+
+std::optional<Uuid> CudaQuestions::uuid(int device) {
+  Uuid found{};
+  return driver.cuDeviceGetUuid_v2(reinterpret_cast<CUuuid*>(&found), device) == CUDA_SUCCESS
+             ? std::optional(found)
+             : std::nullopt;
+}
+
 int CudaQuestions::device_of(const Stream& stream) {
   CUcontext context = nullptr;
   if (device_count() == 1) return 0;

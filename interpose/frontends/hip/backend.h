@@ -37,6 +37,8 @@ class HipQuestions final : public Questions {
   std::optional<bool> any_device_may(Access access, Address address) override;
   // HIP's mapping calls do not check alignment, so it explains no rejection.
   Size granule(int) override { return 0; }
+  std::optional<Room> room() override;
+  std::optional<Uuid> uuid(int device) override;
   int device_of(const Stream& stream) override;
   bool is_capturing(const Stream& stream) override { return capture_of(stream).has_value(); }
   Handle current_context() override { return context_of(current_device()); }

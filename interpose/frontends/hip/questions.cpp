@@ -117,6 +117,16 @@ std::optional<bool> HipQuestions::any_device_may(Access access, Address address)
   return false;
 }
 
+std::optional<Room> HipQuestions::room() {
+  Room found;
+  return real::hipMemGetInfo(&found.free, &found.total) == kSuccess ? std::optional(found) : std::nullopt;
+}
+
+std::optional<Uuid> HipQuestions::uuid(int device) {
+  Uuid found{};
+  return real::hipDeviceGetUuid(&found, device) == kSuccess ? std::optional(found) : std::nullopt;
+}
+
 int HipQuestions::device_of(const Stream& stream) {
   // ROCm 6.3 crashes if it is asked about the default streams by their handles.
   if (stream.handle <= kPerThreadStream) return current_device();

@@ -51,11 +51,37 @@ TEST(Names, AreShortAndRightOrAbsent) {
       {"ns::operator_table(int)", "ns::operator_table"},
       {"non-virtual thunk to A::run()", "A::run"},
       {"void (*pick<int>(int))(char)", ""},
+      {"operator()", ""},
+      {"operator()<int>", ""},
       {"cut<short(", ""},
       {"_ZN2at6nativeTooLongForTheDemangler", ""}};
   for (const auto& [full, brief] : names)
     EXPECT_EQ(function_text({.module = "/app", .function = full}), brief) << full;
   EXPECT_EQ(function_text({.function = "<module>"}), "<module>");
+}
+
+TEST(Stacks, LeadWithTheUsersFrameAndNameTheCallThatItMade) {
+  const auto in = [](std::string module, std::string function) {
+    return Frame{.module = "/lib/" + module, .function = std::move(function)};
+  };
+  const Frame driver = in("libcuda.so.1", "");
+  const Frame user = in("app", "cudaHelper(int)");
+  const std::vector<std::pair<Stack, std::string>> stacks = {
+      {{user}, ""},
+      {{driver, in("libcudart.so.13", ""), in("libcudart.so.13", "cudaMemcpy2D"), user}, "cudaMemcpy2D"},
+      {{in("app", "cudaMallocHost"), in("app", "cudaError cudaMallocHost<int>(int**, unsigned long)"), user},
+       "cudaMallocHost"},
+      {{in("libcudart.so", "cudaMemcpyAsync_ptsz"), in("libucp.so.0", "ucp_put"), in("mca_pml_ucx.so", ""),
+        in("libmpi.so.40", "PMPI_Type_free"), user},
+       "MPI_Type_free"},
+      {{in("libcudart.so", "cudaMemcpy"), in("libcublas.so.13", "cublasSetMatrix_64"), user},
+       "cublasSetMatrix"},
+      {{in("libcudart.so", "cudart::copy(int)"), user}, ""}};
+  for (auto [stack, call] : stacks) {
+    stack.push_back(in("libmpi.so.40", "MPI_Reduce"));  // which has called the user back
+    EXPECT_EQ(own_frame(stack)->function, user.function);
+    EXPECT_EQ(call_written(stack), call);
+  }
 }
 
 TEST(Picture, ShowsBlocksHolesAndRows) {

@@ -6,15 +6,18 @@
 
 #include "interpose/util/signals_blocked.h"
 
-namespace memguard::cpu_access {
+namespace memguard {
 
 using SignalHandler = void (*)(int, siginfo_t*, void*);
 
-// For SIGSEGV and SIGTRAP. `front` runs with the program's mask, and on the stack that the program chose.
+// For SIGSEGV, SIGTRAP and SIGTERM. `front` runs with the program's mask, and on the stack that the program
+// chose. For SIGTERM it stands in only for the default action.
 void take_signal(int signal, SignalHandler front);
 // Whether pass_on() would end the process.
 bool is_fatal(int signal, const siginfo_t& info);
 // Does what the kernel would have done without memguard. The program's handler need not return.
 void pass_on(int signal, siginfo_t* info, void* context);
+// The default action, at once: after a return from a handler, sigsuspend() would block the signal again.
+void die_now(int signal);
 
-}  // namespace memguard::cpu_access
+}  // namespace memguard

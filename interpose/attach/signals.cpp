@@ -1,4 +1,4 @@
-#include "interpose/frontends/cpu_access/signals.h"
+#include "interpose/attach/signals.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -12,7 +12,7 @@
 #include "interpose/attach/entry_point.h"
 #include "interpose/util/errno_keeper.h"
 
-namespace memguard::cpu_access {
+namespace memguard {
 namespace {
 
 using Disposition = struct sigaction;
@@ -145,6 +145,8 @@ class Slot {
 
   // The kernel gets the program's mask and flags, and so sets up each delivery just as the program asked.
   int install(Disposition action) const {
+    if (signal_ == SIGTERM && action.sa_handler != SIG_DFL)
+      return g_sigaction.get()(signal_, &action, nullptr);
     const unsigned kept =
         catches(action) ? action.sa_flags & ~SA_RESETHAND : (action.sa_flags & ~kOwnFlags) | SA_RESTART;
     action.sa_flags = static_cast<int>(kept | SA_SIGINFO);
@@ -160,8 +162,14 @@ class Slot {
 
 constinit Slot g_fault(SIGSEGV);
 constinit Slot g_trap(SIGTRAP);
+constinit Slot g_termination(SIGTERM);
 
-Slot* slot_of(int signal) { return signal == SIGSEGV ? &g_fault : signal == SIGTRAP ? &g_trap : nullptr; }
+Slot* slot_of(int signal) {
+  return signal == SIGSEGV   ? &g_fault
+         : signal == SIGTRAP ? &g_trap
+         : signal == SIGTERM ? &g_termination
+                             : nullptr;
+}
 bool is_taken(int signal) { return slot_of(signal) != nullptr && slot_of(signal)->taken(); }
 
 // A signal that an instruction raised cannot be ignored.
@@ -210,6 +218,14 @@ void take_signal(int signal, SignalHandler front) {
 
 bool is_fatal(int signal, const siginfo_t& info) { return ends_process(slot_of(signal)->handler(), info); }
 
+void die_now(int signal) {
+  const Disposition standard{};
+  const SignalMask only = bit_of(signal);
+  g_sigaction.get()(signal, &standard, nullptr);
+  syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &only, nullptr, sizeof only);
+  raise(signal);
+}
+
 void pass_on(int signal, siginfo_t* info, void* context) {
   const PlainHandler handler = slot_of(signal)->deliver();
   if (ends_process(handler, *info)) return die_of(signal, info);
@@ -255,4 +271,4 @@ int wrap_sigignore(int signal) {
   return set_handler(signal, SIG_IGN, 0, false) == SIG_ERR ? -1 : 0;
 }
 
-}  // namespace memguard::cpu_access
+}  // namespace memguard

@@ -1,0 +1,46 @@
+# rattler-build build --recipe packaging/conda --channel conda-forge --output-dir build-conda
+package:
+  name: gpu-memguard
+  version: 0.1.0
+
+source:
+  path: ../..
+
+build:
+  script:
+    env:
+      CMAKE_GENERATOR: Ninja
+    content: $PYTHON -m pip install --no-deps --no-build-isolation .
+
+requirements:
+  build:
+    - gxx_linux-64 12.*
+    - sysroot_linux-64 2.17.*
+    - cmake >=3.22
+    - ninja
+  host:
+    - python
+    - pip
+    - cli11
+    - cuda-cudart-dev_linux-64 12.*
+    - elfutils
+    - fmt
+    - libboost-headers >=1.81
+    - simdjson
+    - spdlog
+    - zlib
+  run:
+    - python
+  # Only their headers are used.
+  ignore_run_exports:
+    from_package: [cuda-cudart-dev_linux-64, fmt, spdlog]
+
+tests:
+  - script:
+      - memguard explain sparse-span
+      - memguard run -- python -c "import gpu_memguard; assert gpu_memguard.is_guarded()"
+
+about:
+  summary: Repairs, refuses and explains faulty CUDA and HIP memory calls
+  license: MIT
+  license_file: LICENSE

@@ -1,0 +1,80 @@
+#include "tools/command/memory_text.h"
+
+#include "tools/command/wording.h"
+
+namespace memguard::command {
+namespace {
+
+// What is not listed is summed up in the last line. One that grows is listed however small it still is.
+std::string holder_lines(const std::vector<Holder>& holders, Size all, size_t most, const Palette& palette,
+                         std::string_view indent) {
+  std::vector<Row> rows;
+  for (const Holder& holder : holders) {
+    if (rows.size() >= most && !holder.growing) continue;
+    rows.push_back(holder_row(holder, holder.growing ? palette.bad("growing") : "", palette));
+    all -= std::min(all, holder.bytes);
+  }
+  if (all != 0 && !rows.empty()) rows.push_back({short_size(all), palette.faint("at other sites")});
+  return columns(rows, indent);
+}
+
+}  // namespace
+
+std::string holder_text(const Holder& holder) {
+  return holder.kind == "cached" ? "cached by a pool" : kind_text(holder.kind, holder.count);
+}
+
+std::string device_text(std::optional<uint64_t> device) {
+  return device ? concat("device ", *device) : "host";
+}
+
+std::string shortage_text(const Shortage& shortage, uint64_t count) {
+  std::string text = concat(shortage.call, " of ", short_size(shortage.requested), " failed on ",
+                            shortage.device ? "" : "the ", device_text(shortage.device));
+  if (count > 1) append(text, ", ", counted(count, "time"));
+  if (shortage.free && shortage.total)
+    append(text, "; ", short_size(*shortage.free), " of ", short_size(*shortage.total), " were free");
+  return text;
+}
+
+Row holder_row(const Holder& holder, const std::string& remark, const Palette& palette) {
+  Row row = {short_size(holder.bytes), printable(holder_text(holder)), remark};
+  if (const Frame* frame = own_frame(holder.made)) {
+    const std::string call = is_python(*frame) ? "" : call_written(holder.made);
+    row.push_back(printable(function_text(*frame)));
+    row.push_back(palette.place(printable(place_text(*frame, true))) +
+                  (call.empty() ? "" : palette.faint(printable(concat(" (", call, ')')))));
+  }
+  return row;
+}
+
+std::string shortage_lines(Report& report, const logs::Failures& failures, const Palette& palette,
+                           bool full) {
+  constexpr size_t kBriefHolders = 6;
+  const Shortage shortage = report.shortage(failures);
+  std::string text = concat("  ", printable(process_text(report.summary.processes[failures.process])), ": ",
+                            printable(shortage_text(shortage, failures.count)), '\n');
+  std::vector<Row> rows;
+  add_stack_rows("called at", shortage.stack, palette, full, rows);
+  append(text, columns(rows, "    "), "    The process held ", short_size(shortage.held), " there",
+         shortage.holders.empty() ? ".\n" : ":\n",
+         holder_lines(shortage.holders, shortage.held, full ? SIZE_MAX : kBriefHolders, palette, "      "));
+  rows.clear();
+  for (const Shortage::Neighbour& other : shortage.others)
+    rows.push_back({short_size(other.bytes), process_text({.pid = other.pid, .rank = other.rank}),
+                    printable(file_name(other.program))});
+  return rows.empty() ? text : concat(text, "    Other guarded processes held:\n", columns(rows, "      "));
+}
+
+std::string peak_lines(Report& report, size_t process, const Palette& palette, bool full) {
+  constexpr size_t kBriefHolders = 3;
+  std::string text;
+  for (const Peak& peak : report.usage(process).peaks) {
+    append(text, "  ", printable(process_text(report.summary.processes[process])), ", device ", peak.device,
+           ": ", short_size(peak.bytes), '\n',
+           holder_lines(peak.holders, peak.bytes, full ? SIZE_MAX : kBriefHolders, palette, "    "));
+  }
+  return text;
+}
+
+}  // namespace memguard::command
