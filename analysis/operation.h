@@ -14,6 +14,7 @@ namespace memguard {
 class Kernel;
 struct GpuFault;
 struct Hazard;
+struct Overrun;
 
 enum class Work : uint8_t {
   transfer,      // a copy or fill
@@ -21,13 +22,14 @@ enum class Work : uint8_t {
   node,          // a copy or fill that is put into a graph by hand
   graph,         // the nodes of a graph, as it is launched
   library_copy,  // a copy that a library above the driver is asked for, and will hand down
-  blas,  // or a collective
-  launch,  // of a kernel
-  queued,  // any work, as it meets that of another stream
+  blas,          // or a collective
+  launch,        // of a kernel
+  queued,        // any work, as it meets that of another stream
   free,
   mapping,
   cpu_access,
   unseen_copy,  // one that reached the driver past every wrapper
+  overrun,      // any that has written into a red zone
   gpu_fault,    // any call that is the first to learn of one
 };
 
@@ -107,7 +109,7 @@ struct Operation {
   Stream stream;
   When when = When::now;  // the engine finds out by itself whether the stream is being captured
   std::variant<std::monostate, FreeCall, MappingCall, CpuAccess, LibraryCopy, UnseenCopy, const Hazard*,
-               const GpuFault*>
+               const GpuFault*, const Overrun*>
       details;
   StackId instantiated = kNoStack;  // of a graph
 

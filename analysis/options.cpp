@@ -111,7 +111,9 @@ std::string_view name(Mode mode) {
 }
 
 Action Options::mode_action(Rule rule) const {
-  const Action usual = info(rule).default_action;
+  // Only `deep` learns of the CPU's access in time to hold it back.
+  const Action usual =
+      rule == Rule::host_race && level == Level::deep ? Action::fix : info(rule).default_action;
   if (mode == Mode::off) return Action::ignore;
   if (mode == Mode::report) return Action::report;
   return mode == Mode::strict && usual == Action::fix ? Action::refuse : usual;

@@ -14,7 +14,8 @@ namespace memguard {
 
 // Each enum is in the order of its option's `values`.
 enum class Mode : uint8_t { fix, report, strict, off };
-enum class Level : uint8_t { copies, standard };
+enum class Level : uint8_t { copies, standard, deep };
+enum class CupyAllocator : uint8_t { own, async };
 enum class Verbosity : uint8_t { quiet, findings, summary, trace };
 enum class PeerPath : uint8_t { automatic, stage };
 enum class RepairStrategy : uint8_t { automatic, pieces, kernel };

@@ -3,9 +3,10 @@
 MEMGUARD_OPTION(Mode, mode, parse_choice, "MEMGUARD_MODE", "mode", "fix|report|strict|off", "fix",
                 "`fix` gives each rule its default action. `report` logs, and forwards every call unchanged. "
                 "`strict` refuses what would be fixed. `off` does nothing.")
-MEMGUARD_OPTION(Level, level, parse_choice, "MEMGUARD_LEVEL", "level", "copies|standard", "standard",
+MEMGUARD_OPTION(Level, level, parse_choice, "MEMGUARD_LEVEL", "level", "copies|standard|deep", "standard",
                 "What is checked. `copies` has copies, fills, frees, mappings and the CPU's accesses, as the first "
-                "release did. `standard` adds launches, BLAS matrices, pool blocks and the order of streams.")
+                "release did. `standard` adds launches, BLAS matrices, pool blocks and the order of streams. "
+                "`deep`, for test suites, adds red zones, the host heap, watched pinned pages and latent races.")
 MEMGUARD_OPTION(RuleActions, rules, parse_rules, "MEMGUARD_RULES", "rules", "RULE=ACTION,...", "",
                 "Actions for single rules, over the mode: `ignore`, `report`, `fix`, `refuse` or `abort`. "
                 "The rule `all` names every rule, and later items win.")
@@ -39,3 +40,7 @@ MEMGUARD_OPTION(RepairStrategy, repair, parse_choice, "MEMGUARD_REPAIR", "repair
 MEMGUARD_OPTION(TablePlace, table, parse_choice, "MEMGUARD_TABLE", "table", "shared|private", "shared",
                 "Where the table of ranges lives. `private` uses no shared memory; `memguard inspect` and "
                 "other processes' `ipc-orphan` checks then cannot see it.")
+MEMGUARD_OPTION(CupyAllocator, cupy_allocator, parse_choice, "MEMGUARD_CUPY_ALLOCATOR", "cupy-allocator", "own|async",
+                "own",
+                "`async` starts CuPy with `malloc_async` in place of its pool, so that each array has red zones. "
+                "`memguard run --level deep` chooses it unless this is set.")

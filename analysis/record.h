@@ -25,10 +25,11 @@ enum class Kind : uint8_t {
   external,  // learned from the driver: a module global, graph-owned memory, or made by a call that was not
              // seen
   block,     // a part of an allocation, handed out by the program's own allocator
+  heap,      // a block of malloc or new, which is in no table
 };
-inline constexpr std::array<std::string_view, 12> kKindNames = {
-    "reservation", "mapping", "handle",       "plain",  "pitched",  "managed",
-    "pool",        "pinned",  "registration", "import", "external", "block"};
+inline constexpr std::array<std::string_view, 13> kKindNames = {
+    "reservation", "mapping",      "handle", "plain",    "pitched", "managed", "pool",
+    "pinned",      "registration", "import", "external", "block",   "heap"};
 
 enum class State : uint8_t {
   unused,  // an empty slot
@@ -55,7 +56,7 @@ constexpr bool is_allocation(Kind kind) {
 }
 // A block's bytes count as its pool's.
 constexpr bool is_memory(Kind kind) {
-  return kind != Kind::reservation && kind != Kind::handle && kind != Kind::block;
+  return kind != Kind::reservation && kind != Kind::handle && kind != Kind::block && kind != Kind::heap;
 }
 constexpr bool is_host(Kind kind) { return kind == Kind::pinned || kind == Kind::registration; }
 
@@ -75,6 +76,7 @@ inline constexpr uint8_t kTensor = 1 << 1;
 // then.
 inline constexpr uint8_t kReplayed = 1 << 2;
 inline constexpr uint8_t kDisputed = 1 << 3;  // stands for blocks that overlap
+inline constexpr uint8_t kZoned = 1 << 4;     // the driver has it with padding on both sides
 inline constexpr uint8_t kUnjudged = kReplayed | kDisputed;
 }  // namespace trait
 
@@ -97,7 +99,7 @@ struct Record {
   StackId ended = kNoStack;
   uint32_t launch_epoch = 0;  // tells whether anything was launched since it was made
   // Of a handle: releases still allowed. Of an import: opens after the first. Of a block: how many it stands
-  // for.
+  // for. Of a zoned allocation: the bytes in front of it.
   uint32_t references = 0;
   int16_t device = kNoDevice;
   Kind kind = Kind::plain;

@@ -41,6 +41,7 @@ enum class Rule : uint8_t {
   stream_race,
   ended_in_use,
   host_race,
+  kernel_overrun,
   driver_error,
 };
 inline constexpr size_t kRuleCount = static_cast<size_t>(Rule::driver_error) + 1;
@@ -87,7 +88,7 @@ struct RuleInfo {
   Action default_action;
   bool can_fix;
   Severity severity;
-  std::array<Check, 4> checks;
+  std::array<Check, 5> checks;
   std::string_view meaning;  // one line
   std::string_view cause;    // why it happens, and what memguard does
   std::string_view example;  // a few lines of code

@@ -21,6 +21,8 @@ enum class Cause : uint8_t {
   no_right,
   no_right_here,  // another device has the right, but not the current one
   freed,
+  past_heap_block,
+  heap_freed,
   // Calls that would succeed, with wrong data.
   intersects,
   linear_over_padding,
@@ -58,6 +60,8 @@ enum class Cause : uint8_t {
   ended_under_work,
   reused_under_work,
   source_changed,
+  cpu_under_copy,
+  zone_changed,
   // The CPU's accesses.
   cpu_on_device,
   cpu_after_fork,
@@ -134,6 +138,8 @@ struct VendorTraits {
   bool blocking_calls_always_wait = false;  // a blocking copy between device addresses too
   bool batches_need_own_stream = false;     // neither the legacy stream, nor one under capture
   bool shows_order = false;                 // its front end passes on all calls that order streams
+  bool hides_padding = false;  // and all that tell an allocation's bounds, so that it can have red zones
+  bool copies_ignore_page_rights = false;  // pinned pages can be closed to the CPU under a copy
 };
 
 }  // namespace memguard

@@ -1,7 +1,7 @@
 # What is installed and packaged. The command finds the library from its own place, so an installation can be moved.
 include(GNUInstallDirs)
 
-install(TARGETS memguard_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS memguard_preload memguard_heap LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(FILES include/memguard.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})

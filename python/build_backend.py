@@ -71,9 +71,15 @@ def build_wheel(
         build = (config_settings or {}).get("build-dir")
         if build is None:
             build = f"{scratch}/build"
-            options = ["-DCMAKE_BUILD_TYPE=Release", "-DMEMGUARD_BUILD_TESTS=OFF", "-DCMAKE_INSTALL_LIBDIR=lib"]
+            options = [
+                "-DCMAKE_BUILD_TYPE=Release",
+                "-DMEMGUARD_BUILD_TESTS=OFF",
+                "-DCMAKE_INSTALL_LIBDIR=lib",
+            ]
             _cmake("-S", ROOT, "-B", build, *options, *shlex.split(os.environ.get("CMAKE_ARGS", "")))
-            _cmake("--build", build, "--parallel", os.environ.get("CPU_COUNT", str(len(os.sched_getaffinity(0)))))
+            _cmake(
+                "--build", build, "--parallel", os.environ.get("CPU_COUNT", str(len(os.sched_getaffinity(0))))
+            )
         _cmake("--install", build, "--prefix", f"{scratch}/prefix", "--strip")
         return pack(Path(scratch, "prefix"), wheel_directory, f"linux_{platform.machine()}")
 

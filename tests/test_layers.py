@@ -16,16 +16,22 @@ LAYERS = [
     ["analysis/repair"],
     ["analysis/explain"],
     ["analysis/logs", "interpose/util"],
+    ["interpose/heap"],
     ["interpose/attach", "tools/command"],
     ["interpose/stacks"],
     ["interpose/process"],
     ["interpose/vendor"],
     ["interpose/repair"],
     ["interpose/engine"],
-    ["interpose/frontends/common", "interpose/frontends/cpu_access", "interpose/frontends/pools"],
+    [
+        "interpose/frontends/common",
+        "interpose/frontends/cpu_access",
+        "interpose/frontends/pools",
+        "interpose/frontends/host_pages",
+    ],
     ["interpose/frontends/cuda", "interpose/frontends/hip"],
     ["interpose/frontends/libraries"],
-    ["interpose/frontends/cublas", "interpose/frontends/cupti"],
+    ["interpose/frontends/cublas", "interpose/frontends/cupti", "interpose/frontends/nccl"],
 ]
 RANK = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}
 

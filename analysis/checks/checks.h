@@ -22,6 +22,7 @@ namespace check {
 
 // missing_bytes.cpp
 Found missing_bytes(const Subject& subject, Side side);
+Found outside_heap_block(const Subject& subject, Side side);
 
 // blocks.cpp
 Found outside_block(const Subject& subject, Side side);
@@ -48,6 +49,7 @@ Found unsupported_batch(const Subject& subject, Side side);
 // queued_work.cpp
 Found stale_argument(const Subject& subject, Side side);
 Found hazard(const Subject& subject, Side side);
+Found changed_zone(const Subject& subject, Side side);
 
 // other_calls.cpp
 Found second_free(const Subject& subject, Side side);

@@ -36,6 +36,9 @@ class RangeCache {
     return look_up(table, address);
   }
 
+  // Pageable memory below this address is not cleared.
+  Address lowest_pageable = kNullPageEnd;
+
  private:
   struct Line {
     Address begin = 0;
@@ -71,13 +74,14 @@ struct Clearance {
     if (end.overflowed()) return false;
     spans[side] = {endpoint.base, end.saturated()};
     const bool may_be_host = endpoint.claim != Claim::device;
-    if (may_be_host && !table.may_hold(endpoint.base)) return endpoint.base >= kNullPageEnd;
+    if (may_be_host && !table.may_hold(endpoint.base)) return endpoint.base >= cache.lowest_pageable;
     flags[side] = cache.flags_of(table, spans[side]);
     if ((flags[side] & flag::kHost) != 0 && ((flags[side] & flag::kStale) != 0 || table.lags_behind_unmaps()))
       return false;
     const uint32_t wanted = flag::right(access_of(side));
     const uint32_t watched = flag::kImported | (extent.linear() ? flag::kPadded : 0);
-    return (flags[side] & (wanted | watched)) == wanted || (may_be_host && flags[side] == flag::kPageable);
+    return (flags[side] & (wanted | watched)) == wanted ||
+           (may_be_host && flags[side] == flag::kPageable && endpoint.base >= cache.lowest_pageable);
   };
   if (!is_clear(Side::destination) || !is_clear(Side::source) || spans.source.intersects(spans.destination))
     return {};

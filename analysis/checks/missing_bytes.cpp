@@ -85,4 +85,24 @@ Found check::missing_bytes(const Subject& subject, Side side) {
   return verdict;
 }
 
+Found check::outside_heap_block(const Subject& subject, Side side) {
+  const bool on_host =
+      subject.use.has(side) && subject.use.kernel == nullptr && subject.transfer[side].claim != Claim::device;
+  const std::optional<Rows> rows = on_host ? rows_of(subject.transfer, side) : std::nullopt;
+  if (!rows) return std::nullopt;
+  const Range span = rows->span();
+  const auto holds_all = [&](const std::optional<Record>& block) {
+    return !block || (block->live() && block->range().contains(span));
+  };
+  // A registration may be meant for the block's neighbours too.
+  if (holds_all(subject.outside.heap_block(span.begin, false)) ||
+      subject.table.view().live_at(span.begin) != nullptr)
+    return std::nullopt;
+  const std::optional<Record> block = subject.outside.heap_block(span.begin, true);
+  if (!block || holds_all(block)) return std::nullopt;
+  if (!block->live()) return Verdict{Rule::use_after_free, Cause::heap_freed, side, span.begin, block};
+  return Verdict{Rule::out_of_bounds, Cause::past_heap_block, side, rows->next_byte(block->range().end),
+                 block};
+}
+
 }  // namespace memguard

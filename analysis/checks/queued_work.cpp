@@ -1,4 +1,4 @@
-// stale-argument, and the rules of order.
+// stale-argument, kernel-overrun, and the rules of order.
 #include "analysis/checks/checks.h"
 #include "analysis/order/schedule.h"
 
@@ -24,5 +24,7 @@ Found hazard(const Subject& subject, Side) {
   return Verdict{
       .rule = rule_of(found.cause), .cause = found.cause, .address = found.later.touch.bytes.begin};
 }
+
+Found changed_zone(const Subject&, Side) { return Verdict{Rule::kernel_overrun, Cause::zone_changed}; }
 
 }  // namespace memguard::check

@@ -33,12 +33,13 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "give the pitch as bytes from one row to the next, and the slice height as rows"},
     {Rule::out_of_bounds, "out-of-bounds", Action::refuse, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::bytes, kWithBytes, check::missing_bytes},
+       {Phase::bytes, kWithBytes, check::outside_heap_block},
        {Phase::rejection, kToDriver, check::leaves_range},
        {Phase::rejection, {Work::library_copy}, check::leaves_variable},
        {Phase::after, {Work::cpu_access}, check::cpu_out_of_bounds}}},
      "A copy, fill or BLAS call leaves its allocation, its size overflows, or its pointer is null.",
      "Some such calls fail, and others overwrite a neighbour or crash. memguard never shortens one: only the "
-     "program knows which size was meant.",
+     "program knows which size was meant. At the level `deep`, a block of `malloc` or `new` is an allocation too.",
      "cudaMalloc(&device, 256);\n"
      "cudaMemcpy(device, host, 16384, cudaMemcpyHostToDevice);",
      "make the pointer and the size agree with the allocation"},
@@ -51,11 +52,12 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "map the range before the call, and keep it mapped until the call has run"},
     {Rule::use_after_free, "use-after-free", Action::refuse, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::bytes, kWithBytes, check::missing_bytes},
+       {Phase::bytes, kWithBytes, check::outside_heap_block},
        {Phase::rejection, kToDriver, check::leaves_range}}},
      "A call or a graph node uses memory that was freed, or lost with its context.",
      "The runtime may reject the call, or take the address for host memory and crash. A graph is judged at "
      "each "
-     "launch by what its addresses hold then.",
+     "launch by what its addresses hold then. At the level `deep`, blocks of `malloc` and `new` count too.",
      "cudaFree(device);\n"
      "cudaMemcpy(host, device, size, cudaMemcpyDefault);",
      "keep the memory until its last use, or stop using the old pointer"},
@@ -113,7 +115,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "A copy uses registered host memory that has since been unmapped.",
      "The driver keeps the pages that were registered, and copies from or to those, whatever is mapped at their "
      "addresses now. memguard follows `munmap`, `mremap` and a fixed `mmap`, and moves the bytes that are there "
-     "now, as for pageable memory. Unmapping alone is no finding.",
+     "now, as for pageable memory. Unmapping alone is no finding. At the level `deep`, `free` counts as an unmap.",
      "cudaHostRegister(frame, size, 0);\n"
      "munmap(frame, size);\n"
      "frame = mmap(nullptr, size, rights, MAP_SHARED, next, 0);  // the same address\n"
@@ -224,15 +226,25 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "cudaMemcpyAsync(out, segment, size, cudaMemcpyDeviceToDevice, stream);\n"
      "cuMemUnmap(segment, size);",
      "make the stream that frees wait for the one that uses the memory, with an event and cudaStreamWaitEvent"},
-    {Rule::host_race, "host-race", Action::report, kNoFix, Severity::wrong_data,
-     {{{Phase::after, {Work::queued}, check::hazard}}},
-     "The CPU changes pinned bytes that a queued upload has yet to read.",
-     "An asynchronous upload reads pinned memory when it runs, not when it is called. memguard samples a few bytes, "
-     "and so learns of the change only afterwards. From then on, uploads from that allocation finish before they "
-     "return.",
+    {Rule::host_race, "host-race", Action::report, kCanFix, Severity::wrong_data,
+     {{{Phase::before, {Work::queued}, check::hazard},
+       {Phase::after, {Work::queued}, check::hazard}}},
+     "The CPU touches pinned bytes under a queued copy.",
+     "An asynchronous copy uses pinned memory when it runs, not when it is called. `standard` samples a few bytes of "
+     "an upload, and so learns of a change only afterwards; from then on, uploads from that allocation finish before "
+     "they return. At `deep` the default is `fix`: a write under an upload, or any access under a download, waits "
+     "for the copy.",
      "cudaMemcpyAsync(first, staging, size, cudaMemcpyHostToDevice, stream);\n"
      "memcpy(staging, next, size);",
-     "record an event after the upload, and synchronise with it before the buffer is written again"},
+     "record an event after the copy, and synchronise with it before the CPU uses the buffer"},
+    {Rule::kernel_overrun, "kernel-overrun", Action::report, kNoFix, Severity::corrupts_or_crashes,
+     {{{Phase::after, {Work::overrun}, check::changed_zone}}},
+     "At the level `deep`: a kernel has written into the red zone before or after an allocation.",
+     "Without the zone, the write would have changed a neighbour. memguard looks at the zones of a launch's "
+     "allocations after it, and at all zones when they are freed and at exit.",
+     "cudaMalloc(&values, 1000 * sizeof(float));\n"
+     "scale<<<4, 256>>>(values);  // 1,024 threads, and no bounds check",
+     "check the kernel's indices against the size of the allocation"},
     {Rule::driver_error, "driver-error", Action::report, kNoFix, Severity::call_fails,
      {{{Phase::after, kTransfers, check::driver_error},
        {Phase::after, {Work::cpu_access, Work::unseen_copy, Work::gpu_fault}, check::driver_error}}},

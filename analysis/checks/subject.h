@@ -23,6 +23,8 @@ class Outside {
   virtual std::optional<Address> first_without(Access access, const Rows& rows, Range part) = 0;
   virtual bool all_bytes_equal(const Rows& rows) = 0;
   virtual std::optional<Address> pointer_at(Address address) = 0;
+  // The block of malloc or new that holds the address, or lately did.
+  virtual std::optional<Record> heap_block(Address address, bool with_sites) = 0;
 };
 
 // One use of an operation, with what has been found out about it so far.

@@ -21,6 +21,7 @@ struct Wording {
       case Cause::past_allocation:
       case Cause::past_reservation:
       case Cause::past_block:
+      case Cause::past_heap_block:
         return overrun();
       case Cause::nowhere:
         return nowhere();
@@ -38,6 +39,7 @@ struct Wording {
                                                              : "no access is granted there");
       case Cause::freed:
       case Cause::block_ended:
+      case Cause::heap_freed:
         return format("The {} lies {} into the {}, which {}.", side_,
                       size_text(verdict_.address - owner_.address), owner_text_, ending_text(owner_));
       case Cause::intersects:
@@ -86,9 +88,12 @@ struct Wording {
             side_, owner_text_, past_owner(), at_);
       case Cause::pages_replaced:
       case Cause::pages_gone:
-        return format("The {} names {}, in the {}, whose pages the program has unmapped since.\n"
-            "The driver still uses the old pages{}.", side_, at_, owner_text_,
-            verdict_.cause == Cause::pages_replaced ? ", not those that are there now" : ", and the host cannot use what is there now");
+        return format(
+            "The {} names {}, in the {}, whose pages the program has unmapped or freed since.\n"
+            "The driver still uses the old pages{}.",
+            side_, at_, owner_text_,
+            verdict_.cause == Cause::pages_replaced ? ", not those that are there now"
+                                                    : ", and the host cannot use what is there now");
       case Cause::labelled_backwards:
         return labelled_backwards();
       case Cause::host_named_device:

@@ -27,6 +27,7 @@ constexpr std::array<KindWords, kKindNames.size()> kWords = {{
      {"cuIpcCloseMemHandle or cudaIpcCloseMemHandle", "hipIpcCloseMemHandle"}},
     {"driver-owned range", "made at", "freed at"},
     {"block", "made at", "freed at"},
+    {"heap block", "allocated at", "freed at"},
 }};
 
 }  // namespace

@@ -38,6 +38,7 @@ struct Race {
   WorkNote later;
   bool learned = false;  // it rests on an argument that was learned to be an output
   uint64_t waited_microseconds = 0;
+  bool latent = false;  // the earlier work happened to be over
 };
 
 // What is known of the place where a GPU faulted.

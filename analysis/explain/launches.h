@@ -12,6 +12,7 @@ std::string stream_text(const StreamName& stream);
 
 void explain_stale_argument(Finding& finding, const Use& use, const Verdict& verdict);
 void explain_gpu_fault(Finding& finding, const Table::View& table, const GpuFault& fault);
+void explain_overrun(Finding& finding, const Overrun& overrun);
 std::string_view advice_for(const GpuFault& fault);
 
 }  // namespace memguard

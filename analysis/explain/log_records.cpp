@@ -109,7 +109,10 @@ void add_work(JsonWriter& json, const WorkNote& work, const StackSource& stacks)
 }
 
 void add_race(JsonWriter& json, const Race& race, const StackSource& stacks) {
-  json.open("race").add("learned", race.learned).add("waited_us", race.waited_microseconds);
+  json.open("race")
+      .add("learned", race.learned)
+      .add("waited_us", race.waited_microseconds)
+      .add("latent", race.latent);
   add_work(json.open("earlier"), race.earlier, stacks);
   add_work(json.close().open("later"), race.later, stacks);
   json.close().close();

@@ -52,6 +52,8 @@ std::string what_was_done(Finding& finding, const Judged& judged, const Handling
       return format("Refused with {}; nothing was changed.", status);
     case What::forwarded:
       if (work == Work::graph || work == Work::launch) return "Launched unchanged.";
+      if (finding.race && finding.race->latent) return "This time the earlier work was over, by luck.";
+      if (judged.verdict.cause == Cause::cpu_under_copy) return "The access went on at once.";
       if (handling.status != 0) return format("Forwarded unchanged. The call failed with {}.", status);
       return format("Forwarded unchanged{}.", not_repaired(judged, handling));
     case What::rejected:
@@ -63,8 +65,9 @@ std::string what_was_done(Finding& finding, const Judged& judged, const Handling
                         : "");
     case What::repaired:
       if (finding.race)
-        return format("Waited {} for the earlier work, and then forwarded the call.",
-                      duration_text(finding.race->waited_microseconds));
+        return format(
+            "Waited {} for the earlier work, and then {}.", duration_text(finding.race->waited_microseconds),
+            judged.verdict.cause == Cause::cpu_under_copy ? "let the access go on" : "forwarded the call");
       return explain_plan(finding, handling.plan);
     case What::left:
       return "Left as it is.";
@@ -92,6 +95,7 @@ void explain(Finding& finding, const Table::View& table, const Judged& judged, c
                               copy->has_wrapper ? "" : ", which has no wrapper for it"));
   }
   if (const auto* hazard = operation.as<const Hazard*>()) return explain_race(finding, table, **hazard);
+  if (const auto* overrun = operation.as<const Overrun*>()) return explain_overrun(finding, **overrun);
   const auto* fault = operation.as<const GpuFault*>();
   if (fault == nullptr) return explain_use(finding, table, judged);
   finding.say(format("The call failed with {}.", handling.status_text));
@@ -111,6 +115,8 @@ void conclude(Finding& finding, const Judged& judged, const Handling& handling) 
   }
   if (const auto* fault = operation.as<const GpuFault*>())
     return finding.conclude("Nothing can be repaired.", advice_for(**fault));
+  if (judged.verdict.cause == Cause::zone_changed)
+    return finding.conclude("The red zone took these bytes in a neighbour's place.");
   if (judged.verdict.cause == Cause::source_changed)
     return finding.conclude("That upload cannot be repaired.");
   const std::string done = what_was_done(finding, judged, handling);

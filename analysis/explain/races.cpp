@@ -53,8 +53,8 @@ void say_whose(Finding& finding, const Table::View& table, const Hazard& hazard)
   finding.address = address;
   const Record* record = table.owner_at(address);
   if (record == nullptr) return;
-  const bool counted =
-      earlier.exact() && hazard.later.touch.exact() && !earlier.rows && !hazard.later.touch.rows;
+  const bool counted = hazard.cause != Cause::cpu_under_copy && earlier.exact() &&
+                       hazard.later.touch.exact() && !earlier.rows && !hazard.later.touch.rows;
   finding.say(format("They meet {}{}.", counted ? "in " + size_text(shared.size()) + ' ' : "",
                      position_text(address, *record)));
   finding.cite(*record);
@@ -65,15 +65,20 @@ void say_whose(Finding& finding, const Table::View& table, const Hazard& hazard)
 void explain_race(Finding& finding, const Table::View& table, const Hazard& hazard) {
   const bool learned = hazard.cause == Cause::learned_output ||
                        (hazard.cause == Cause::reused_under_work && hazard.later.touch.how == How::output);
-  const Race& race = finding.race.emplace(
-      Race{note_of(hazard.earlier), note_of(hazard.later), learned, hazard.waited_microseconds});
+  const Race& race = finding.race.emplace(Race{note_of(hazard.earlier), note_of(hazard.later), learned,
+                                               hazard.waited_microseconds, hazard.latent});
   finding.kernel = race.later.kernel.empty() ? race.earlier.kernel : race.later.kernel;
   if (hazard.earlier.issuer.site != kNoStack)
     finding.citations.push_back({"queued at", hazard.earlier.issuer.site});
 
-  finding.say(format("Earlier, and not yet done: {}.", party_text(hazard.earlier)));
+  finding.say(format("Earlier, and {}: {}.", hazard.latent ? "not waited for" : "not yet done",
+                     party_text(hazard.earlier)));
   if (hazard.cause == Cause::source_changed) {
     finding.say("Before this call the CPU has changed those bytes, with no wait for the upload.");
+  } else if (hazard.cause == Cause::cpu_under_copy) {
+    finding.say(format("Now, with no wait for that: the CPU {} {}.",
+                       hazard.later.touch.writes() ? "writes to" : "reads from",
+                       hex_text(hazard.later.touch.bytes.begin)));
   } else {
     finding.say(format("Now, with nothing to order it after that: {}.", party_text(hazard.later)));
   }
@@ -97,6 +102,10 @@ std::string_view advice_for(const Hazard& hazard) {
   }
   if (hazard.cause == Cause::ended_under_work && is_on_host(hazard.later))
     return "synchronise with the earlier stream before the memory is unmapped or freed";
+  if (hazard.cause == Cause::cpu_under_copy)
+    return hazard.in_python
+               ? "call stream.synchronize(), or that of an event recorded after the copy, before this line"
+               : "";
   if (hazard.in_python) {
     return "call later_stream.wait_stream(earlier_stream) before this line; in CuPy, "
            "later_stream.wait_event(earlier_stream.record())";

@@ -111,7 +111,7 @@ Work read_work(const Object& work) {
 std::optional<Race> read_race(const Value& race) {
   if (!race["earlier"].is_object() || !race["later"].is_object()) return std::nullopt;
   return Race{as<bool>(race["learned"]).value_or(false), number(race["waited_us"]).value_or(0),
-              read_work(race["earlier"]), read_work(race["later"])};
+              read_work(race["earlier"]), read_work(race["later"]), as<bool>(race["latent"]).value_or(false)};
 }
 
 std::optional<Fault> read_fault(const Value& fault) {

@@ -75,6 +75,7 @@ struct Race {
   uint64_t waited_us = 0;
   Work earlier;
   Work later;
+  bool latent = false;
 };
 
 struct Fault {

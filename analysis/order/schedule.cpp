@@ -217,6 +217,18 @@ void Schedule::pass(const Moment& moment) {
   });
 }
 
+std::vector<std::pair<size_t, Tick>> Schedule::unfinished(Handle context) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<size_t, Tick>> found;
+  each_lane(lanes_made_, [&](size_t number) {
+    const Lane& lane = *lanes_[number];
+    if (is_pending(number, lane.tick) &&
+        (context == 0 || lane.name.context == context || lane.name.context == 0))
+      found.emplace_back(number, lane.tick);
+  });
+  return found;
+}
+
 void Schedule::context_ended(Handle context) {
   std::unique_lock lock(mutex_);
   LaneSet ended = 0;

@@ -25,6 +25,7 @@ struct Hazard {
   size_t lane = 0;  // the earlier one's
   Tick tick = 0;
   bool in_python = false;
+  bool latent = false;  // the earlier work happened to be over
   uint64_t waited_microseconds = 0;
 };
 
@@ -117,6 +118,13 @@ class Schedule {
   void context_ended(Handle context);
   bool waits_unseen() const { return waiting_unseen_ != 0; }
   bool is_pending(size_t lane, Tick tick) const { return tick > presumed_[lane]; }
+  // Whether the seat's next work is surely after that tick. An empty seat is the host.
+  bool is_after(const Seat& seat, size_t lane, Tick tick) const {
+    return tick <= finished_[lane] ||
+           (seat.lane != nullptr && (seat.lane->number == lane || tick <= seat.lane->clock[lane]));
+  }
+  // The last tick of each lane that may still have work. With a context of 0, of all.
+  std::vector<std::pair<size_t, Tick>> unfinished(Handle context);
 
   struct Flights {
     std::vector<InFlight> launches;  // stream by stream, each oldest first

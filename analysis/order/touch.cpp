@@ -51,7 +51,8 @@ std::optional<Cause> conflict(const Touch& earlier, const Touch& later) {
 
 Rule rule_of(Cause cause) {
   if (cause == Cause::ended_under_work || cause == Cause::reused_under_work) return Rule::ended_in_use;
-  return cause == Cause::source_changed ? Rule::host_race : Rule::stream_race;
+  return cause == Cause::source_changed || cause == Cause::cpu_under_copy ? Rule::host_race
+                                                                          : Rule::stream_race;
 }
 
 }  // namespace memguard

@@ -178,7 +178,7 @@ class Table {
   std::unordered_map<uint64_t, RecordId> handles_;  // live, and ended while remembered
   std::vector<Failure> failures_;                   // oldest first
   size_t registrations_ = 0;
-  std::vector<Unmap> stale_;  // each within one live registration
+  std::vector<Unmap> stale_;                                        // each within one live registration
   alignas(64) std::atomic<Address> registered_from_{kLastAddress};  // around all of them
   std::atomic<Address> registered_to_{0};
   PendingUnmaps pending_unmaps_;

@@ -32,15 +32,19 @@ void Table::catch_up_on_unmaps() {
 
 void Table::apply_unmaps() {
   pending_unmaps_.take_each([&](const Unmap& unmap) {
-    for (RangeIndex::Cursor cursor = index_.seek(unmap.range.begin); cursor && (*cursor).range.begin < unmap.range.end;
-         cursor.advance()) {
+    for (RangeIndex::Cursor cursor = index_.seek(unmap.range.begin);
+         cursor && (*cursor).range.begin < unmap.range.end; cursor.advance()) {
       const Entry entry = *cursor;
-      if ((entry.flags & (flag::kHost | flag::kPinned)) != flag::kHost || records_[entry.record].serial > unmap.ticket) continue;
+      if ((entry.flags & (flag::kHost | flag::kPinned)) != flag::kHost ||
+          records_[entry.record].serial > unmap.ticket)
+        continue;
       const Range part = unmap.range.clipped_to(entry.range);
       const auto joins = [&](const Unmap& other) {
-        return entry.range.contains(other.range) && other.range.begin <= part.end && part.begin <= other.range.end;
+        return entry.range.contains(other.range) && other.range.begin <= part.end &&
+               part.begin <= other.range.end;
       };
-      const auto known = (entry.flags & flag::kStale) != 0 ? std::find_if(stale_.begin(), stale_.end(), joins) : stale_.end();
+      const auto known = (entry.flags & flag::kStale) != 0 ? std::find_if(stale_.begin(), stale_.end(), joins)
+                                                           : stale_.end();
       if (known != stale_.end()) {
         known->range = {std::min(known->range.begin, part.begin), std::max(known->range.end, part.end)};
       } else if (stale_.size() < stale_.capacity()) {

@@ -9,7 +9,7 @@
 #include <array>
 #include <atomic>
 
-#include "interpose/attach/entry_point.h"
+#include "interpose/attach/next.h"
 #include "interpose/util/errno_keeper.h"
 
 namespace memguard {
@@ -17,22 +17,6 @@ namespace {
 
 using Disposition = struct sigaction;
 using PlainHandler = void (*)(int);
-
-// The function that the program would have reached without memguard.
-template <class Signature>
-class Next {
- public:
-  explicit constexpr Next(const char* symbol) : symbol_(symbol) {}
-  Signature* get() {
-    if (function_.load() == nullptr)
-      function_ = reinterpret_cast<Signature*>(plain_dlsym(RTLD_NEXT, symbol_));
-    return function_.load();
-  }
-
- private:
-  const char* symbol_;
-  std::atomic<Signature*> function_{nullptr};
-};
 
 constinit Next<int(int, const Disposition*, Disposition*)> g_sigaction("sigaction");
 constinit Next<PlainHandler(int, PlainHandler)> g_signal("signal");

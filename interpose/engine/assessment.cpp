@@ -16,7 +16,8 @@ const Use& whole_operation() {
 // Captured work runs later. By then a hole may be mapped, a right granted, or a placeholder replaced; but no
 // allocation grows.
 bool may_mend_before_launch(const Verdict& verdict) {
-  return verdict.cause != Cause::past_allocation && verdict.cause != Cause::size_overflow;
+  return verdict.cause != Cause::past_allocation && verdict.cause != Cause::past_heap_block &&
+         verdict.cause != Cause::size_overflow;
 }
 
 }  // namespace

@@ -2,7 +2,9 @@
 
 #include <csignal>
 
+#include "interpose/engine/host_heap.h"
 #include "interpose/engine/imports.h"
+#include "interpose/engine/watches.h"
 
 namespace memguard {
 namespace {
@@ -66,6 +68,7 @@ Confirmer::Answer Confirmer::confirm_absence(const Transfer& transfer, const Ver
 
   const Located located = backend_.questions.locate(address);
   if (located.answer == Located::Answer::cannot_tell) return Answer::disproved;
+  if (located.padding) return Answer::confirmed;
   const std::optional<Record> known = copy_of(table_.view().at(address));
   if (located.answer == Located::Answer::present) {
     // A copy that runs out of its reservation and into a neighbour that the table knows is still an overrun.
@@ -169,6 +172,7 @@ std::optional<Cause> Confirmer::orphaned(const Record& import) {
 }
 
 std::optional<Address> Confirmer::first_without(Access access, const Rows& rows, Range part) {
+  if (Watches* watches = Watches::current()) watches->drop(part);
   return host_.first_without(access, rows, part);
 }
 
@@ -177,6 +181,11 @@ bool Confirmer::all_bytes_equal(const Rows& rows) { return memguard::all_bytes_e
 std::optional<Address> Confirmer::pointer_at(Address address) {
   Address value = 0;
   return copy_without_fault(&value, pointer_to(address), sizeof value) ? std::optional(value) : std::nullopt;
+}
+
+std::optional<Record> Confirmer::heap_block(Address address, bool with_sites) {
+  return runtime_.options.level == Level::deep ? HostHeap::of(runtime_).block_at(address, with_sites)
+                                               : std::nullopt;
 }
 
 }  // namespace memguard

@@ -32,6 +32,7 @@ class Confirmer final : public Outside {
   std::optional<Address> first_without(Access access, const Rows& rows, Range part) override;
   bool all_bytes_equal(const Rows& rows) override;
   std::optional<Address> pointer_at(Address address) override;
+  std::optional<Record> heap_block(Address address, bool with_sites) override;
 
  private:
   Answer confirm_owner(const Transfer& transfer, const Verdict& verdict, uint64_t ticket);

@@ -136,7 +136,8 @@ std::optional<Result> Graphs::check(ThreadState& thread, const Route& route, Exe
        *route.library,
        {.work = Work::graph, .uses = doubtful, .when = When::graph_launch, .instantiated = executable.made}});
   const std::optional<Result> refusal = doubtful.empty() ? std::nullopt : pipeline.before_call();
-  if (doubtful.empty() || !pipeline.found_fault()) executable.sound_at = generation;
+  // Heap blocks end without a change to the table.
+  if (doubtful.empty() || (!pipeline.found_fault() && !thread.deep)) executable.sound_at = generation;
   return refusal;
 }
 

@@ -24,17 +24,18 @@ class Ordering {
         races(runtime, vendor, waits),
         uploads(runtime, schedule, waits, races) {}
 
+  StreamName name_of(const ThreadState& thread, const Stream& stream) {
+    if (stream.handle > kPerThreadStream) return {.handle = stream.handle};
+    const bool own = stream.handle == kPerThreadStream || (stream.handle == 0 && stream.per_thread);
+    return {own ? StreamName::What::per_thread : StreamName::What::legacy, own ? thread.id : 0,
+            backend.questions.current_context()};
+  }
   // Nothing while the stream is being captured, since its work does not run then.
   std::optional<Schedule::Seat> seat_of(ThreadState& thread, const Stream& stream) {
     if (thread.runtime->open_captures.load(std::memory_order_acquire) != 0 &&
         backend.questions.is_capturing(stream))
       return std::nullopt;
-    StreamName name{.handle = stream.handle};
-    if (stream.handle <= kPerThreadStream) {
-      const bool own = stream.handle == kPerThreadStream || (stream.handle == 0 && stream.per_thread);
-      name = {own ? StreamName::What::per_thread : StreamName::What::legacy, own ? thread.id : 0,
-              backend.questions.current_context()};
-    }
+    const StreamName name = name_of(thread, stream);
     if (const std::optional<Schedule::Seat> seat = schedule.find_seat(name)) return seat;
     return schedule.take_seat(name, backend.questions.device_of(stream));
   }

@@ -5,6 +5,7 @@
 #include "analysis/checks/checks.h"
 #include "interpose/engine/faults.h"
 #include "interpose/engine/imports.h"
+#include "interpose/stacks/modules.h"
 
 namespace memguard {
 namespace {
@@ -53,7 +54,7 @@ void cite_unmap(Finding& finding, ThreadState& thread, const Transfer& transfer,
     if (const Unmap* part = stale_part_under(table, transfer, side)) caller = part->caller;
   }
   if (caller != 0)
-    finding.citations.push_back({"unmapped at", thread.runtime->stacks.intern(thread.stacks, {&caller, 1})});
+    finding.citations.push_back({"unmapped at", thread.runtime->stacks.adopt(frames_at({&caller, 1}))});
 }
 
 bool stops_repair(const Decision& decision) {

@@ -38,6 +38,13 @@ Decision Policy::decide(const Operation& operation, size_t use, Verdict verdict,
   // What was to be fixed, and cannot be, must not go on to crash the call.
   if (action == Action::fix && !verdict.repairable) action = verdict.fails ? Action::refuse : Action::report;
   if (action == Action::fix && operation.work == Work::node) action = Action::report;
+  // An instruction cannot be given an error.
+  if (action == Action::refuse && verdict.cause == Cause::cpu_under_copy) action = Action::fix;
+  // The driver would have rejected this copy, had memguard not padded the allocation.
+  if (action == Action::report && verdict.cause == Cause::past_allocation && verdict.owner &&
+      verdict.owner->has(trait::kZoned) &&
+      (operation.work == Work::transfer || operation.work == Work::batch))
+    action = Action::refuse;
   return {use, verdict, action};
 }
 

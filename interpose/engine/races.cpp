@@ -109,8 +109,13 @@ std::optional<Status> Races::settle(const LaterCall& call, std::vector<Hazard> h
     const Rule rule = rule_of(hazard.cause);
     if (status || Policy::of(runtime_).ignores(rule) || is_persistent(hazard)) continue;
     Pair pair = pair_of(call, hazard);
-    if (pair.proof == Pair::Proof::harmless || !waits_.is_busy(call.thread, hazard.lane, hazard.tick))
+    if (pair.proof == Pair::Proof::harmless) continue;
+    if (!waits_.is_busy(call.thread, hazard.lane, hazard.tick)) {
+      // Only its bytes can convict a download.
+      hazard.latent = call.thread.deep && !is_download(hazard) && waits_.is_over(hazard.lane, hazard.tick);
+      if (hazard.latent) report(call, hazard);
       continue;
+    }
 
     Call judged = call_of(call, hazard, pair);
     const Action action = Policy::of(runtime_).asked_for({rule, hazard.cause}, judged.site);
@@ -139,6 +144,29 @@ std::optional<Status> Races::settle(const LaterCall& call, std::vector<Hazard> h
 
 void Races::report(const LaterCall& call, Hazard hazard) {
   Pipeline(call_of(call, hazard, pair_of(call, hazard))).report();
+}
+
+Races::Accessed Races::settle_access(ThreadState& thread, Library& library, Hazard hazard) {
+  const Issuer& cpu = hazard.later.issuer;
+  hazard.in_python = by_language(runtime_.stacks.unresolved(cpu.site)).python.has_value();
+  Call call{{thread, *cpu.call, cpu.site}, library, {.work = Work::queued, .details = &hazard}};
+  if (!waits_.is_busy(thread, hazard.lane, hazard.tick)) {
+    hazard.latent = waits_.is_over(hazard.lane, hazard.tick);
+    if (!hazard.latent) return Accessed::cannot_tell;
+    Pipeline(call).report();
+    return Accessed::raced;
+  }
+  const uint64_t before = thread.waited.value();
+  if (Policy::of(runtime_).asked_for({Rule::host_race, hazard.cause}, call.site) < Action::fix) {
+    if (host_functions != 0) return Accessed::cannot_tell;
+  } else if (!waits_.wait(thread, hazard.lane, hazard.tick)) {
+    return Accessed::gated;
+  }
+  hazard.waited_microseconds = thread.waited.value() - before;
+  const auto waited = [] { return RepairResult{}; };
+  call.own_repair = waited;
+  Pipeline(call).before_call();
+  return Accessed::raced;
 }
 
 }  // namespace memguard

@@ -28,6 +28,10 @@ class Races {
                                FunctionRef<Status()> forward);
   // For one that cannot be changed any more.
   void report(const LaterCall& call, Hazard hazard);
+  // For the CPU's access under a copy. A copy that is `gated` does not run before the CPU has gone on, which
+  // makes the access right.
+  enum class Accessed : uint8_t { raced, gated, cannot_tell };
+  Accessed settle_access(ThreadState& thread, Library& library, Hazard hazard);
 
   std::atomic<int> host_functions{0};  // that are queued or running
 

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "interpose/engine/deep.h"
 #include "interpose/engine/stream_work.h"
+#include "interpose/engine/watches.h"
 
 namespace memguard {
 
@@ -100,6 +102,8 @@ Status StreamCall::await(Forward forward, const Moment& moment) {
   const Status status = forward();
   scope_.thread().inside = inside;
   if (status == 0 && reached) follow([&](Schedule& schedule) { schedule.pass(*reached); });
+  if (scope_.thread().deep)
+    shielded(*scope_.thread().runtime, [&] { deep::waited(scope_.thread(), *route_.library); });
   return finish(status);
 }
 
@@ -122,6 +126,7 @@ Status StreamCall::await_device(bool all_devices, Forward forward) {
 
 Status StreamCall::lose_order(Status status) {
   follow([&](Schedule& schedule) { schedule.pass({schedule.after_device(kNoDevice).clock, false}); });
+  if (Watches* watches = Watches::current()) watches->drop_finished();
   return finish(status);
 }
 
@@ -188,7 +193,12 @@ void StreamCall::run_host_function(HostFunction* queued, Status status, Function
   owned->after.sure = status == 0;
   ordering.schedule.pass(owned->after);
   ordering.uploads.function_starts(owned->argument);
+  Watches* watches = Watches::current();
+  ThreadState* thread = watches == nullptr ? nullptr : t_thread != nullptr ? t_thread : attach_thread();
+  if (watches != nullptr) watches->drop_finished();
+  if (thread != nullptr) thread->in_host_function = true;
   run(owned->function, owned->argument);
+  if (thread != nullptr) thread->in_host_function = false;
   ordering.uploads.function_ends(owned->argument);
   --ordering.races.host_functions;
 }

@@ -1,5 +1,7 @@
 #include "interpose/engine/stream_work.h"
 
+#include "interpose/engine/deep.h"
+
 namespace memguard {
 namespace {
 
@@ -16,6 +18,7 @@ StreamWork::StreamWork(ThreadState& thread, const Route& route, const std::optio
     : thread_(thread),
       route_(route),
       upper_(upper),
+      stream_(stream.value_or(Stream{})),
       touches_(std::move(thread.touches)),
       words_(std::move(thread.words)) {
   queued_.issuer.call = &route.name;
@@ -159,15 +162,20 @@ void StreamWork::after_call() {
     if (touch.how == Touch::How::end) schedule.forget(touch);
   }
   if (moment_) schedule.pass(*moment_);
+  if (moment_ && thread_.deep) shielded(*thread_.runtime, [&] { deep::waited(thread_, *route_.library); });
   if (seat_.lane == nullptr || done_ == Done::all) return;
   if (signals_before) schedule.signal(seat_);
   if (waits_unseen) schedule.wait_unseen(seat_);
   queued_.touches = touches_;
   const Tick tick = schedule.queue(seat_, queued_);
   if (signals_after) schedule.signal(seat_);
-  if (!sample_ || tick == 0) return;
-  sample_->tick = tick;
-  ordering_->uploads.keep(thread_, seat_.lane->number, *sample_);
+  if (sample_ && tick != 0) {
+    sample_->tick = tick;
+    ordering_->uploads.keep(thread_, seat_.lane->number, *sample_);
+  }
+  if (thread_.deep)
+    shielded(*thread_.runtime,
+             [&] { deep::queued(thread_, *route_.library, stream_, seat_, tick, queued_); });
 }
 
 Status StreamWork::run(FunctionRef<Status()> forward) {

@@ -63,6 +63,7 @@ class StreamWork {
   ThreadState& thread_;
   const Route& route_;
   const UpperLibrary* upper_;
+  Stream stream_;
   Ordering* ordering_ = nullptr;
   Schedule::Seat seat_;
   std::vector<Touch> touches_;

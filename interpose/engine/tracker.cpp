@@ -1,10 +1,14 @@
 #include "interpose/engine/tracker.h"
 
 #include "analysis/text.h"
+#include "interpose/engine/deep.h"
 #include "interpose/engine/faults.h"
 #include "interpose/engine/imports.h"
+#include "interpose/engine/paddings.h"
 #include "interpose/engine/shortages.h"
 #include "interpose/engine/stream_work.h"
+#include "interpose/engine/watches.h"
+#include "interpose/engine/zones.h"
 #include "interpose/repair/scratch.h"
 
 namespace memguard {
@@ -39,6 +43,29 @@ void Tracker::add(Record record) {
   record.made = stack();
   thread().table->add(record);
   if (is_memory(record.kind)) thread().allocations.add();
+  if (thread().deep) deep::made(thread(), *call_.library, record, stream_);
+}
+
+Status Tracker::allocate(Kind kind, Size size, FunctionRef<Status(bool)> forward, const Stream& stream) {
+  stream_ = stream;
+  if (scope_ && thread().deep && size != 0 &&
+      (kind == Kind::plain || kind == Kind::pitched || kind == Kind::pool)) {
+    shielded(runtime(), [&] {
+      padded_ = deep::pads(runtime(), *call_.library) &&
+                (stream.blocking || !backend().questions.is_capturing(stream));
+    });
+  }
+  padded_ = padded_ && forward(true) == 0;
+  return padded_ ? 0 : forward(false);
+}
+
+// `record` comes with the driver's address and the program's size.
+void Tracker::hide_padding(Record& record, Size front, Size back) {
+  const Range whole = Range::of(record.address, front + record.size + back);
+  record.address += front;
+  Paddings::of(runtime()).add({record.range(), whole, record.context,
+                               record.kind == Kind::pool ? backend().questions.pool_of(record.address) : 0});
+  front_ = front;
 }
 
 // Only a runtime that may crash needs to be asked first.
@@ -82,7 +109,11 @@ Result Tracker::free_in_order(const FreeCall& free, FunctionRef<Status()> forwar
   });
   if (!moment) return end_in_order(known ? entry.range : Range{}, std::nullopt, forward);
   const Status status = forward();
-  if (status == 0) shielded(runtime(), [&] { ordering->schedule.pass(*moment); });
+  if (status != 0) return {status};
+  shielded(runtime(), [&] {
+    ordering->schedule.pass(*moment);
+    if (thread().deep) deep::waited(thread(), *call_.library);
+  });
   return {status};
 }
 
@@ -97,6 +128,13 @@ Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> com
       status, asked.range(),
       [&](Table&) {
         complete(asked);
+        const bool rows = asked.kind == Kind::pitched;
+        if (padded_ && (!rows || asked.pitch >= kZone)) {
+          hide_padding(asked, rows ? asked.pitch : front_padding(asked.kind, asked.size),
+                       rows ? asked.pitch : kZone);
+          asked.traits |= trait::kZoned;
+          asked.references = static_cast<uint32_t>(front_);
+        }
         add(asked);
       },
       [&](Table& table) {
@@ -120,7 +158,14 @@ Status Tracker::free(const FreeCall& free, FunctionRef<Status()> forward, const 
   const Handle waits_for = scope_ && has_addresses && stream.blocking && ScratchPool::has_surplus()
                                ? context_that_free_waits_for(free)
                                : 0;
-  const Result ended = has_addresses ? free_in_order(free, forward, stream) : Result{forward()};
+  const auto checked = [&] {
+    if (scope_ && thread().deep)
+      shielded(runtime(), [&] {
+        deep::before_free(thread(), *call_.library, free.base, stream, {&call_.name, nullptr, stack()});
+      });
+    return forward();
+  };
+  const Result ended = has_addresses ? free_in_order(free, checked, stream) : Result{forward()};
   if (ended.failed_use) return ended.status;
   const Status status = ended.status;
   const auto succeeded = [&](Table& table) {
@@ -192,9 +237,26 @@ Status Tracker::imported(Status status, std::span<const std::byte> ipc_handle,
   return on_success(status, [&](Table&) {
     Record record{.handle = digest_of_ipc_handle(ipc_handle), .kind = Kind::import, .shared = 1};
     complete(record);
+    const std::optional<Record> exported = Imports::of(runtime()).opened(record.range(), record.handle);
+    if (exported && exported->has(trait::kZoned)) {
+      record.size = exported->size;
+      hide_padding(record, exported->references, kZone);
+    }
     add(record);
-    Imports::of(runtime()).opened(record.address, record.handle);
   });
+}
+
+void Tracker::context_ending(Handle context) {
+  if (!scope_ || !thread().deep) return;
+  shielded(runtime(), [&] {
+    Watches::of(runtime()).drop({0, kLastAddress});
+    Zones::of(runtime(), *call_.library).before_ending(thread(), context, {&call_.name, nullptr, stack()});
+    ends_context_ = true;
+  });
+}
+
+Tracker::~Tracker() {
+  if (ends_context_) Zones::of(runtime(), *call_.library).after_ending();
 }
 
 Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
@@ -205,6 +267,8 @@ Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
     ScratchPool::of(runtime(), backend()).forget(ended);
     backend().actions.forget_context(ended);
     forget_fault(runtime(), ended);
+    if (Paddings* paddings = Paddings::current()) paddings->context_ended(ended);
+    if (thread().deep) Zones::of(runtime(), *call_.library).context_ended(ended);
     if (!thread().follows_work) return;
     Ordering& ordering = Ordering::of(runtime(), backend());
     ordering.schedule.context_ended(ended);

@@ -12,12 +12,20 @@ class Tracker {
  public:
   explicit Tracker(const Route& call) : call_(call), ticket_(scope_ ? scope_.thread().table->ticket() : 0) {}
 
+  Tracker(const Tracker&) = delete;
+  Tracker& operator=(const Tracker&) = delete;
+  ~Tracker();
+
   explicit operator bool() const { return static_cast<bool>(scope_); }
   ThreadState& thread() const { return scope_.thread(); }
   Runtime& runtime() const { return *thread().runtime; }
   Backend& backend() const { return call_.library->backend(runtime()); }
   StackId stack();
 
+  // Makes an allocation: `padded` at the level `deep`, unless that fails.
+  Status allocate(Kind kind, Size size, FunctionRef<Status(bool padded)> forward, const Stream& stream = {});
+  // After made() or imported(): by how much the program's address lies past the driver's.
+  Size front() const { return front_; }
   // `asked` has the kind and the size, and the address if the caller chose it. `complete` adds what the
   // driver gave.
   Status made(Status status, Record asked, FunctionRef<void(Record&)> complete);
@@ -33,6 +41,8 @@ class Tracker {
   Status exported(Status status, Address address, std::span<const std::byte> ipc_handle);
   // `complete` adds the address, size, context and device.
   Status imported(Status status, std::span<const std::byte> ipc_handle, FunctionRef<void(Record&)> complete);
+  // Before a call that may end it.
+  void context_ending(Handle context);
   // `context` is 0 if none has ended after all.
   Status context_ended(Status status, FunctionRef<uint64_t()> context);
 
@@ -44,6 +54,7 @@ class Tracker {
   Status settle(Status status, Range range, Succeeded succeeded, Failed failed);
   Ending ending() { return {ticket_, stack()}; }
   void add(Record record);
+  void hide_padding(Record& record, Size front, Size back);
   Call call_of(const Operation& operation) { return {{thread(), call_.name}, *call_.library, operation}; }
   std::optional<Result> check_ending(const Operation& operation);
   Handle context_that_free_waits_for(const FreeCall& free);
@@ -54,6 +65,10 @@ class Tracker {
   Scope scope_;
   const Route& call_;
   uint64_t ticket_;
+  Stream stream_;  // of an allocation
+  bool padded_ = false;
+  bool ends_context_ = false;
+  Size front_ = 0;
 };
 
 }  // namespace memguard

@@ -18,6 +18,8 @@ class Waits {
 
   // False too if it cannot be told.
   bool is_busy(ThreadState& thread, size_t lane, Tick tick);
+  // Whether an earlier question has found it done.
+  bool is_over(size_t lane, Tick tick) const { return !schedule_.is_pending(lane, tick); }
   // False if it had to be given up. The time goes into the thread's count.
   bool wait(ThreadState& thread, size_t lane, Tick tick);
 

@@ -100,6 +100,10 @@ class Lifetime {
     thread->inside = false;
     thread->tracing = runtime->options.verbosity == Verbosity::trace;
     thread->follows_work = runtime->options.level >= Level::standard;
+    thread->deep = runtime->options.level == Level::deep;
+    // Any pageable address may be a heap block's.
+    thread->ranges.lowest_pageable = thread->deep ? kLastAddress : kNullPageEnd;
+    thread->in_host_function = false;
     thread->uses_known = false;
     thread->stages_peers = runtime->options.peer == PeerPath::stage;
     thread->stacks.begin_thread(stack);

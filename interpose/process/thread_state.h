@@ -35,6 +35,8 @@ struct alignas(64) ThreadState {
   bool tracing = false;
   bool stages_peers = false;
   bool follows_work = false;  // the level has launches and order
+  bool deep = false;
+  bool in_host_function = false;  // where no GPU call is allowed
   bool uses_known =
       false;  // in a library's call whose operands are known, so that its kernels need no guessing
   Counter copies;

@@ -285,7 +285,7 @@ class Repair {
   bool reads_in_order_ = false;
   Gathers gathers_;
   HostBuffers buffers_;
-  std::vector<PackedRows> downloads_;  // for the CPU to finish
+  std::vector<PackedRows> downloads_;         // for the CPU to finish
   std::vector<BothSides<RelayLane*>> lanes_;  // for each job
 };
 

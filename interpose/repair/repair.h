@@ -18,7 +18,7 @@ struct RepairJob {
   bool through_host = false;
   bool read_source_now = false;       // the caller may change the source as soon as the call returns
   bool read_source_in_order = false;  // queued work may still write it, even where it is pageable
-  BothSides<bool> stale;  // the driver would use other pages than those that the CPU sees there
+  BothSides<bool> stale;              // the driver would use other pages than those that the CPU sees there
   Plan plan;                          // filled in by repair()
 };
 

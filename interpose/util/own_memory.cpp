@@ -47,6 +47,13 @@ HostMapping mapping_in(std::string_view line) {
 
 }  // namespace
 
+Size page_size() { return static_cast<Size>(getpagesize()); }
+
+Range pages_of(Range range) {
+  const Size page = page_size();
+  return {range.begin / page * page, (range.end + page - 1) / page * page};
+}
+
 bool copy_without_fault(void* destination, const void* source, size_t size) {
   return Pipe().copy(destination, source, size);
 }

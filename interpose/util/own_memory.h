@@ -10,6 +10,9 @@
 
 namespace memguard {
 
+Size page_size();
+Range pages_of(Range range);
+
 // Reads `size` bytes, at most a page. False if any of them cannot be read.
 bool copy_without_fault(void* destination, const void* source, size_t size);
 

@@ -142,4 +142,6 @@ def _location(entry: dict[str, Any]) -> Location | None:
     frame = entry.get("location")
     if frame is None:
         return None
-    return Location(frame.get("file", frame.get("module", "")), frame.get("line", 0), frame.get("function", ""))
+    return Location(
+        frame.get("file", frame.get("module", "")), frame.get("line", 0), frame.get("function", "")
+    )

@@ -24,9 +24,7 @@ _MARKER = "memguard_expected"
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("memguard")
     group.addoption("--memguard", action="store_true", help="fail each test that causes a memguard finding")
-    group.addoption(
-        "--memguard-level", metavar="LEVEL", help="as `memguard run --level`; implies --memguard"
-    )
+    group.addoption("--memguard-level", metavar="LEVEL", help="as `memguard run --level`; implies --memguard")
 
 
 # The outermost wrapper, so that output is not captured yet, and no conftest.py has touched the GPU.
@@ -115,7 +113,9 @@ class _Log:
                     record = json.loads(line)
                 except ValueError:
                     continue  # cut short by a kill or a full disk
-                if record["type"] in ("finding", "repeats") and (self.own_path or record["pid"] == os.getpid()):
+                if record["type"] in ("finding", "repeats") and (
+                    self.own_path or record["pid"] == os.getpid()
+                ):
                     yield line, record
 
 
@@ -158,7 +158,9 @@ class _Guard:
         unexpected = [site for site in sites if not any_rule and site.rule not in expected]
         problems = [_text(unexpected)] if unexpected else []
         if report.when == "call" and report.passed:
-            missing = sorted(expected - self.rules_seen) or (["any rule"] if any_rule and not self.rules_seen else [])
+            missing = sorted(expected - self.rules_seen) or (
+                ["any rule"] if any_rule and not self.rules_seen else []
+            )
             problems += [f"memguard: expected a finding of {rule}, and there was none" for rule in missing]
         if not problems:
             return

@@ -122,7 +122,9 @@ def test_memory_does_not_follow_the_stacks_of_the_sites(form, tmp_path):
     (tmp_path / "log").write_bytes(log_bytes(finding(site=site, ranges=ranges) for site in range(500)))
     # A small parent, since a child's peak starts from its parent's.
     peak = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
-    done = memguard("report", "-f", form, "-o", os.devnull, "log", cwd=tmp_path, under=[sys.executable, "-c", peak])
+    done = memguard(
+        "report", "-f", form, "-o", os.devnull, "log", cwd=tmp_path, under=[sys.executable, "-c", peak]
+    )
     assert done.stderr == "" and int(done.stdout) < 60 * 1024
 
 

@@ -82,6 +82,16 @@ void add_preload(const std::string& library) {
   append_to_variable("LD_PRELOAD", kLibraryName);
 }
 
+void add_heap_preload(const std::string& library) {
+  constexpr std::string_view kName = "libmemguard-heap.so";
+  const std::string path = concat(folder_of(library), '/', kName);
+  const char* current = std::getenv("LD_PRELOAD");
+  if (current == nullptr || std::string_view(current).find(kName) != std::string_view::npos) return;
+  if (access(path.c_str(), R_OK) != 0) throw Error(concat(kName, " is not beside ", library, '.'));
+  setenv("LD_PRELOAD",
+         concat(path.find(' ') == std::string::npos ? path : std::string(kName), ':', current).c_str(), 1);
+}
+
 std::string find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return name;
   const char* folders = std::getenv("PATH");

@@ -16,6 +16,8 @@ std::string find_library();
 
 // Adds the library to this process's LD_PRELOAD, for its children. Throws Error.
 void add_preload(const std::string& library);
+// After that: puts the host heap's library, which lies beside it, in front of any allocator.
+void add_heap_preload(const std::string& library);
 
 // The file that `execvp` would run; empty if there is none.
 std::string find_program(const std::string& name);

@@ -52,7 +52,8 @@ class RaceDrawing {
                       ? "nothing in the program puts the later work after the earlier, so memguard waited"
                       : "nothing puts the later work after the earlier, so they may run at the same time",
                   "</figcaption><svg role=\"img\" aria-label=\"The two sides of the race over time\" ",
-                  fmt::format(R"(viewBox="0 0 {} {}">)", kCanvasWidth, has_bytes ? kHeight : kLaterTop + kBoxHeight + 2),
+                  fmt::format(R"(viewBox="0 0 {} {}">)", kCanvasWidth,
+                              has_bytes ? kHeight : kLaterTop + kBoxHeight + 2),
                   canvas_.svg(), "</svg></figure>\n");
   }
 

@@ -244,7 +244,8 @@ class PageWriter {
       html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
     for (const OtherWork& other : other_work(detail)) {
       append(html_, "<p class=\"other\">", escaped(work_text(other.work)), "</p>",
-             event_html(other.label, other.work.stack), source_html(*own_frame(other.work.stack)));
+             event_html(other.label, other.work.stack),
+             source_html(report_.symbolizer, *own_frame(other.work.stack)));
     }
 
     const std::vector<RangeGroup> groups = history(detail.ranges);

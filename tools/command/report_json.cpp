@@ -45,7 +45,10 @@ void add_work(JsonWriter& json, const logs::Work& work) {
 void add_queued_work(JsonWriter& json, const logs::Detail& detail) {
   json.add_unless_empty("kernel", detail.kernel);
   if (const auto& race = detail.race) {
-    json.open("race").add("learned", race->learned).add("waited_us", race->waited_us);
+    json.open("race")
+        .add("learned", race->learned)
+        .add("waited_us", race->waited_us)
+        .add("latent", race->latent);
     add_work(json.open("earlier"), race->earlier);
     add_work(json.close().open("later"), race->later);
     json.close().close();

@@ -17,6 +17,7 @@
 #include "analysis/suppressions.h"
 #include "analysis/text.h"
 #include "tools/command/commands.h"
+#include "tools/command/deep_level.h"
 #include "tools/command/launch.h"
 #include "tools/command/memory_text.h"
 #include "tools/command/wording.h"
@@ -228,6 +229,12 @@ void tell_of_death(const RunArguments& arguments, const Ending& ending) {
 int run(const RunArguments& arguments) {
   const Options options = apply_flags(arguments);
   add_preload(find_library());
+  if (options.level == Level::deep && options.mode != Mode::off) {
+    add_heap_preload(find_library());
+    const std::vector<std::string> chosen = choose_allocators();
+    if (!chosen.empty() && options.verbosity != Verbosity::quiet)
+      complain(concat("so that each tensor has red zones, set ", joined(chosen, " ")));
+  }
   RunLogs logs(options.log);
 
   const Ending ending = run_to_end(arguments.command);

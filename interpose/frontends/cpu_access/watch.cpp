@@ -6,6 +6,7 @@
 
 #include "analysis/explain/log_records.h"
 #include "analysis/text.h"
+#include "interpose/engine/watches.h"
 #include "interpose/frontends/cpu_access/open_pages.h"
 #include "interpose/frontends/cpu_access/target.h"
 #include "interpose/stacks/modules.h"
@@ -28,6 +29,7 @@ struct Progress {
   // A fault that is worth explaining only if the process dies of it, since the program's handler may expect
   // it.
   Fault doubtful;
+  uint64_t openings = 0;  // of watched pages, when the thread last tried an instruction again
 };
 constinit thread_local Progress t_progress __attribute__((tls_model("initial-exec")));
 
@@ -74,6 +76,7 @@ void end_detour(ThreadState& thread, ucontext_t& context) {
   const uint64_t start = microseconds_now();
   t_progress.detour.end(context);
   OpenPages::of(*thread.runtime).close_those_of(thread, &t_progress);
+  if (Watches* watches = Watches::current()) watches->release(&t_progress);
   t_progress.microseconds += microseconds_now() - start;
 }
 
@@ -224,6 +227,56 @@ bool may_be_ours(Address address, bool in_call) {
   return in_call || (runtime->table.sight(address).entry.flags & flag::kPageable) == 0;
 }
 
+// A fault on a pinned page under a copy. The copy's bytes wait for it, and others are opened for a moment.
+bool pass_watched_page(ThreadState& thread, Watches& watches, const Fault& fault, ucontext_t& context,
+                       bool in_call) {
+  static constexpr std::string_view kLoad = "load";
+  static constexpr std::string_view kStore = "store";
+  constexpr Size kVector = 64;
+  Detour& detour = t_progress.detour;
+  if (detour.was_left(context)) end_detour(thread, context);
+  const Range byte = Range::of(fault.address, 1);
+  const bool had_detour = detour.active();
+  std::vector<Address> frames = frames_from(fault.pc);
+  if (frames.empty()) frames.push_back(fault.pc + 1);
+  const StackId site = thread.runtime->stacks.intern(thread.stacks, frames);
+  const Stack stack = thread.runtime->stacks.unresolved(site);
+  // strlen and its kin begin with the aligned vector that holds their first byte.
+  const bool overread = is_in_c_library(stack) && fault.access == Access::read && fault.address % 16 == 0 &&
+                        source_of_memcpy(fault, context).empty() &&
+                        watches.ends_within(Range::of(fault.address, kVector));
+  if (in_call || thread.in_host_function || driver_in(stack) != nullptr) {
+    watches.drop(pages_of(byte));
+  } else if (!overread &&
+             watches.settle(thread, byte, fault.access, fault.access == Access::write ? &kStore : &kLoad,
+                            [&] { return site; })) {
+    return true;
+  } else if (watches.hold(&t_progress, byte)) {
+    const Until until = had_detour ? Until::none : Detour::choose(context, frames, is_in_c_library(stack));
+    if (until == Until::next_instruction) take_signal(SIGTRAP, on_signal);
+    if (until != Until::none) detour.begin(until, context);
+    if (detour.active()) return true;
+    watches.drop(pages_of(byte));
+  }
+  if (!had_detour) watches.release(&t_progress);
+  // Another thread may have opened the page since the fault.
+  const uint64_t openings = watches.openings();
+  return std::exchange(t_progress.openings, openings) != openings;
+}
+
+[[gnu::noinline]] bool handle_watched_page(const siginfo_t& info, ucontext_t& context, bool in_call) {
+  Watches* watches = Watches::current();
+  const Fault fault = fault_of(info, context);
+  if (watches == nullptr || fault.access == Access::none || !watches->may_have_closed(fault.address))
+    return false;
+  bool passed = false;
+  SignalsBlocked blocked;
+  as_memguard(
+      [&](ThreadState& thread) { passed = pass_watched_page(thread, *watches, fault, context, in_call); });
+  if (passed) blocked.keep();
+  return passed;
+}
+
 // True if the access was completed.
 [[gnu::noinline]] bool handle_fault(const siginfo_t& info, ucontext_t& context, bool in_call) {
   const Fault fault = fault_of(info, context);
@@ -280,6 +333,8 @@ bool may_be_ours(Address address, bool in_call) {
   const bool in_call = is_in_call();
   const bool is_page_fault =
       signal == SIGSEGV && (info.si_code == SEGV_MAPERR || info.si_code == SEGV_ACCERR);
+  if (!arrived && is_page_fault && info.si_code == SEGV_ACCERR && handle_watched_page(info, context, in_call))
+    return true;
   if (!arrived && is_page_fault && (in_call || may_be_ours(address_of(info.si_addr), in_call)) &&
       handle_fault(info, context, in_call))
     return true;

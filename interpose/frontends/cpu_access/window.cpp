@@ -42,13 +42,6 @@ bool replace_with(Range pages, const void* bytes) {
 
 }  // namespace
 
-Size page_size() { return static_cast<Size>(getpagesize()); }
-
-Range pages_of(Range range) {
-  const Size page = page_size();
-  return {range.begin / page * page, (range.end + page - 1) / page * page};
-}
-
 Window::Window(Table& table, Backend& backend, Handle context, const Record& record, Range pages)
     : table_(table),
       backend_(backend),

@@ -4,12 +4,10 @@
 #include <memory>
 #include <vector>
 
+#include "interpose/util/own_memory.h"
 #include "interpose/vendor/backend.h"
 
 namespace memguard::cpu_access {
-
-Size page_size();
-Range pages_of(Range range);
 
 // What became of the CPU's stores.
 struct WriteBack {

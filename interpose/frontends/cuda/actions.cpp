@@ -2,6 +2,7 @@
 #include "interpose/engine/ordering.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/strided_kernel.h"
+#include "interpose/frontends/cuda/zone_kernel.h"
 
 namespace memguard::cuda {
 namespace {
@@ -92,7 +93,15 @@ class CudaActions final : public Actions {
     return kernel_.launch(questions_.current_context(), transfer, handle_of(transfer.stream));
   }
 
-  void forget_context(Handle context) override { kernel_.forget(context); }
+  void load_zone_kernel() override { zone_kernel_.load(questions_.current_context()); }
+  size_t ask_zone_kernel(std::span<const ZoneQuestion> questions, const Stream& stream) override {
+    return zone_kernel_.launch(questions_.current_context(), questions, handle_of(stream));
+  }
+
+  void forget_context(Handle context) override {
+    kernel_.forget(context);
+    zone_kernel_.forget(context);
+  }
 
   Status synchronize(const Stream& stream) override { return driver.cuStreamSynchronize(handle_of(stream)); }
   Status synchronize_context() override { return driver.cuCtxSynchronize(); }
@@ -272,6 +281,7 @@ class CudaActions final : public Actions {
   const Driver& driver;
   CudaQuestions& questions_;
   StridedKernel kernel_{driver};
+  ZoneKernel zone_kernel_{driver};
 };
 
 }  // namespace

@@ -39,6 +39,7 @@ class CudaQuestions final : public Questions {
   Handle current_context() override;
   Handle primary_context(int device) override;
   std::string status_name(Status status) override;
+  Handle pool_of(Address address) override;
   bool always_synchronizes(Address address) override;
   std::optional<bool> is_busy(const Stream& stream) override;
   std::optional<bool> is_ahead(Handle event) override;

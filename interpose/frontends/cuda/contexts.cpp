@@ -24,12 +24,14 @@ Status ended(Tracker& tracker, Status status, Handle context) {
 
 Status destroy(const Route& call, CUcontext context) {
   Tracker tracker(call);
+  tracker.context_ending(address_of(context));
   return ended(tracker, call(context), address_of(context));
 }
 
 // It must be current, and is destroyed if this was its last user.
 Status detach(const Route& call, CUcontext context) {
   Tracker tracker(call);
+  tracker.context_ending(address_of(context));
   const Status status = call(context);
   const bool gone = ask(tracker, [&](CudaQuestions& cuda) {
     return cuda.current_context() != address_of(context) || cuda.current_device() == kNoDevice;
@@ -46,6 +48,7 @@ template <bool kReset>
 Status end_primary(const Route& call, CUdevice device) {
   Tracker tracker(call);
   const Handle context = primary_context(tracker, device);
+  tracker.context_ending(context);
   const Status status = call(device);
   return ended(tracker, status, kReset || primary_context(tracker, device) == 0 ? context : 0);
 }
@@ -72,6 +75,7 @@ Status destroy_green(const Route& call, void* green) {
   Tracker tracker(call);
   const Handle context = context_of_green(tracker, green);
   const Handle owner = ask(tracker, [&](CudaQuestions& cuda) { return cuda.owner_of(context); });
+  tracker.context_ending(owner);
   const Status status = ended(tracker, call(green), context);
   const bool owner_is_gone = status == 0 && ask(tracker, [&](CudaQuestions& cuda) {
                                cuda.set_owner(context, 0);

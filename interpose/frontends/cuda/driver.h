@@ -140,6 +140,15 @@ struct Driver {
   FORMS(cuMemsetD2D32_v2, cuMemsetD2D32Async);
 #undef FORMS
 #undef CALLS
+
+  // Compiles PTX of memguard's own in the current context. Null if that fails.
+  CUfunction load_kernel(const char* source, const char* name) const {
+    CUmodule module = nullptr;
+    CUfunction function = nullptr;
+    const bool loaded = cuModuleLoadData(&module, source) == CUDA_SUCCESS &&
+                        cuModuleGetFunction(&function, module, name) == CUDA_SUCCESS;
+    return loaded ? function : nullptr;
+  }
 };
 // NOLINTEND(bugprone-macro-parentheses)
 

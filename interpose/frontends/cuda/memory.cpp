@@ -55,7 +55,9 @@ using Calls = MemoryCalls<Api>;
 
 template <class Pointer, Kind... kOwnKinds>
 Status free_memory(const Route& call, Pointer pointer) {
-  return Tracker(call).free({address_of(pointer), {kOwnKinds...}}, [&] { return call(pointer); });
+  return Tracker(call).free({address_of(pointer), {kOwnKinds...}}, [&] {
+    return free_with_padding(pointer, [&](Pointer whole) { return call(whole); });
+  });
 }
 
 // With no bytes for a null pointer.
@@ -72,18 +74,21 @@ Status export_memory(const Route& call, IpcHandle* handle, CUdeviceptr pointer) 
 
 Status ipc_import(const Route& call, CUdeviceptr* pointer, CUipcMemHandle handle, unsigned flags) {
   Tracker tracker(call);
-  return tracker.imported(call(pointer, handle, flags), bytes_of(&handle), [&](Record& record) {
-    Api::place(tracker, record, *pointer);
-    as_located(tracker, record);
-  });
+  const Status status =
+      tracker.imported(call(pointer, handle, flags), bytes_of(&handle), [&](Record& record) {
+        Api::place(tracker, record, *pointer);
+        as_located(tracker, record);
+      });
+  return Calls::hand_over(tracker, status, pointer);
 }
 
 Status pool_import(const Route& call, CUdeviceptr* pointer, CUmemoryPool pool, CUmemPoolPtrExportData* data) {
   Tracker tracker(call);
-  return tracker.imported(call(pointer, pool, data), bytes_of(data), [&](Record& record) {
+  const Status status = tracker.imported(call(pointer, pool, data), bytes_of(data), [&](Record& record) {
     record.address = *pointer;
     as_located(tracker, record);
   });
+  return Calls::hand_over(tracker, status, pointer);
 }
 
 Status export_range(const Route& call, void* handle, CUdeviceptr pointer, size_t size,

@@ -32,15 +32,10 @@ bool StridedKernel::ready(uint64_t context, Size pieces, bool at_any_cost, bool 
   state.tried = true;  // other threads send pieces meanwhile
   lock.unlock();
 
-  CUmodule module = nullptr;
-  CUfunction function = nullptr;
-  if (driver_.cuModuleLoadData(&module, kSource) != CUDA_SUCCESS ||
-      driver_.cuModuleGetFunction(&function, module, "memguard_strided_copy") != CUDA_SUCCESS) {
-    return false;
-  }
+  CUfunction function = driver_.load_kernel(kSource, "memguard_strided_copy");
   lock.lock();
   contexts_[context].function = function;
-  return true;
+  return function != nullptr;
 }
 
 Status StridedKernel::launch(uint64_t context, const Transfer& transfer, CUstream stream) {

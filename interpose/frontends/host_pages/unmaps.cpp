@@ -55,7 +55,8 @@ class Watch {
     const auto page = static_cast<Size>(getpagesize());
     const auto whole = [&](Size bytes) { return address_of(address) + (bytes + page - 1) / page * page; };
     const Range range{whole(kept), whole(size)};
-    if (!range.empty() && runtime_->table.may_be_registered(range)) runtime_->table.note_unmap({range, ticket_, caller_});
+    if (!range.empty() && runtime_->table.may_be_registered(range))
+      runtime_->table.note_unmap({range, ticket_, caller_});
   }
 
  private:
@@ -64,7 +65,8 @@ class Watch {
   uint64_t ticket_ = 0;
 };
 
-void* map(decltype(&plain_mmap) next, void* caller, void* address, size_t size, int rights, int flags, int file, off_t offset) {
+void* map(decltype(&plain_mmap) next, void* caller, void* address, size_t size, int rights, int flags,
+          int file, off_t offset) {
   if ((flags & MAP_FIXED) == 0) return next(address, size, rights, flags, file, offset);
   const Watch watch(caller);
   void* mapped = next(address, size, rights, flags, file, offset);
@@ -82,11 +84,13 @@ using memguard::Watch;
 extern "C" {
 
 void* mmap(void* address, size_t size, int rights, int flags, int file, off_t offset) noexcept {
-  return memguard::map(memguard::g_mmap, __builtin_return_address(0), address, size, rights, flags, file, offset);
+  return memguard::map(memguard::g_mmap, __builtin_return_address(0), address, size, rights, flags, file,
+                       offset);
 }
 
 void* mmap64(void* address, size_t size, int rights, int flags, int file, off64_t offset) noexcept {
-  return memguard::map(memguard::g_mmap64, __builtin_return_address(0), address, size, rights, flags, file, offset);
+  return memguard::map(memguard::g_mmap64, __builtin_return_address(0), address, size, rights, flags, file,
+                       offset);
 }
 
 int munmap(void* address, size_t size) noexcept {
@@ -99,11 +103,13 @@ int munmap(void* address, size_t size) noexcept {
 void* mremap(void* address, size_t size, size_t new_size, int flags, ...) noexcept {
   va_list more;
   va_start(more, flags);
-  void* wanted = (flags & (MREMAP_FIXED | memguard::kRemapKeepsAddresses)) != 0 ? va_arg(more, void*) : nullptr;
+  void* wanted =
+      (flags & (MREMAP_FIXED | memguard::kRemapKeepsAddresses)) != 0 ? va_arg(more, void*) : nullptr;
   va_end(more);
   const Watch watch(__builtin_return_address(0));
   const auto next = memguard::g_mremap.load();
-  void* moved = next != nullptr ? next(address, size, new_size, flags, wanted) : memguard::plain_mremap(address, size, new_size, flags, wanted);
+  void* moved = next != nullptr ? next(address, size, new_size, flags, wanted)
+                                : memguard::plain_mremap(address, size, new_size, flags, wanted);
   if (moved == MAP_FAILED) return moved;
   watch.gone(address, size, moved == address ? new_size : 0);
   if ((flags & MREMAP_FIXED) != 0) watch.gone(moved, new_size);

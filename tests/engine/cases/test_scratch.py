@@ -55,7 +55,9 @@ class TestScratch(CaseTests):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", ["detached_contexts", "green_contexts", "green_context_that_held_the_primary_one"])
+@pytest.mark.parametrize(
+    "case", ["detached_contexts", "green_contexts", "green_context_that_held_the_primary_one"]
+)
 def test_each_context_loads_the_kernel_anew(case):
     run = harness.guarded("scratch_cases", case, repair="kernel")
     assert_facts(run, DELIVERED)

@@ -29,8 +29,12 @@ class TestStaleRegistrations(CaseTests):
         stale("moved_onto"),
         stale("shrunk", twin=DELIVERED),
         stale("unmaps_in_signal_handlers", count=None),
-        stale("nothing_in_its_place", bare=ACCEPTED, action="reported", guarded=ACCEPTED, says=["cannot use"]),
-        stale("captured_upload", "cuMemcpyHtoDAsync", ACCEPTED, "reported", guarded=ACCEPTED, says=["captured"]),
+        stale(
+            "nothing_in_its_place", bare=ACCEPTED, action="reported", guarded=ACCEPTED, says=["cannot use"]
+        ),
+        stale(
+            "captured_upload", "cuMemcpyHtoDAsync", ACCEPTED, "reported", guarded=ACCEPTED, says=["captured"]
+        ),
     ]
     correct = [
         Correct("middle_of_a_trimmed_buffer"),

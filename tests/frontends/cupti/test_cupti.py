@@ -138,7 +138,9 @@ class TestCupti(CaseTests):
 @pytest.fixture
 def variables(once, tmp_path_factory):
     def build():
-        return toolkit.nvcc("tests/frontends/cupti/variables.cpp", tmp_path_factory.mktemp("variables") / "variables")
+        return toolkit.nvcc(
+            "tests/frontends/cupti/variables.cpp", tmp_path_factory.mktemp("variables") / "variables"
+        )
 
     return once("variables", build) if harness.REAL_DRIVER else harness.program("cupti_variables")
 

@@ -155,7 +155,8 @@ CASE_AND_TWIN(upload_from_replaced_pages) {
   const Address frame = pageable_memory(kBlock);
   OK(hipHostRegister(pointer(frame), kBlock, 0));
   if (!faulty) OK(hipHostUnregister(pointer(frame)));
-  CHECK(mmap(pointer(frame), kBlock, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+  CHECK(mmap(pointer(frame), kBlock, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+             0) != MAP_FAILED);
   model().forget(frame, 1);
   model().watch(Label::kHost, frame, kBlock);
   conclude(copy(on_device(device_memory(kBlock) + 8), on_host(frame + 1), kBlock - 16));

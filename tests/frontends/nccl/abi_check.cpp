@@ -7,10 +7,13 @@
 
 namespace memguard::nccl {
 
-static_assert(kSystemError == ncclSystemError && kInvalidArgument == ncclInvalidArgument && kInProgress == ncclInProgress);
-static_assert(kElementSizes[ncclInt8] == 1 && kElementSizes[ncclUint8] == 1 && kElementSizes[ncclInt32] == 4 &&
-              kElementSizes[ncclUint32] == 4 && kElementSizes[ncclInt64] == 8 && kElementSizes[ncclUint64] == 8 &&
-              kElementSizes[ncclFloat16] == 2 && kElementSizes[ncclFloat32] == 4 && kElementSizes[ncclFloat64] == 8);
+static_assert(kSystemError == ncclSystemError && kInvalidArgument == ncclInvalidArgument &&
+              kInProgress == ncclInProgress);
+static_assert(kElementSizes[ncclInt8] == 1 && kElementSizes[ncclUint8] == 1 &&
+              kElementSizes[ncclInt32] == 4 && kElementSizes[ncclUint32] == 4 &&
+              kElementSizes[ncclInt64] == 8 && kElementSizes[ncclUint64] == 8 &&
+              kElementSizes[ncclFloat16] == 2 && kElementSizes[ncclFloat32] == 4 &&
+              kElementSizes[ncclFloat64] == 8);
 
 template <class T>
 constexpr std::string_view kLetters = std::is_same_v<T, const void*>      ? "s"
@@ -25,7 +28,8 @@ constexpr std::string_view kLetters = std::is_same_v<T, const void*>      ? "s"
 template <class... Theirs>
 constexpr bool fits(const Collective& row, ncclResult_t (*)(Theirs...)) {
   size_t i = 0;
-  return row.words == sizeof...(Theirs) && ((kLetters<Theirs>.find(row.parameters[i++]) != std::string_view::npos) && ...);
+  return row.words == sizeof...(Theirs) &&
+         ((kLetters<Theirs>.find(row.parameters[i++]) != std::string_view::npos) && ...);
 }
 
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)

@@ -16,9 +16,12 @@ int ncclCommCount(Communicator communicator, int* count);
 int ncclCommUserRank(Communicator communicator, int* rank);
 int ncclGroupStart();
 int ncclGroupEnd();
-int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation, Communicator, NcclStream);
-int ncclReduce(const void* from, void* to, size_t count, int type, int operation, int root, Communicator, NcclStream);
-int ncclReduceScatter(const void* from, void* to, size_t count, int type, int operation, Communicator, NcclStream);
+int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation, Communicator,
+                  NcclStream);
+int ncclReduce(const void* from, void* to, size_t count, int type, int operation, int root, Communicator,
+               NcclStream);
+int ncclReduceScatter(const void* from, void* to, size_t count, int type, int operation, Communicator,
+                      NcclStream);
 int ncclBroadcast(const void* from, void* to, size_t count, int type, int root, Communicator, NcclStream);
 int ncclBcast(void* buffer, size_t count, int type, int root, Communicator, NcclStream);
 int ncclAllGather(const void* from, void* to, size_t count, int type, Communicator, NcclStream);

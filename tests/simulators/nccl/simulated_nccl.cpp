@@ -1,6 +1,6 @@
-// A stand-in for libnccl over the simulated driver. A rank delivers only its own part, by a copy that memguard does
-// not see, so one rank gets NCCL's results. As in NCCL, a group's work is queued at its end, and a communicator's
-// operations follow each other whatever their streams.
+// A stand-in for libnccl over the simulated driver. A rank delivers only its own part, by a copy that
+// memguard does not see, so one rank gets NCCL's results. As in NCCL, a group's work is queued at its end,
+// and a communicator's operations follow each other whatever their streams.
 #include <cuda.h>
 
 #include <utility>
@@ -41,16 +41,19 @@ void launch_group() {
     const bool runs_now = capture == CU_STREAM_CAPTURE_STATUS_NONE;
     if (runs_now) cuStreamWaitEvent(work.stream, work.communicator->last, 0);
     if (work.from != work.to && work.from != nullptr && work.to != nullptr)
-      copy(reinterpret_cast<CUdeviceptr>(work.to), reinterpret_cast<CUdeviceptr>(work.from), work.bytes, work.stream);
+      copy(reinterpret_cast<CUdeviceptr>(work.to), reinterpret_cast<CUdeviceptr>(work.from), work.bytes,
+           work.stream);
     if (runs_now) cuEventRecord(work.communicator->last, work.stream);
   }
 }
 
 // From part `from_part` of one buffer to part `to_part` of the other.
-int deliver(Communicator communicator, CUstream stream, const void* from, int from_part, void* to, int to_part, size_t count, int type) {
+int deliver(Communicator communicator, CUstream stream, const void* from, int from_part, void* to,
+            int to_part, size_t count, int type) {
   if (communicator == nullptr) return kInvalidArgument;
   const size_t bytes = bytes_of(count, type);
-  group.push_back({communicator, stream, from != nullptr ? static_cast<const char*>(from) + from_part * bytes : nullptr,
+  group.push_back({communicator, stream,
+                   from != nullptr ? static_cast<const char*>(from) + from_part * bytes : nullptr,
                    to != nullptr ? static_cast<char*>(to) + to_part * bytes : nullptr, bytes});
   if (group_depth == 0) launch_group();
   return 0;
@@ -86,16 +89,20 @@ int ncclGroupEnd() {
   return 0;
 }
 
-int ncclAllReduce(const void* from, void* to, size_t count, int type, int, Communicator c, NcclStream stream) {
+int ncclAllReduce(const void* from, void* to, size_t count, int type, int, Communicator c,
+                  NcclStream stream) {
   return deliver(c, stream, from, 0, to, 0, count, type);
 }
-int ncclReduce(const void* from, void* to, size_t count, int type, int, int root, Communicator c, NcclStream stream) {
+int ncclReduce(const void* from, void* to, size_t count, int type, int, int root, Communicator c,
+               NcclStream stream) {
   return deliver(c, stream, from, 0, root == c->rank ? to : nullptr, 0, count, type);
 }
-int ncclReduceScatter(const void* from, void* to, size_t count, int type, int, Communicator c, NcclStream stream) {
+int ncclReduceScatter(const void* from, void* to, size_t count, int type, int, Communicator c,
+                      NcclStream stream) {
   return deliver(c, stream, from, c->rank, to, 0, count, type);
 }
-int ncclBroadcast(const void* from, void* to, size_t count, int type, int root, Communicator c, NcclStream stream) {
+int ncclBroadcast(const void* from, void* to, size_t count, int type, int root, Communicator c,
+                  NcclStream stream) {
   return deliver(c, stream, root == c->rank ? from : nullptr, 0, to, 0, count, type);
 }
 int ncclBcast(void* buffer, size_t count, int type, int root, Communicator c, NcclStream stream) {
@@ -107,10 +114,12 @@ int ncclAllGather(const void* from, void* to, size_t count, int type, Communicat
 int ncclAlltoAll(const void* from, void* to, size_t count, int type, Communicator c, NcclStream stream) {
   return deliver(c, stream, from, c->rank, to, c->rank, count, type);
 }
-int ncclGather(const void* from, void* to, size_t count, int type, int root, Communicator c, NcclStream stream) {
+int ncclGather(const void* from, void* to, size_t count, int type, int root, Communicator c,
+               NcclStream stream) {
   return deliver(c, stream, from, 0, root == c->rank ? to : nullptr, c->rank, count, type);
 }
-int ncclScatter(const void* from, void* to, size_t count, int type, int root, Communicator c, NcclStream stream) {
+int ncclScatter(const void* from, void* to, size_t count, int type, int root, Communicator c,
+                NcclStream stream) {
   return deliver(c, stream, root == c->rank ? from : nullptr, c->rank, to, 0, count, type);
 }
 int ncclSend(const void* from, size_t count, int type, int peer, Communicator c, NcclStream stream) {
@@ -118,5 +127,6 @@ int ncclSend(const void* from, size_t count, int type, int peer, Communicator c,
   return deliver(c, stream, from, 0, nullptr, 0, count, type);
 }
 int ncclRecv(void* to, size_t count, int type, int peer, Communicator c, NcclStream stream) {
-  return deliver(c, stream, peer == c->rank ? std::exchange(c->sent, nullptr) : nullptr, 0, to, 0, count, type);
+  return deliver(c, stream, peer == c->rank ? std::exchange(c->sent, nullptr) : nullptr, 0, to, 0, count,
+                 type);
 }
