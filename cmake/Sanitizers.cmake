@@ -42,6 +42,11 @@ function(sanitized_copy original sanitizer)
     endforeach()
   endforeach()
 
+  get_target_property(by_folder ${original} UNITY_BUILD)
+  if(by_folder)
+    compile_by_folder(${copy})
+  endif()
+
   # Warnings are the ordinary build's business: instrumentation makes GCC give false ones. So is lint.
   target_compile_options(${copy} BEFORE PRIVATE -O1)  # unless the original has chosen a level
   target_compile_options(${copy} PRIVATE -w -UNDEBUG ${${sanitizer}_flags})

@@ -18,7 +18,8 @@ set_target_properties(memguard_preload PROPERTIES
                       SKIP_BUILD_RPATH ON
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(memguard_preload PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-set_source_files_properties(process/log.cpp PROPERTIES COMPILE_DEFINITIONS MEMGUARD_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(memguard_preload PRIVATE MEMGUARD_VERSION="${PROJECT_VERSION}")
+compile_by_folder(memguard_preload)
 target_link_libraries(memguard_preload PRIVATE memguard_analysis cuda_headers spdlog_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # It lives in other people's processes: it brings its own C++ runtime, shows none of it, and is never unloaded.

@@ -4,8 +4,6 @@
 namespace memguard::check {
 namespace {
 
-using What = CpuAccess::What;
-
 bool has_ended(const Table::View& table, const FreeCall& free) {
   if (free.kinds.contains(Kind::handle)) {
     const Record* handle = table.handle(free.address);
@@ -52,26 +50,26 @@ Found rejected_mapping(const Subject&, Side) { return Verdict{Rule::bad_mapping,
 
 Found cpu_on_device(const Subject& subject, Side) {
   const CpuAccess& access = *subject.operation.as<CpuAccess>();
-  if (access.what > What::reserved) return std::nullopt;
+  if (access.what > CpuAccess::What::reserved) return std::nullopt;
   const bool overrun = is_allocation(access.record.kind) && access.whole.end > access.record.range().end;
-  const Cause cause = access.forked                 ? Cause::cpu_after_fork
-                      : access.what != What::within ? Cause::cpu_outside
-                      : overrun                     ? Cause::cpu_overrun
-                                                    : Cause::cpu_on_device;
+  const Cause cause = access.forked                            ? Cause::cpu_after_fork
+                      : access.what != CpuAccess::What::within ? Cause::cpu_outside
+                      : overrun                                ? Cause::cpu_overrun
+                                                               : Cause::cpu_on_device;
   return Verdict{
       .rule = Rule::host_access, .cause = cause, .repairable = cause == Cause::cpu_on_device, .fails = true};
 }
 
 Found cpu_out_of_bounds(const Subject& subject, Side) {
-  const What what = subject.operation.as<CpuAccess>()->what;
-  if (what != What::stray_store && what != What::driver_crash) return std::nullopt;
+  const CpuAccess::What what = subject.operation.as<CpuAccess>()->what;
+  if (what != CpuAccess::What::stray_store && what != CpuAccess::What::driver_crash) return std::nullopt;
   return Verdict{Rule::out_of_bounds,
-                 what == What::stray_store ? Cause::store_dropped : Cause::host_unreadable};
+                 what == CpuAccess::What::stray_store ? Cause::store_dropped : Cause::host_unreadable};
 }
 
 Found driver_error(const Subject& subject, Side) {
   const CpuAccess* access = subject.operation.as<CpuAccess>();
-  if (access != nullptr && access->what != What::lost_stores) return std::nullopt;
+  if (access != nullptr && access->what != CpuAccess::What::lost_stores) return std::nullopt;
   return Verdict{Rule::driver_error, Cause::unexplained};
 }
 

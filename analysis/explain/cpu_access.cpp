@@ -5,17 +5,15 @@
 namespace memguard {
 namespace {
 
-using What = CpuAccess::What;
-
 std::string why_not_completed(const CpuAccess& access, Cause cause, const Handling& handling) {
   if (cause == Cause::cpu_after_fork) return "a forked child cannot use its parent's GPU memory";
   if (cause == Cause::cpu_overrun) {
     return "it begins a memcpy of " + size_text(access.whole.size()) + ", which would run " +
            size_text(access.whole.end - access.record.range().end) + " past the end";
   }
-  if (access.what == What::ended) return "that memory " + ending_text(access.record);
-  if (access.what == What::reserved) return "nothing is mapped there";
-  if (access.what == What::beside) return "no allocation holds that byte";
+  if (access.what == CpuAccess::What::ended) return "that memory " + ending_text(access.record);
+  if (access.what == CpuAccess::What::reserved) return "nothing is mapped there";
+  if (access.what == CpuAccess::What::beside) return "no allocation holds that byte";
   return std::string(handling.why_not.empty() ? "the mode or MEMGUARD_RULES says not to" : handling.why_not);
 }
 
@@ -24,29 +22,29 @@ std::string why_not_completed(const CpuAccess& access, Cause cause, const Handli
 void explain_cpu_access(Finding& finding, const CpuAccess& access) {
   const bool store = access.access == Access::write;
   const std::string did = (store ? "stored to " : "loaded from ") + hex_text(access.address);
-  if (access.what != What::lost_stores) finding.address = access.address;
-  if (access.what == What::driver_crash) {
+  if (access.what != CpuAccess::What::lost_stores) finding.address = access.address;
+  if (access.what == CpuAccess::What::driver_crash) {
     const std::string state = access.unmapped ? "not mapped" : store ? "not writable" : "not readable";
     finding.say("The driver crashed inside this call when it " + did + ", a host address that is " + state +
                 '.');
     return finding.say("A host buffer that the call names is too short, freed or protected.");
   }
-  finding.say(access.what == What::lost_stores
+  finding.say(access.what == CpuAccess::What::lost_stores
                   ? "The CPU's stores to the " + range_text(access.record) +
                         " could not be sent to the device."
                   : "The CPU " + did + ", " + position_text(access.address, access.record) + '.');
-  if (access.what <= What::reserved)
+  if (access.what <= CpuAccess::What::reserved)
     finding.say("The CPU cannot reach device memory: this is a segmentation fault.");
   finding.cite(access.record, store ? Side::destination : Side::source);
 }
 
 void conclude_cpu_access(Finding& finding, const CpuAccess& access, Cause cause, const Handling& handling) {
-  if (access.what == What::stray_store) {
+  if (access.what == CpuAccess::What::stray_store) {
     finding.conclude("The bytes outside the allocation were not sent to the device.",
                      "keep the store within the allocation");
-  } else if (access.what == What::lost_stores) {
+  } else if (access.what == CpuAccess::What::lost_stores) {
     finding.conclude("The call failed with " + handling.status_text + '.', info(Rule::host_access).advice);
-  } else if (access.what == What::driver_crash) {
+  } else if (access.what == CpuAccess::What::driver_crash) {
     finding.conclude("The fault takes its course.", "check the host pointer and the size");
   } else if (handling.what != Handling::What::repaired) {
     finding.conclude("The fault takes its course, because " + why_not_completed(access, cause, handling) +

@@ -8,7 +8,6 @@ namespace memguard {
 namespace {
 
 using fmt::format;
-using Found = Overrun::Found;
 
 void say_side(Finding& finding, const Record& allocation, Range changed) {
   if (changed.empty()) return;
@@ -30,17 +29,17 @@ void say_side(Finding& finding, const Record& allocation, Range changed) {
 void explain_overrun(Finding& finding, const Overrun& overrun) {
   const Kernel* kernel = overrun.issuer.kernel;
   const std::string who =
-      overrun.found != Found::after_launch ? "A kernel"
+      overrun.found != Overrun::Found::after_launch ? "A kernel"
       : kernel != nullptr ? format("The kernel {} on {}", kernel->short_name(), stream_text(overrun.stream))
                           : "A kernel of the graph on " + stream_text(overrun.stream);
   finding.say(format("{} wrote outside the {}.", who, range_text(overrun.allocation)));
   say_side(finding, overrun.allocation, overrun.before);
   say_side(finding, overrun.allocation, overrun.after);
-  if (overrun.found != Found::after_launch) {
+  if (overrun.found != Overrun::Found::after_launch) {
     finding.say(
         format("This was found only {}: the kernel had the pointer from memory or in a large struct, or was "
                "a library's.",
-               overrun.found == Found::at_free ? "at the free" : "at the end"));
+               overrun.found == Overrun::Found::at_free ? "at the free" : "at the end"));
   }
   if (kernel != nullptr) finding.kernel = kernel->name();
   finding.cite(overrun.allocation);

@@ -12,9 +12,9 @@ constexpr size_t kMostPieces = 64;
 
 std::string end_text(const Endpoint& endpoint, const Extent& extent, const Place& place) {
   // In the order of Place::What. Where that says nothing, the call's own word is used.
-  constexpr std::array<std::string_view, 7> kWords = {
+  constexpr std::array<std::string_view, 7> kPlaces = {
       "", "", "pageable host memory", "pinned host memory", "managed memory", "device", ""};
-  std::string_view what = kWords[static_cast<size_t>(place.what)];
+  std::string_view what = kPlaces[static_cast<size_t>(place.what)];
   if (what.empty()) what = endpoint.claim == Claim::unified ? "address" : name(endpoint.claim);
   if (place.what == Place::What::pinned && place.record && place.record->kind == Kind::registration)
     what = "registered host memory";

@@ -4,7 +4,7 @@
 namespace memguard {
 
 // To read an index without the lock.
-constexpr int kAttempts = 8;
+constexpr int kSightings = 8;
 
 Table::View Table::view() const { return {*this, std::unique_lock(mutex_)}; }
 
@@ -15,7 +15,7 @@ std::optional<Table::View> Table::try_view() const {
 
 RangeIndex::Sighting Table::sight(Address address) const {
   RangeIndex::Sighting sighting;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+  for (int attempt = 0; attempt < kSightings; ++attempt) {
     if (index_.try_find(address, sighting)) return sighting;
   }
   const std::lock_guard lock(mutex_);
@@ -25,7 +25,7 @@ RangeIndex::Sighting Table::sight(Address address) const {
 
 std::optional<BlockSighting> Table::sight_block(Address address) const {
   std::optional<BlockSighting> sighting;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+  for (int attempt = 0; attempt < kSightings; ++attempt) {
     if (blocks_.try_sight(address, sighting)) return sighting;
   }
   const std::lock_guard lock(mutex_);

@@ -81,13 +81,13 @@ class SymbolTable {
 
 // Begins after the module whose dynamic section is `after`, if one is given.
 Export search_modules(std::string_view symbol, const ElfW(Dyn) * after) {
-  struct Search {
+  struct Lookup {
     std::string_view symbol;
     const ElfW(Dyn) * after;
     Export found;
   } search{symbol, after};
   const auto look = [](dl_phdr_info* module, size_t, void* data) {
-    auto& self = *static_cast<Search*>(data);
+    auto& self = *static_cast<Lookup*>(data);
     const SymbolTable table(*module);
     if (self.after != nullptr) {
       if (table.dynamic() == self.after) self.after = nullptr;
@@ -105,12 +105,12 @@ Export search_modules(std::string_view symbol, const ElfW(Dyn) * after) {
 // glibc has no call that tries its lock. In the loader's state it lies just before the one that guards the
 // list of modules, which this thread holds during a walk of that list. Null if no such pair is there.
 pthread_mutex_t* find_loaders_mutex() {
-  struct Search {
+  struct Lookup {
     Export state = find_export("_rtld_global");
     pthread_mutex_t* found = nullptr;
   } search;
   const auto look = [](dl_phdr_info*, size_t, void* data) {
-    auto& self = *static_cast<Search*>(data);
+    auto& self = *static_cast<Lookup*>(data);
     const long thread = syscall(SYS_gettid);
     for (size_t at = 0; at + 2 * sizeof(pthread_mutex_t) <= self.state.size; at += alignof(pthread_mutex_t)) {
       auto* pair = static_cast<pthread_mutex_t*>(pointer_to(address_of(self.state.address) + at));

@@ -6,8 +6,6 @@
 namespace memguard {
 namespace {
 
-using Found = Overrun::Found;
-
 constinit std::atomic<Library*> g_painter{nullptr};
 
 // The stream's context is current, and nothing can spoil a capture. False for a stream under capture.
@@ -178,7 +176,7 @@ void Zones::check_after(ThreadState& thread, const Stream& stream, const Schedul
       if (touch.exact()) continue;
       const auto found = allocations_.find(thread.ranges.find(*thread.table, touch.bytes.begin).range.begin);
       if (found == allocations_.end() || std::exchange(found->second->asked_with, number) == number) continue;
-      checks.push_back({found->second, number, Found::after_launch, work.issuer, {}, work.nodes});
+      checks.push_back({found->second, number, Overrun::Found::after_launch, work.issuer, {}, work.nodes});
     }
   }
   std::erase_if(checks, [&](const Check& check) { return !is_painted(*check.allocation, seat); });
@@ -193,7 +191,7 @@ void Zones::check_before_free(ThreadState& thread, Address address, const Stream
   std::unique_lock lock(mutex_);
   auto entry = allocations_.extract(address);
   if (!entry) return;
-  const Check check{std::move(entry.mapped()), ++last_number_, Found::at_free, issuer};
+  const Check check{std::move(entry.mapped()), ++last_number_, Overrun::Found::at_free, issuer};
   lock.unlock();
   const Zoned& allocation = *check.allocation;
   if (!stream.blocking) {
@@ -217,7 +215,8 @@ void Zones::check_all(ThreadState& thread, Handle context, const Issuer& issuer)
     const std::lock_guard lock(mutex_);
     for (const auto& [address, allocation] : allocations_) {
       if (context == 0 || allocation->context == context)
-        by_context[allocation->context].push_back({allocation, ++last_number_, Found::at_end, issuer});
+        by_context[allocation->context].push_back(
+            {allocation, ++last_number_, Overrun::Found::at_end, issuer});
     }
     if (context != 0 ? !stations_.contains(context) : stations_.empty()) return;
   }

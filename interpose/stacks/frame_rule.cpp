@@ -58,9 +58,9 @@ class Reader {
 };
 
 // Follows a call frame program, for the three values that a backtrace needs.
-class Interpreter {
+class RuleReader {
  public:
-  Interpreter(Address function, Address target, uint64_t code_unit, int64_t data_unit)
+  RuleReader(Address function, Address target, uint64_t code_unit, int64_t data_unit)
       : location_(function), target_(target), code_unit_(code_unit), data_unit_(data_unit) {}
 
   bool run(Reader program, const uint8_t* end) {
@@ -245,7 +245,7 @@ FrameRule frame_rule_at(Address return_address) {
   fde.skip_pointer(encoding);
   fde.skip(fde.leb());
 
-  Interpreter interpreter(address_of(bases.function), call, code_unit, data_unit);
+  RuleReader interpreter(address_of(bases.function), call, code_unit, data_unit);
   if (!interpreter.run(cie, cie_end)) return {};
   interpreter.end_of_preamble();
   return interpreter.run(fde, fde_end) ? interpreter.rule() : FrameRule{};

@@ -1,4 +1,4 @@
-"""PyTorch programs on two streams: `race_workloads.py NAME [twin]`. Each prints whether its result is right."""
+"""PyTorch programs on two streams: `race_workloads.py NAME [twin]`. Each prints if its result is right."""
 
 import sys
 

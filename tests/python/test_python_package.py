@@ -25,7 +25,8 @@ for _ in range(150):
 assert (finding.rule, finding.action, finding.count) == ("out-of-bounds", "refused", 150), finding
 assert str(finding.location).endswith("guarded_tests.py:19") and "65 B" in finding.message, finding
 (holder,) = mg.memory_by_site()
-assert (holder.bytes, holder.count, holder.kind, holder.device, holder.location.line) == (9600, 150, "plain", 0, 18)
+assert (holder.bytes, holder.count, holder.kind, holder.device) == (9600, 150, "plain", 0)
+assert holder.location.line == 18
 """
     run = harness.guarded(sys.executable, "-c", script, env=ENV, log=None)
     assert run.status == 0, str(run)

@@ -22,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build")).resolve()
 PROGRAMS = BUILD / "tests" / "bin"
 PRELOAD = BUILD / "lib" / "libmemguard.so"
+HEAP = BUILD / "lib" / "libmemguard-heap.so"
 COMMAND = BUILD / "bin" / "memguard"
 SIMULATOR = BUILD / "sim"
 LOG_NAME = "log.jsonl"
@@ -142,7 +143,8 @@ def bare(name, *args, env=None, folder=None, timeout=60):
 def guarded(name, *args, env=None, folder=None, timeout=60, **options):
     """Like bare(), under memguard. mode="report" sets MEMGUARD_MODE, and so on; log=None unsets that one."""
     settings = {f"MEMGUARD_{key.upper()}": value for key, value in {"log": LOG_NAME, **options}.items()}
-    env = {"LD_PRELOAD": program(PRELOAD), **settings, **(env or {})}
+    preload = f"{program(HEAP)}:{PRELOAD}" if options.get("level") == "deep" else program(PRELOAD)
+    env = {"LD_PRELOAD": preload, **settings, **(env or {})}
     return bare(name, *args, env=env, folder=folder, timeout=timeout)
 
 

@@ -22,3 +22,4 @@ add_custom_command(TARGET memguard_command POST_BUILD
   COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:memguard_command> -DFOLDER=${PROJECT_BINARY_DIR}/lib/memguard
           -P ${CMAKE_CURRENT_SOURCE_DIR}/carry_libraries.cmake
   VERBATIM)
+compile_by_folder(memguard_command)

@@ -14,7 +14,7 @@ constexpr double kTop = 10;
 constexpr double kHeight = 190;
 constexpr int kSteps = 4;
 
-std::string duration_text(double microseconds, double whole) {
+std::string axis_time_text(double microseconds, double whole) {
   const auto [unit, name] = whole >= 7.2e9 ? std::pair(3.6e9, "h")
                             : whole >= 3e8 ? std::pair(6e7, "min")
                             : whole >= 1e6 ? std::pair(1e6, "s")
@@ -50,7 +50,7 @@ std::string plot(const Timeline& timeline, Size peak) {
     canvas.text(i == 0        ? "note"
                 : i == kSteps ? "end note"
                               : "middle note",
-                kLeft + kWidth * i / kSteps, kTop + kHeight + 17, duration_text(whole * i / kSteps, whole));
+                kLeft + kWidth * i / kSteps, kTop + kHeight + 17, axis_time_text(whole * i / kSteps, whole));
   }
   // Each band is drawn from the axis up, over the higher ones. The highest is all that no listed site held.
   const size_t listed = std::min(timeline.sites.size(), kBandColours);

@@ -14,7 +14,7 @@ constexpr double kEarlierTop = 22;
 constexpr double kLaterTop = 106;
 constexpr double kBytesTop = 194;
 constexpr double kBarHeight = 12;
-constexpr double kHeight = 246;
+constexpr double kRaceHeight = 246;
 constexpr double kEarlierEnd = kLeft + kBoxWidth;
 // The later call is made while the earlier work is still queued. Its own work starts then, or after the wait.
 constexpr double kCalled = 340;
@@ -53,7 +53,7 @@ class RaceDrawing {
                       : "nothing puts the later work after the earlier, so they may run at the same time",
                   "</figcaption><svg role=\"img\" aria-label=\"The two sides of the race over time\" ",
                   fmt::format(R"(viewBox="0 0 {} {}">)", kCanvasWidth,
-                              has_bytes ? kHeight : kLaterTop + kBoxHeight + 2),
+                              has_bytes ? kRaceHeight : kLaterTop + kBoxHeight + 2),
                   canvas_.svg(), "</svg></figure>\n");
   }
 
@@ -109,7 +109,7 @@ class RaceDrawing {
     const Range earlier = bytes_of(race_.earlier);
     const Range later = bytes_of(race_.later);
     if (earlier.empty() || later.empty()) return false;
-    constexpr double kThinnest = 4;
+    constexpr double kThinnestBar = 4;
     const Range shared = earlier.clipped_to(later);
     const bool sized = has_extent(race_.earlier) && has_extent(race_.later);
     const Range whole{std::min(earlier.begin, later.begin), std::max(earlier.end, later.end)};
@@ -120,8 +120,8 @@ class RaceDrawing {
     double top = kBytesTop;
     for (const auto& [side, bytes] : {std::pair("earlier", earlier), std::pair("later", later)}) {
       canvas_.text("lane", kLeft - 10, top + kBarHeight - 2, side);
-      canvas_.box("block", bytes, top, kBarHeight, {}, kThinnest);
-      if (!shared.empty()) canvas_.box("row bad", shared, top, kBarHeight, {}, kThinnest);
+      canvas_.box("block", bytes, top, kBarHeight, {}, kThinnestBar);
+      if (!shared.empty()) canvas_.box("row bad", shared, top, kBarHeight, {}, kThinnestBar);
       top += kBarHeight + 4;
     }
     // The log gives rows by their span, so the sides may share less than all of this.

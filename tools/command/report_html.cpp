@@ -13,7 +13,7 @@ namespace {
 
 // A browser slows to a halt long before a report runs out of sites.
 constexpr size_t kMostSections = 500;
-constexpr size_t kMostRows = 4096;
+constexpr size_t kMostTableRows = 4096;
 constexpr size_t kOpenRows = 8;
 constexpr size_t kMostShortages = 8;
 constexpr size_t kMostPlots = 8;
@@ -94,7 +94,8 @@ class PageWriter {
  public:
   explicit PageWriter(Report& report) : report_(report), summary_(report.summary) {
     // The header counts the notes, and some come from resolving the sites.
-    for (size_t i = 0; i < std::min(summary_.sites.size(), kMostRows); ++i) report.detail(summary_.sites[i]);
+    for (size_t i = 0; i < std::min(summary_.sites.size(), kMostTableRows); ++i)
+      report.detail(summary_.sites[i]);
     for (size_t i = 0; i < std::min(summary_.shortages.size(), kMostShortages); ++i)
       report.shortage(summary_.shortages[i]);
     for (size_t i = 0; i < std::min(by_peak_.size(), kMostPlots); ++i) report.usage(by_peak_[i]);
@@ -154,10 +155,11 @@ class PageWriter {
     const bool closed = count > kOpenRows && !closed_title.empty();
     if (closed) append(html_, "<details class=\"more\"><summary>", closed_title, "</summary>");
     append(html_, "<div class=\"scroll\"><table><tr>", head, "</tr>");
-    for (size_t i = 0; i < std::min(count, kMostRows); ++i) append(html_, "<tr>", row(i), "</tr>\n");
+    for (size_t i = 0; i < std::min(count, kMostTableRows); ++i) append(html_, "<tr>", row(i), "</tr>\n");
     html_ += "</table></div>";
-    if (count > kMostRows)
-      append(html_, "<p class=\"soft\">", grouped(count - kMostRows), " more are in the JSON report.</p>");
+    if (count > kMostTableRows)
+      append(html_, "<p class=\"soft\">", grouped(count - kMostTableRows),
+             " more are in the JSON report.</p>");
     if (closed) html_ += "</details>";
   }
 

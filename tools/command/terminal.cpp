@@ -32,11 +32,11 @@ std::string Palette::action(std::string_view action, std::string_view text) cons
 }
 
 std::string wrapped(std::string_view text, std::string_view indent) {
-  constexpr size_t kWidth = 100;
+  constexpr size_t kColumns = 100;
   std::string lines;
   std::string line;
   for (const std::string_view word : split(text, ' ')) {
-    if (!line.empty() && indent.size() + line.size() + word.size() >= kWidth) {
+    if (!line.empty() && indent.size() + line.size() + word.size() >= kColumns) {
       append(lines, indent, line, '\n');
       line.clear();
     }

@@ -17,8 +17,6 @@ enum Companion : size_t { kGetMatmulAttribute, kGetLayoutAttribute };
 // An operand's number is that of its parameter. A matrix is followed by its layout.
 enum Word : size_t { kDescription = 1, kAlpha, kA, kB = 5, kBeta = 7, kC, kD = 10, kStream = 15, kBias };
 
-Size times(Size a, Size b) { return (Checked(a) * b).saturated(); }
-
 struct Layout {
   DataType type = DataType::unknown;
   Order order = Order::columns;

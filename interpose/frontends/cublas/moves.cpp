@@ -11,8 +11,6 @@ namespace {
 
 constexpr UpperLibrary kTerms{kMappingError, status_text, "cuBLAS rejected the call with {}."};
 
-Size times(Size a, Size b) { return (Checked(a) * b).saturated(); }
-
 struct Arguments {
   const Move& move;
   int64_t rows;

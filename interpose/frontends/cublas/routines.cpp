@@ -13,9 +13,7 @@ namespace {
 using libraries::Operand;
 using libraries::Strided;
 
-enum Companion : size_t { kGetPointerMode, kGetStream };
-
-Size times(Size a, Size b) { return (Checked(a) * b).saturated(); }
+enum RoutineCompanion : size_t { kGetPointerMode, kGetStream };
 
 // The elements (i, j) of a matrix with j - above <= i <= j + below. Negative widths leave the diagonal out.
 struct Band {

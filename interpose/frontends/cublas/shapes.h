@@ -10,6 +10,8 @@
 
 namespace memguard::cublas {
 
+inline Size times(Size a, Size b) { return (Checked(a) * b).saturated(); }
+
 // The integer parameters. Sizes that a routine lacks are 1, and the others 0.
 enum class Field : uint8_t {
   none,

@@ -46,7 +46,7 @@ Size element_size(void* array) {
   }
 }
 
-struct Api {
+struct BatchApi {
   using Pointer = CUdeviceptr;
   using StreamType = CUstream;
 
@@ -84,8 +84,8 @@ struct Api {
     return Transfer{side(copy.destination), side(copy.source), extent};
   }
 };
-using Version1 = BatchCalls<Api, size_t*>;
-using Version2 = BatchCalls<Api>;
+using Version1 = BatchCalls<BatchApi, size_t*>;
+using Version2 = BatchCalls<BatchApi>;
 
 Status with_attributes(const Route& call, CUdeviceptr to, CUdeviceptr from, size_t size,
                        BatchAttributes* attributes, CUstream stream) {

@@ -6,7 +6,7 @@
 namespace memguard::cuda {
 namespace {
 
-using Calls = StreamCalls<CUstream, CUevent>;
+using Streams = StreamCalls<CUstream, CUevent>;
 using Effect = StreamCall::Effect;
 
 Status create_green_stream(const Route& call, CUstream* stream, void* context, unsigned flags, int priority) {
@@ -18,7 +18,7 @@ Status create_green_stream(const Route& call, CUstream* stream, void* context, u
 // Having waited for the whole context, this call may as well free memory.
 template <class... Context>
 Status synchronize_context(const Route& call, Context... context) {
-  const Status status = Calls::await_device(call, context...);
+  const Status status = Streams::await_device(call, context...);
   if (status != 0 || !ScratchPool::has_surplus()) return status;
   if (const Scope scope; scope) {
     Runtime& runtime = *scope.thread().runtime;
@@ -33,37 +33,38 @@ Status synchronize_context(const Route& call, Context... context) {
 
 }  // namespace
 
-CUDA_ENTRY(cuStreamCreate, Calls::create_stream<>);
-CUDA_ENTRY(cuStreamCreateWithPriority, Calls::create_stream<int>);
+CUDA_ENTRY(cuStreamCreate, Streams::create_stream<>);
+CUDA_ENTRY(cuStreamCreateWithPriority, Streams::create_stream<int>);
 CUDA_NEWER_ENTRY(cuGreenCtxStreamCreate, create_green_stream);
-CUDA_ENTRIES(cuStreamDestroy, _v2, Calls::destroy_stream);
-CUDA_ENTRY(cuEventCreate, Calls::create_event);
-CUDA_ENTRY(cuIpcOpenEventHandle, Calls::open_event<CUipcEventHandle>);
-CUDA_ENTRIES(cuEventDestroy, _v2, Calls::destroy_event);
-CUDA_ENTRIES(cuEventRecord, _ptsz, Calls::record<>);
-CUDA_ENTRIES(cuEventRecordWithFlags, _ptsz, Calls::record<unsigned>);
-CUDA_ENTRIES(cuStreamWaitEvent, _ptsz, Calls::wait_for_event);
-CUDA_ENTRIES(cuLaunchHostFunc, _ptsz, Calls::host_function);
-CUDA_ENTRIES(cuStreamAddCallback, _ptsz, Calls::callback<CUresult>);
+CUDA_ENTRIES(cuStreamDestroy, _v2, Streams::destroy_stream);
+CUDA_ENTRY(cuEventCreate, Streams::create_event);
+CUDA_ENTRY(cuIpcOpenEventHandle, Streams::open_event<CUipcEventHandle>);
+CUDA_ENTRIES(cuEventDestroy, _v2, Streams::destroy_event);
+CUDA_ENTRIES(cuEventRecord, _ptsz, Streams::record<>);
+CUDA_ENTRIES(cuEventRecordWithFlags, _ptsz, Streams::record<unsigned>);
+CUDA_ENTRIES(cuStreamWaitEvent, _ptsz, Streams::wait_for_event);
+CUDA_ENTRIES(cuLaunchHostFunc, _ptsz, Streams::host_function);
+CUDA_ENTRIES(cuStreamAddCallback, _ptsz, Streams::callback<CUresult>);
 
 CUDA_ENTRY(cuCtxSynchronize, synchronize_context<>);
 CUDA_NEWER_ENTRY(cuCtxSynchronize_v2, synchronize_context<CUcontext>);
-CUDA_ENTRIES(cuStreamSynchronize, _ptsz, Calls::await_stream);
-CUDA_ENTRIES(cuStreamQuery, _ptsz, Calls::await_stream);
-CUDA_ENTRY(cuEventSynchronize, Calls::await_event);
-CUDA_ENTRY(cuEventQuery, Calls::await_event);
-CUDA_NEWER_ENTRIES(cuEventElapsedTime, _v2, Calls::elapsed_time);
+CUDA_ENTRIES(cuStreamSynchronize, _ptsz, Streams::await_stream);
+CUDA_ENTRIES(cuStreamQuery, _ptsz, Streams::await_stream);
+CUDA_ENTRY(cuEventSynchronize, Streams::await_event);
+CUDA_ENTRY(cuEventQuery, Streams::await_event);
+CUDA_NEWER_ENTRIES(cuEventElapsedTime, _v2, Streams::elapsed_time);
 
 // The CPU's stores to device memory are sent before any wrapped call, which a capture would forbid later.
-CUDA_ENTRIES(cuStreamBeginCapture, _ptsz, Calls::Any<decltype(::cuStreamBeginCapture)>::begin_capture);
-CUDA_ENTRIES(cuStreamBeginCapture_v2, _ptsz, Calls::Any<decltype(::cuStreamBeginCapture_v2)>::begin_capture);
+CUDA_ENTRIES(cuStreamBeginCapture, _ptsz, Streams::Any<decltype(::cuStreamBeginCapture)>::begin_capture);
+CUDA_ENTRIES(cuStreamBeginCapture_v2, _ptsz,
+             Streams::Any<decltype(::cuStreamBeginCapture_v2)>::begin_capture);
 CUDA_NEWER_ENTRIES(
     cuStreamBeginCaptureToGraph, _ptsz,
-    Calls::Any<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::begin_capture);
-CUDA_ENTRIES(cuStreamEndCapture, _ptsz, Calls::end_capture<CUgraph>);
+    Streams::Any<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::begin_capture);
+CUDA_ENTRIES(cuStreamEndCapture, _ptsz, Streams::end_capture<CUgraph>);
 
 #define QUEUE(symbol, effect) \
-  CUDA_ENTRIES(symbol, _ptsz, Calls::Any<decltype(::symbol)>::queue<Effect::effect>)
+  CUDA_ENTRIES(symbol, _ptsz, Streams::Any<decltype(::symbol)>::queue<Effect::effect>)
 QUEUE(cuStreamWriteValue32, signals);
 QUEUE(cuStreamWriteValue32_v2, signals);
 QUEUE(cuStreamWriteValue64, signals);
@@ -82,15 +83,15 @@ QUEUE(cuStreamAttachMemAsync, none);
 QUEUE(cuGraphUpload, none);
 CUDA_NEWER_ENTRIES(
     cuMemPrefetchAsync_v2, _ptsz,
-    Calls::Any<CUresult(CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)>::queue<Effect::none>);
+    Streams::Any<CUresult(CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)>::queue<Effect::none>);
 
 // Events of whole contexts, and those that graphs record.
-using OfContext = Calls::Any<CUresult(void*, CUevent)>;
+using OfContext = Streams::Any<CUresult(void*, CUevent)>;
 CUDA_NEWER_ENTRY(cuCtxRecordEvent, OfContext::lose_event);
 CUDA_NEWER_ENTRY(cuGreenCtxRecordEvent, OfContext::lose_event);
 CUDA_NEWER_ENTRY(cuCtxWaitEvent, OfContext::lose_order);
 CUDA_NEWER_ENTRY(cuGreenCtxWaitEvent, OfContext::lose_order);
 CUDA_ENTRY(cuGraphExecEventRecordNodeSetEvent,
-           Calls::Any<decltype(::cuGraphExecEventRecordNodeSetEvent)>::lose_event);
+           Streams::Any<decltype(::cuGraphExecEventRecordNodeSetEvent)>::lose_event);
 
 }  // namespace memguard::cuda

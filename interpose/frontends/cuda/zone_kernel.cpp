@@ -3,18 +3,18 @@
 namespace memguard::cuda {
 namespace {
 
-constexpr const char* kSource =
+constexpr const char* kZoneSource =
 #include "zone_check.ptx.inc"
     ;
 constexpr size_t kQuestionsInLaunch = 16;
-constexpr unsigned kThreadsInBlock = 256;
-static_assert(sizeof(ZoneQuestion) == 32 && kZone == Size{2} * kThreadsInBlock &&
+constexpr unsigned kThreadsForZones = 256;
+static_assert(sizeof(ZoneQuestion) == 32 && kZone == Size{2} * kThreadsForZones &&
               offsetof(ZoneAnswer, state) == 2 * kZone);
 
 }  // namespace
 
 void ZoneKernel::load(Handle context) {
-  CUfunction function = driver_.load_kernel(kSource, "memguard_zone_check");
+  CUfunction function = driver_.load_kernel(kZoneSource, "memguard_zone_check");
   const std::lock_guard lock(mutex_);
   functions_[context] = function;
 }
@@ -29,7 +29,7 @@ size_t ZoneKernel::launch(Handle context, std::span<const ZoneQuestion> question
     const std::span part = questions.subspan(put, std::min(some.size(), questions.size() - put));
     std::ranges::copy(part, some.begin());
     void* argument = some.data();
-    if (driver_.cuLaunchKernel(function, static_cast<unsigned>(part.size()), 1, 1, kThreadsInBlock, 1, 1, 0,
+    if (driver_.cuLaunchKernel(function, static_cast<unsigned>(part.size()), 1, 1, kThreadsForZones, 1, 1, 0,
                                stream, &argument, nullptr) != CUDA_SUCCESS)
       break;
     put += part.size();

@@ -5,7 +5,7 @@
 namespace memguard::hip {
 namespace {
 
-using Calls = StreamCalls<StreamHandle, Event>;
+using Streams = StreamCalls<StreamHandle, Event>;
 using Effect = StreamCall::Effect;
 
 template <class... Rest>
@@ -19,7 +19,7 @@ Status create_blocking_stream(const Route& call, StreamHandle* stream, Rest... r
 Status destroy_stream(const Route& call, StreamHandle stream) {
   if (address_of(stream) > kPerThreadStream)
     StreamCall(call).await_stream(address_of(stream), [] { return 0; });
-  return Calls::destroy_stream(call, stream);
+  return Streams::destroy_stream(call, stream);
 }
 
 Status create_event(const Route& call, Event* event) {

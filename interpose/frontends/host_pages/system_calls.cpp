@@ -13,9 +13,9 @@
 namespace memguard {
 namespace {
 
-using Word = uintptr_t;
-using Words = std::array<Word, 6>;
-using Function = long(Word, Word, Word, Word, Word, Word);
+using Argument = uintptr_t;
+using Given = std::array<Argument, 6>;
+using Function = long(Argument, Argument, Argument, Argument, Argument, Argument);
 
 constinit bool g_deep = false;
 
@@ -36,7 +36,7 @@ class Buffers {
     if (watches_ != nullptr) watches_->release(this);
   }
 
-  void add(Word address, Size size) {
+  void add(Argument address, Size size) {
     Runtime* runtime = Runtime::current();
     if (runtime == nullptr || runtime->options.level != Level::deep || size == 0 ||
         !runtime->table.may_hold(address))
@@ -67,25 +67,25 @@ class Buffers {
 };
 
 // Where a call has its buffers.
-using Shape = void (*)(Buffers&, const Words&);
-void plain(Buffers& buffers, const Words& words) { buffers.add(words[0], words[1]); }
-void after_file(Buffers& buffers, const Words& words) { buffers.add(words[1], words[2]); }
-void items(Buffers& buffers, const Words& words) {
+using Shape = void (*)(Buffers&, const Given&);
+void plain(Buffers& buffers, const Given& words) { buffers.add(words[0], words[1]); }
+void after_file(Buffers& buffers, const Given& words) { buffers.add(words[1], words[2]); }
+void items(Buffers& buffers, const Given& words) {
   buffers.add(words[0], (Checked(words[1]) * words[2]).saturated());
 }
-void checked_items(Buffers& buffers, const Words& words) {
+void checked_items(Buffers& buffers, const Given& words) {
   buffers.add(words[0], (Checked(words[2]) * words[3]).saturated());
 }
-void parts(Buffers& buffers, const Words& words) {
+void parts(Buffers& buffers, const Given& words) {
   buffers.add(static_cast<const iovec*>(pointer_to(words[1])), static_cast<unsigned>(words[2]));
 }
-void message(Buffers& buffers, const Words& words) {
+void message(Buffers& buffers, const Given& words) {
   if (const auto* header = static_cast<const msghdr*>(pointer_to(words[1])))
     buffers.add(header->msg_iov, header->msg_iovlen);
 }
 
 [[gnu::noinline]] long with_open_buffers(Function* next, const std::string_view& call, Access access,
-                                         Shape shape, const Words& words) {
+                                         Shape shape, const Given& words) {
   if (next == nullptr) {
     errno = ENOSYS;
     return -1;
@@ -114,14 +114,14 @@ int set_mask(Next<SetMask>& next, int how, const sigset_t* wanted, sigset_t* old
   }
 
 // Every argument is an integer or a pointer, so all are passed on as words.
-#define MOVES_DATA(symbol, access, shape)                                             \
-  LOOKED_UP(symbol, Function)                                                         \
-  long wrap_##symbol(Word, Word, Word, Word, Word, Word) EXPORTED_AS(symbol);         \
-  long wrap_##symbol(Word a, Word b, Word c, Word d, Word e, Word f) {                \
-    static constexpr std::string_view kName = #symbol;                                \
-    Function* next = g_next_##symbol.get();                                           \
-    if (!g_deep && next != nullptr) return next(a, b, c, d, e, f);                    \
-    return with_open_buffers(next, kName, Access::access, shape, {a, b, c, d, e, f}); \
+#define MOVES_DATA(symbol, access, shape)                                                             \
+  LOOKED_UP(symbol, Function)                                                                         \
+  long wrap_##symbol(Argument, Argument, Argument, Argument, Argument, Argument) EXPORTED_AS(symbol); \
+  long wrap_##symbol(Argument a, Argument b, Argument c, Argument d, Argument e, Argument f) {        \
+    static constexpr std::string_view kName = #symbol;                                                \
+    Function* next = g_next_##symbol.get();                                                           \
+    if (!g_deep && next != nullptr) return next(a, b, c, d, e, f);                                    \
+    return with_open_buffers(next, kName, Access::access, shape, {a, b, c, d, e, f});                 \
   }
 
 MOVES_DATA(read, write, after_file)

@@ -4,6 +4,7 @@
 // state, held.
 #include <link.h>
 
+#include <unistd.h>
 #include <array>
 #include <atomic>
 
@@ -56,6 +57,8 @@ struct Python {
   PYTHON(PyCapsule_GetName, const char*(Object*));
   PYTHON(PyCapsule_GetPointer, void*(Object*, const char*));
   PYTHON(PyCapsule_SetPointer, int(Object*, void*));
+  PYTHON(Py_CompileString, Object*(const char*, const char*, int));
+  PYTHON(PyEval_EvalCode, Object*(Object*, Object*, Object*));
 #undef PYTHON
   Object* none = find<Object>("_Py_NoneStruct");
 };
@@ -179,11 +182,41 @@ void hook_in() {
   python.PyErr_Clear();
 }
 
+// CuPy has no variable for its allocator, and sets its pool as the last step of its import. This takes the
+// place of that one call.
+void choose_async_allocator() {
+  constexpr int kWholeFile = 257;
+  constexpr const char* kScript = R"(
+import sys, types
+package = sys.modules["cupy.cuda"]
+def set_once(pool):
+    package.__class__ = types.ModuleType
+    package.set_allocator(package.malloc_async)
+class Importing(types.ModuleType):
+    def __getattribute__(self, name):
+        return set_once if name == "set_allocator" else types.ModuleType.__getattribute__(self, name)
+package.__class__ = Importing
+)";
+  Complaints ignored;
+  const Options options = parse_environment(environ, ignored);
+  if (options.cupy_allocator != CupyAllocator::async || options.mode == Mode::off) return;
+  const Python& python = *g_python;
+  Object* code = python.Py_CompileString(kScript, "<memguard>", kWholeFile);
+  Object* builtins = python.PyImport_ImportModule("builtins");
+  Object* names = python.PyDict_New();
+  if (code != nullptr && builtins != nullptr && names != nullptr &&
+      python.PyDict_SetItemString(names, "__builtins__", builtins) == 0)
+    python.Py_DecRef(python.PyEval_EvalCode(code, names, names));
+  for (Object* object : {code, builtins, names}) python.Py_DecRef(object);
+  python.PyErr_Clear();
+}
+
 Object* start_module() {
   if (g_python == nullptr) {
     static const Python python;
     g_python = &python;
     if (python.complete) hook_in();
+    if (python.complete) choose_async_allocator();
   }
   return g_start_module();
 }

@@ -13,13 +13,13 @@ namespace {
 using How = Touch::How;
 using What = StreamName::What;
 
-constexpr Address kBase = 0x7f0000000000;
-constexpr Range kOwner = Range::of(kBase, 4096);
+constexpr Address kFirstByte = 0x7f0000000000;
+constexpr Range kOwner = Range::of(kFirstByte, 4096);
 constexpr Handle kContext = 0x1000;
 constexpr std::string_view kCall = "call";
 
 Touch exact(How how, Size first, Size count) {
-  const Range bytes = Range::of(kBase + first, count);
+  const Range bytes = Range::of(kFirstByte + first, count);
   return {.bytes = bytes, .owner = kOwner, .how = how, .whole = how == How::write && bytes == kOwner};
 }
 Touch pointer(Size offset, How how = How::pointer) { return exact(how, offset, 1); }
@@ -100,13 +100,13 @@ class Model {
   }
 
   void work(size_t number, size_t stream, const Schedule::Seat& seat, Nodes before, bool complete) {
-    const Endpoint end{.base = kBase + pick(0, 15), .claim = Claim::device, .pitch = pick(6, 12)};
+    const Endpoint end{.base = kFirstByte + pick(0, 15), .claim = Claim::device, .pitch = pick(6, 12)};
     const Extent extent{pick(1, 6), pick(1, 4)};
     const Rows rows(end, extent);
     Node node{stream, {}, coin()};
     for (Size i = 0; i < extent.bytes(); ++i)
-      node.bytes.set(rows.start_of(i / extent.width) + i % extent.width - kBase);
-    Touch touch = exact(node.writes ? How::write : How::read, end.base - kBase, rows.span().size());
+      node.bytes.set(rows.start_of(i / extent.width) + i % extent.width - kFirstByte);
+    Touch touch = exact(node.writes ? How::write : How::read, end.base - kFirstByte, rows.span().size());
     if (!extent.linear()) touch.rows = std::make_shared<Rows>(rows);
 
     std::map<size_t, size_t> expected;  // by stream, its newest node that conflicts

@@ -69,10 +69,10 @@ TEST(Table, HistoryIsBoundedAndItsSlotsAreReused) {
 }
 
 TEST(Table, ARangeTakesAtMost256Bytes) {
-  constexpr Size kRanges = 100'000;
+  constexpr Size kMade = 100'000;
   TestTable table;
-  for (Size i = 0; i < kRanges; ++i) table.allocate(kBase + i * 512, 512);
-  EXPECT_LE(table.view().bytes() / kRanges, 256U);
+  for (Size i = 0; i < kMade; ++i) table.allocate(kBase + i * 512, 512);
+  EXPECT_LE(table.view().bytes() / kMade, 256U);
 }
 
 TEST(Table, AContextTakesOnlyItsOwnMemoryAlong) {

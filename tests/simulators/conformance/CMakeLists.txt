@@ -5,3 +5,4 @@ target_link_libraries(conformance PRIVATE cuda_sim cuda_headers Threads::Threads
 
 # No run path: LD_LIBRARY_PATH chooses between the simulator and a real driver.
 set_target_properties(conformance PROPERTIES SKIP_BUILD_RPATH ON)
+compile_by_folder(conformance)

@@ -104,10 +104,10 @@ void replace(Node& node, Work work) {
 }
 
 template <auto kDescribe>
-struct Calls;
+struct NodeCalls;
 
 template <class... Args, Work (*kDescribe)(Args...)>
-struct Calls<kDescribe> {
+struct NodeCalls<kDescribe> {
   static void add(CUgraphNode* out, CUgraph handle, const CUgraphNode* after, size_t count, Args... args) {
     Graph& graph = graph_of(handle);
     require(out != nullptr);
@@ -120,16 +120,16 @@ struct Calls<kDescribe> {
   }
 };
 
-using AnyNode = Calls<any_node>;
-using ChildNode = Calls<child_node>;
-using CopyNode = Calls<copy_node>;
-using FillNode = Calls<fill_node>;
-using HostNode = Calls<host_node>;
-using KernelNodeV1 = Calls<kernel_node<CUDA_KERNEL_NODE_PARAMS_v1>>;
-using KernelNodeV2 = Calls<kernel_node<CUDA_KERNEL_NODE_PARAMS_v2>>;
-using MemOpNode = Calls<memory_operations_node<CUDA_BATCH_MEM_OP_NODE_PARAMS>>;
-using RecordNode = Calls<event_node<CU_GRAPH_NODE_TYPE_EVENT_RECORD>>;
-using WaitNode = Calls<event_node<CU_GRAPH_NODE_TYPE_WAIT_EVENT>>;
+using AnyNode = NodeCalls<any_node>;
+using ChildNode = NodeCalls<child_node>;
+using CopyNode = NodeCalls<copy_node>;
+using FillNode = NodeCalls<fill_node>;
+using HostNode = NodeCalls<host_node>;
+using KernelNodeV1 = NodeCalls<kernel_node<CUDA_KERNEL_NODE_PARAMS_v1>>;
+using KernelNodeV2 = NodeCalls<kernel_node<CUDA_KERNEL_NODE_PARAMS_v2>>;
+using MemOpNode = NodeCalls<memory_operations_node<CUDA_BATCH_MEM_OP_NODE_PARAMS>>;
+using RecordNode = NodeCalls<event_node<CU_GRAPH_NODE_TYPE_EVENT_RECORD>>;
+using WaitNode = NodeCalls<event_node<CU_GRAPH_NODE_TYPE_WAIT_EVENT>>;
 
 void add_any_v2(CUgraphNode* out, CUgraph graph, const CUgraphNode* after, const void*, size_t count,
                 CUgraphNodeParams* params) {
@@ -175,7 +175,7 @@ ENTRY(cuGraphAddNode, , 12020, AnyNode::add);
 ENTRY(cuGraphAddNode, _v2, 12030, add_any_v2);
 ENTRY(cuGraphNodeSetParams, , 12020, AnyNode::set);
 ENTRY(cuGraphExecNodeSetParams, , 12020, AnyNode::set_in_exec);
-ENTRY(cuGraphAddEmptyNode, , 10000, Calls<empty_node>::add);
+ENTRY(cuGraphAddEmptyNode, , 10000, NodeCalls<empty_node>::add);
 ENTRY(cuGraphAddMemcpyNode, , 10000, CopyNode::add);
 ENTRY(cuGraphMemcpyNodeGetParams, , 10000, get_copy);
 ENTRY(cuGraphMemcpyNodeSetParams, , 10000, set_copy);
@@ -210,9 +210,9 @@ ENTRY(cuGraphExecEventWaitNodeSetEvent, , 11010, WaitNode::set_in_exec);
 ENTRY(cuGraphAddBatchMemOpNode, , 11070, MemOpNode::add);
 ENTRY(cuGraphBatchMemOpNodeSetParams, , 11070, MemOpNode::set);
 ENTRY(cuGraphExecBatchMemOpNodeSetParams, , 11070, MemOpNode::set_in_exec);
-ENTRY(cuGraphAddMemAllocNode, , 11040, Calls<allocation_node<CUDA_MEM_ALLOC_NODE_PARAMS>>::add);
+ENTRY(cuGraphAddMemAllocNode, , 11040, NodeCalls<allocation_node<CUDA_MEM_ALLOC_NODE_PARAMS>>::add);
 ENTRY(cuGraphMemAllocNodeGetParams, , 11040, kGetAllocation);
-ENTRY(cuGraphAddMemFreeNode, , 11040, Calls<free_work>::add);
+ENTRY(cuGraphAddMemFreeNode, , 11040, NodeCalls<free_work>::add);
 ENTRY(cuGraphMemFreeNodeGetParams, , 11040, kGetFree);
 
 }  // namespace memguard::sim

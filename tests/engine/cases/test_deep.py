@@ -1,0 +1,196 @@
+"""The level `deep`: red zones, the host heap, watched pages and latent races."""
+
+import harness
+import pytest
+from case_checks import functions, mentions, results
+from case_runner import case_names
+
+SLOW = {"DELAY_MS": 250} if harness.REAL_DRIVER else {}
+
+
+def deep(program, case, **options):
+    run = harness.guarded(program, case, level="deep", env={**SLOW, **options.pop("env", {})}, **options)
+    if "skipped" in run.facts:
+        pytest.skip(run.facts["skipped"])
+    assert run.status == 0, str(run)
+    return run
+
+
+def assert_unchanged(program, case, **options):
+    bare, run = harness.bare(program, case, env=SLOW), deep(program, case, **options)
+    assert results(run) == results(bare), f"{run}\n\nbare: {bare}"
+    return run
+
+
+def assert_says(run, *items):
+    assert [item for item in items if not mentions(run.stderr, item)] == [], str(run)
+
+
+OVERRUNS = {
+    "past_the_end": ("cuLaunchKernel", "offsets 1024 to 1027", "4 B past the end", "allocate_device"),
+    "before_the_start": ("cuLaunchKernel", "offsets -8 to -5", "8 B before the start"),
+    "by_one_byte": ("cuLaunchKernel", "store_word", "the byte at offset 1003", "1 B past the end"),
+    "found_at_the_free": ("cuMemFree", "only at the free", "8 B past the end"),
+    "found_at_exit": ("exit", "only at the end"),
+    "found_at_a_reset": ("cuDevicePrimaryCtxReset", "only at the end"),
+    "in_a_graph": ("cuGraphLaunch", "4 B past the end"),
+    "in_a_pool": ("cuLaunchKernel", "pool allocation", "2 B past the end"),
+    "past_the_last_row": ("cuLaunchKernel", "pitched allocation"),
+}
+
+
+@pytest.mark.parametrize("case", OVERRUNS)
+def test_a_write_into_a_zone_is_one_finding(case):
+    call, *says = OVERRUNS[case]
+    run = deep("zone_cases", case)
+    assert run.verdicts == [("kernel-overrun", "reported")] and run.findings[0]["call"] == call, str(run)
+    assert run.facts.get("neighbours", "intact") == "intact"
+    assert call == "exit" or f"case_{case}" in functions(run.findings[0]["stack"])
+    assert_says(run, *says)
+
+
+@pytest.mark.parametrize("case", ["past_the_end", "before_the_start", "in_a_graph", "found_at_exit"])
+def test_without_zones_a_neighbour_is_changed(case):
+    assert harness.bare("zone_cases", case).facts["neighbours"] == "changed"
+
+
+def test_padding_changes_no_answer():
+    run = assert_unchanged("zone_cases", "bounds_are_the_programs")
+    assert set(run.verdicts) == {("bad-free", "refused")}, str(run)
+
+
+@pytest.mark.parametrize("mode", ["fix", "report"])
+def test_a_copy_into_a_zone_fails_as_it_would_without_one(mode):
+    run = assert_unchanged("zone_cases", "copy_into_a_zone", mode=mode)
+    assert run.facts["longer"] == run.facts["beside"] == 1
+    assert run.verdicts == [("out-of-bounds", "refused")] * 2, str(run)
+
+
+@pytest.mark.simulator
+def test_memory_too_short_for_zones_is_given_without():
+    run = assert_unchanged("zone_cases", "all_that_is_left")
+    assert run.facts["result"] == 0 and not run.findings and not run.records("memory"), str(run)
+
+
+@pytest.mark.parametrize("fate, verdicts", [("keeps", []), ("frees", [("ipc-orphan", "reported")])])
+def test_an_importer_gets_the_exporters_own_bytes(fate, verdicts):
+    run = deep("ipc_pair", fate)
+    assert (run.facts["before"], run.facts["before_byte"], run.verdicts) == (0, 0x5A, verdicts), str(run)
+
+
+HEAP_FAULTS = {
+    "upload_past_malloc": ("out-of-bounds", "heap block of 100 B", "1 B past", "make_block"),
+    "upload_past_new": ("out-of-bounds", "heap block of 100 B", "case_upload_past_new"),
+    "upload_past_aligned": ("out-of-bounds", "heap block of 512 B"),
+    "upload_past_shrunk": ("out-of-bounds", "heap block of 100 B"),
+    "download_past_malloc": ("out-of-bounds", "4 B past"),
+    "upload_after_free": ("use-after-free", "make_block", "freed at", "drop_block"),
+    "graph_after_free": ("use-after-free", "cuGraphLaunch", "drop_block"),
+}
+ALLOCATORS = {"glibc": "", "jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
+
+
+def over(allocator):
+    if allocator != "glibc" and harness.REAL_DRIVER:
+        pytest.skip("another allocator needs no GPU")
+    return {"LD_PRELOAD": f"{harness.HEAP} {ALLOCATORS[allocator]} {harness.PRELOAD}"}
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("case", HEAP_FAULTS)
+def test_a_copy_outside_a_heap_block_is_refused(case, allocator):
+    rule, *says = HEAP_FAULTS[case]
+    run = deep("heap_cases", case, env=over(allocator))
+    assert (run.verdicts, run.facts["result"], run.facts["bytes"]) == ([(rule, "refused")], 1, "untouched"), str(run)
+    assert "cannot be preloaded" not in run.stderr
+    assert_says(run, *says)
+
+
+@pytest.mark.parametrize("case", HEAP_FAULTS)
+def test_the_bare_driver_takes_such_a_copy(case):
+    facts = harness.bare("heap_cases", case).facts
+    assert facts["result"] == 0 and facts["bytes"] in ("written", "overrun")
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("case", ["usable_size_is_the_programs", "threads_and_forks"])
+def test_correct_use_of_the_heap(case, allocator):
+    run = deep("heap_cases", case, env=over(allocator))
+    assert (run.facts["result"], run.facts["bytes"], run.stderr) == (0, "written", ""), str(run)
+
+
+def test_freeing_registered_memory_makes_the_registration_stale():
+    run = deep("heap_cases", "registered_and_freed")
+    assert (run.verdicts, run.facts["bytes"]) == ([("stale-registration", "fixed")], "right"), str(run)
+    assert harness.bare("heap_cases", "registered_and_freed").facts["bytes"] == "wrong"
+
+
+def test_without_the_heaps_library_it_says_so_once():
+    run = deep("zone_cases", "past_the_end", env={"LD_PRELOAD": harness.PRELOAD})
+    assert run.stderr.count("libmemguard-heap.so") == 1 and run.verdicts == [("kernel-overrun", "reported")]
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("program", ["guest_column_asan", "guest_column_static_asan"])
+def test_it_stands_aside_for_address_sanitizer(program):
+    run = harness.bare(harness.COMMAND, "run", "--level=deep", "--log=log.jsonl", "--", harness.program(program))
+    assert run.status == 0 and run.verdicts[0] == ("sparse-span", "fixed") and not run.records("warning"), str(run)
+
+
+HOST_RACES = {
+    "store_under_an_upload": "store",
+    "memset_under_an_upload": "store",
+    "load_under_a_download": "load",
+    "read_call_under_an_upload": "read",
+    "write_call_under_a_download": "write",
+    "thread_that_blocks_signals": "store",
+}
+
+
+@pytest.mark.parametrize("case", HOST_RACES)
+def test_the_cpu_waits_for_the_copy(case):
+    run = deep("watch_cases", case)
+    assert (run.verdicts, run.facts["bytes"]) == ([("host-race", "fixed")], "right"), str(run)
+    (finding,) = run.findings
+    assert finding["call"] == HOST_RACES[case] and finding["race"]["waited_us"] > 0
+    assert "Staging" in functions(finding["race"]["earlier"]["stack"])
+    assert "thread" in case or f"case_{case}" in functions(finding["stack"])
+    assert harness.bare("watch_cases", case, env=SLOW).facts["bytes"] == "wrong"
+
+
+@pytest.mark.parametrize(
+    "case", ["other_bytes_of_the_page", "load_under_an_upload", "host_function_fills_the_source", "freed_under_a_copy"]
+)
+def test_other_accesses_do_not_wait(case):
+    run = assert_unchanged("watch_cases", case)
+    assert (run.facts["bytes"], run.facts["busy"], run.stderr) == ("right", 1, ""), str(run)
+
+
+def test_a_latent_race_is_reported_at_deep_alone():
+    run = deep("watch_cases", "latent_between_streams")
+    assert run.verdicts == [("stream-race", "reported")] and run.findings[0]["race"]["latent"], str(run)
+    assert not harness.guarded("watch_cases", "latent_between_streams", env=SLOW).findings
+
+
+@pytest.mark.parametrize("program", ["zone_cases", "heap_cases", "watch_cases"])
+def test_twins_raise_nothing(program):
+    twins = [name for name in case_names(program) if name.endswith(".twin")]
+    assert len(twins) > 5
+    for twin in twins:
+        assert not assert_unchanged(program, twin).stderr
+
+
+@pytest.mark.parametrize("program", ["order_cases", "launch_cases", "sparse_cases", "graph_cases", "lifetime_cases"])
+def test_the_other_levels_twins_raise_nothing(program):
+    twins = [name for name in case_names(program) if name.endswith(".twin")]
+    run = harness.guarded(program, *twins, level="deep", env=SLOW)
+    assert (run.status, run.stderr) == (0, "") and twins, str(run)
+
+
+def test_run_says_what_it_has_set_and_keeps_the_users_choice():
+    script = "echo torch=$PYTORCH_CUDA_ALLOC_CONF; echo jax=$XLA_PYTHON_CLIENT_ALLOCATOR; echo preload=$LD_PRELOAD"
+    env = {"XLA_PYTHON_CLIENT_ALLOCATOR": "bfc", "PYTORCH_CUDA_ALLOC_CONF": None, "LD_PRELOAD": "libm.so.6"}
+    run = harness.bare(harness.COMMAND, "run", "--level", "deep", "--", "sh", "-c", script, env=env)
+    assert (run.facts["torch"], run.facts["jax"]) == ("backend:cudaMallocAsync", "bfc")
+    assert run.facts["preload"].split(":") == [str(harness.HEAP), "libm.so.6", str(harness.PRELOAD)]
+    assert "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync" in run.stderr and "XLA" not in run.stderr

@@ -1,0 +1,178 @@
+// The CPU's accesses to pinned memory under queued copies, and races that do not strike.
+#include <pthread.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include "tests/support/cuda_scene.h"
+
+using namespace memguard::test;
+
+namespace {
+
+constexpr std::size_t kSize = 8192;
+constexpr std::size_t kPart = 1000;
+using Bytes = std::vector<unsigned char>;
+
+unsigned delay_in_microseconds() {
+  const char* milliseconds = std::getenv("DELAY_MS");
+  return 1000 * std::atoi(milliseconds != nullptr ? milliseconds : "30");
+}
+
+// Pinned ones, device sevens, and a stream that is behind the CPU.
+struct Staging {
+  CUstream stream = nullptr;
+  unsigned char* host = nullptr;
+  Address device = allocate_device(kSize);
+
+  Staging() {
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    OK(cuMemAllocHost(reinterpret_cast<void**>(&host), kSize));
+    std::memset(host, 1, kSize);
+    OK(cuMemsetD8(device, 7, kSize));
+    OK(cuCtxSynchronize());
+    OK(cuLaunchHostFunc(
+        stream, [](void*) { usleep(delay_in_microseconds()); }, nullptr));
+  }
+  void upload(bool faulty) const {
+    OK(cuMemcpyHtoDAsync(device, host, kPart, stream));
+    if (!faulty) OK(cuStreamSynchronize(stream));
+  }
+  void download(bool faulty) const {
+    OK(cuMemcpyDtoHAsync(host, device, kPart, stream));
+    if (!faulty) OK(cuStreamSynchronize(stream));
+  }
+  // The device is to have `value` in the copy's bytes, and sevens after them.
+  void expect_uploaded(unsigned char value = 1) const {
+    Bytes bytes(kSize);
+    Bytes wanted(kSize, 7);
+    std::memset(wanted.data(), value, kPart);
+    OK(cuCtxSynchronize());
+    OK(cuMemcpyDtoH(bytes.data(), device, kSize));
+    note("bytes", bytes == wanted ? "right" : "wrong");
+  }
+  void note_busy() const { note("busy", cuStreamQuery(stream) == CUDA_ERROR_NOT_READY); }
+};
+
+struct Pipe {
+  std::array<int, 2> ends{};
+  Pipe() { OK(pipe(ends.data())); }
+  void fill(const void* from, std::size_t size) const { CHECK_EQ(write(ends[1], from, size), size); }
+  void drain(void* to, std::size_t size) const { CHECK_EQ(read(ends[0], to, size), size); }
+};
+
+}  // namespace
+
+// No sample has this byte.
+CASE_AND_TWIN(store_under_an_upload) {
+  const Staging staging;
+  staging.upload(faulty);
+  note_unsigned("at_fault", reinterpret_cast<Address>(staging.host + 123));
+  staging.host[123] = 2;
+  staging.expect_uploaded();
+  CHECK_EQ(staging.host[123], 2);
+}
+
+CASE_AND_TWIN(memset_under_an_upload) {
+  const Staging staging;
+  staging.upload(faulty);
+  std::memset(staging.host, 2, kSize);
+  staging.expect_uploaded();
+  CHECK(Bytes(staging.host, staging.host + kSize) == Bytes(kSize, 2));
+}
+
+CASE_AND_TWIN(load_under_a_download) {
+  const Staging staging;
+  staging.download(faulty);
+  note("bytes", staging.host[kPart - 1] == 7 && staging.host[kPart] == 1 ? "right" : "wrong");
+}
+
+CASE_AND_TWIN(read_call_under_an_upload) {
+  const Staging staging;
+  const Pipe pipe;
+  pipe.fill(Bytes(kPart, 2).data(), kPart);
+  staging.upload(faulty);
+  pipe.drain(staging.host, kPart);
+  staging.expect_uploaded();
+}
+
+CASE_AND_TWIN(write_call_under_a_download) {
+  const Staging staging;
+  const Pipe pipe;
+  Bytes written(kPart);
+  staging.download(faulty);
+  pipe.fill(staging.host, kPart);
+  pipe.drain(written.data(), kPart);
+  note("bytes", written == Bytes(kPart, 7) ? "right" : "wrong");
+}
+
+CASE_AND_TWIN(thread_that_blocks_signals) {
+  const Staging staging;
+  staging.upload(faulty);
+  std::thread([&] {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    staging.host[123] = 2;
+  }).join();
+  staging.expect_uploaded();
+}
+
+CASE(other_bytes_of_the_page) {
+  const Staging staging;
+  const Pipe pipe;
+  staging.download(true);
+  staging.host[kPart] = 3;
+  std::memset(staging.host + kPart + 1, 3, 99);
+  pipe.fill(staging.host + kPart, 100);
+  pipe.drain(staging.host + kPart + 100, 100);
+  staging.note_busy();
+  OK(cuStreamSynchronize(staging.stream));
+  Bytes wanted(kSize, 1);
+  std::memset(wanted.data(), 7, kPart);
+  std::memset(&wanted[kPart], 3, 200);
+  note("bytes", Bytes(staging.host, staging.host + kSize) == wanted ? "right" : "wrong");
+}
+
+CASE(load_under_an_upload) {
+  const Staging staging;
+  staging.upload(true);
+  CHECK_EQ(staging.host[5], 1);
+  staging.note_busy();
+  staging.expect_uploaded();
+}
+
+CASE(host_function_fills_the_source) {
+  const Staging staging;
+  OK(cuLaunchHostFunc(
+      staging.stream, [](void* host) { std::memset(host, 4, kPart); }, staging.host));
+  staging.upload(true);
+  staging.note_busy();
+  staging.expect_uploaded(4);
+}
+
+CASE(freed_under_a_copy) {
+  const Staging staging;
+  staging.upload(true);
+  staging.note_busy();
+  OK(cuMemFreeHost(staging.host));
+  staging.expect_uploaded();
+}
+
+// The earlier work is long over, but nothing says so.
+CASE_AND_TWIN(latent_between_streams) {
+  const Staging staging;
+  CUstream other = nullptr;
+  OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
+  OK(cuMemsetD8Async(staging.device, 3, kPart, staging.stream));
+  usleep(8 * delay_in_microseconds());
+  if (!faulty) OK(cuStreamSynchronize(staging.stream));
+  OK(cuMemsetD8Async(staging.device, 1, kPart, other));
+  staging.expect_uploaded();
+}
