@@ -1,5 +1,6 @@
 """Runs the benchmarks from the binaries in build/ and prints their table. tools/bench starts it."""
 
+import importlib.util
 import json
 import os
 import re
@@ -15,9 +16,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / "build/tests/bin"
 CALLS = str(BIN / "bench_calls")
-TORCH = [sys.executable, str(ROOT / "tests/bench/torch_step.py")]
 GUARDED = {"LD_PRELOAD": str(ROOT / "build/lib/libmemguard.so")}
 NULL_DRIVER = {**GUARDED, "LD_LIBRARY_PATH": str(BIN / "null_driver")}
+DEEP = {
+    "MEMGUARD_LEVEL": "deep",
+    "LD_PRELOAD": f"{ROOT}/build/lib/libmemguard-heap.so:{GUARDED['LD_PRELOAD']}",
+}
 COPIES = {"MEMGUARD_LEVEL": "copies"}
 
 Pairs = list[tuple[float, float]]  # bare and guarded nanoseconds, measured one after the other
@@ -111,13 +115,13 @@ def own_cost_rows() -> Iterator[Row]:
         [sys.executable, str(ROOT / "tests/bench/site_step.py"), str(BIN / "stack_probe.so"), "101"],
         NULL_DRIVER,
     )
-    results |= measure([CALLS, "blocks"], NULL_DRIVER)
+    results |= measure([CALLS, "blocks"], NULL_DRIVER) | measure([CALLS, "streams", "endurance"], NULL_DRIVER)
     results |= measure([CALLS, "batch"], {**GUARDED, "LD_LIBRARY_PATH": str(ROOT / "build/sim")})
     for name in ("hot", "random", "threads", "pool", "launch"):
         results |= at_both_levels([CALLS, name], NULL_DRIVER)
     for work, target, name in [
-        ("a kernel launch of two pointers", "+50 instructions", "launches"),
-        ("a valid copy, 4 hot ranges among 10,000", "+200 instructions", "copies"),
+        ("a kernel launch of two pointers", "+50; standard +600", "launches"),
+        ("a valid copy, 4 hot ranges among 10,000", "+200; standard +350", "copies"),
     ]:
         yield work, target, f"{instructions_added(name, COPIES)}; standard {instructions_added(name, {})}", ""
     for work, target, name in [
@@ -129,6 +133,8 @@ def own_cost_rows() -> Iterator[Row]:
         ("16 threads copying while another allocates", "1.5x that of 1", "threads-allocating"),
         ("pool allocate and free, 16 frames kept", "+1 µs", "pool"),
         ("a kernel launch of two pointers", "+10 ns; standard +100 ns", "launch"),
+        ("a launch at standard, in turn on 10 streams", "", "streams-10"),
+        ("the same on 1,000 streams", "that of 10", "streams-1000"),
         ("a native site, among 512", "", "site-native"),
         ("a Python site, 2 frames below the user's line", "", "site-python-near"),
         ("a Python site, 29 frames below it", "", "site-python-far"),
@@ -148,6 +154,9 @@ def own_cost_rows() -> Iterator[Row]:
         ("10,000 IPC imports, against 1,000", "imports"),
     ]:
         yield work, "about 10x", ratio(results, name), f"the smaller {bare(results, name)}"
+    yield "the last tenth of 100 million calls, against the first", "1x", ratio(results, "endurance"), ""
+    for first, last in results.get("endurance-bytes", []):
+        yield "memory gained from that first tenth to the last", "0", f"{(last - first) / 1024:.0f} KiB", ""
     for what, target, name in [("ranges", "256 B", "bytes"), ("blocks", "200 B", "block-bytes")]:
         for own, total in results.get(name, []):
             yield f"memory for each of 1,000,000 {what}", target, f"{total - own:.0f} B", ""
@@ -162,23 +171,21 @@ def report_rows() -> Iterator[Row]:
 
 def gpu_rows() -> Iterator[Row]:
     results = at_both_levels([CALLS, "hot", "pool", "launch"], GUARDED) | measure([CALLS, "repair"], GUARDED)
-    results |= at_both_levels([*TORCH, "200"], GUARDED)
+    deep = measure([CALLS, "hot", "launch"], GUARDED | DEEP)
     sanitized: Results = {}
     if shutil.which("compute-sanitizer"):
-        sanitized = measure(["compute-sanitizer", CALLS, "hot", "pool"], {}) | measure(
-            ["compute-sanitizer", *TORCH, "3"], {}
-        )
+        sanitized = measure(["compute-sanitizer", CALLS, "hot", "pool"], {})
     for work, target, name, figure in [
         ("GPU: a 64 B upload, 4 hot ranges among 10,000", "1.03x", "hot", ratio),
         ("GPU: pool allocate and free, 16 frames kept", "+1 µs", "pool", added),
         ("GPU: a kernel launch of two pointers", "+10 ns; standard +100 ns", "launch", added),
-        ("GPU: a small PyTorch training step", "1.01x", "torch", ratio),
         ("GPU: repair of 1,024 sparse rows of 4 KiB, to device", "1.5x", "repair-device", ratio),
         ("GPU: the same, to pinned memory", "1.5x", "repair-pinned", ratio),
         ("GPU: the same, to pageable memory", "1.5x", "repair-pageable", ratio),
     ]:
         beside = f"; compute-sanitizer {bare(sanitized, name)}" if name in sanitized else ""
-        yield work, target, by_level(figure, results, name), f"bare {bare(results, name)}{beside}"
+        at_deep = f"; deep {figure(deep, name)}" if name in deep else ""
+        yield work, target, by_level(figure, results, name) + at_deep, f"bare {bare(results, name)}{beside}"
 
 
 def main() -> None:
@@ -192,6 +199,9 @@ def main() -> None:
     for rows in [own_cost_rows, report_rows] + ([gpu_rows] if gpu else []):
         for row in rows():
             print("| " + " | ".join(row) + " |", flush=True)
+    if gpu and importlib.util.find_spec("torch"):
+        print(flush=True)
+        subprocess.run([sys.executable, ROOT / "tools/bench_torch.py"], check=True)
 
 
 if __name__ == "__main__":

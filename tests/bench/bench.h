@@ -34,6 +34,8 @@ void threaded_copies();
 void pool_pairs();
 void blocks();
 void launches();
+void launches_in_streams();
+void endurance();
 void count_launches(bool guarded, size_t calls);
 void repairs();
 void sparse_batches();

@@ -228,6 +228,42 @@ void launches() {
   print("launch", take_turns(3 * kRounds, [&](bool guarded) { return two_pointers.time(guarded, 500); }));
 }
 
+// Each stream has a range of its own.
+void launches_in_streams() {
+  const Launches scene;
+  for (const size_t count : {10, 1000}) {
+    std::vector<CUstream> streams(count);
+    for (CUstream& stream : streams) stream = begin_thread();
+    print("streams-" + std::to_string(count), take_turns(kRounds, [&](bool guarded) {
+      return time_each(2000, [&](size_t i) {
+        CUdeviceptr pointer = scene.ranges[i % count];
+        std::array<void*, 2> arguments = {&pointer, &pointer};
+        scene.launch[guarded](scene.kernel, 1, 1, 1, 1, 1, 1, 0, streams[i % count], arguments.data(), nullptr);
+      });
+    }));
+  }
+}
+
+// Launches, uploads, allocations and frees. The first tenth stands in the place of the bare side.
+void endurance() {
+  constexpr size_t kParts = 100;
+  constexpr size_t kEach = 250'000;
+  const Launches kernels;
+  const Uploads uploads;
+  const PoolPairs pairs;
+  Samples times;
+  Samples bytes;
+  for (size_t part = 0; part < kParts; ++part) {
+    const double time = kernels.time(true, kEach) + uploads.time_hot(true, kEach, &kernels.ranges[1]) + pairs.time(true, kEach);
+    if (part < kParts / 10) times.bare.push_back(time);
+    if (part >= kParts - kParts / 10) times.guarded.push_back(time);
+    if (part == kParts / 10) bytes.bare = {resident_bytes()};
+  }
+  bytes.guarded = {resident_bytes()};
+  print("endurance", times);
+  print("endurance-bytes", bytes);
+}
+
 void count_launches(bool guarded, size_t calls) { Launches().time(guarded, calls); }
 
 }  // namespace memguard::bench

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <string>
 #include <vector>
+#include <utility>
 
 namespace memguard::bench {
 
@@ -48,7 +49,7 @@ inline void print(const std::string& name, const Samples& samples) {
     std::printf(R"(,"%s":[)", guarded ? "guarded" : "bare");
     const char* separator = "";
     for (const double sample : guarded ? samples.guarded : samples.bare)
-      std::printf("%s%.2f", separator, sample), separator = ",";
+      std::printf("%s%.2f", std::exchange(separator, ","), sample);
     std::printf("]");
   }
   std::puts("}");

@@ -32,6 +32,14 @@ def with_cupy():
         results += [corner, cupy.asarray(MATRIX[0]).get()]
     with cupy.cuda.using_allocator(cupy.cuda.malloc_async):
         results.append(cupy.asarray(MATRIX).get())
+    other = cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    for _ in range(4):
+        with stream:
+            product = matrix @ matrix
+        other.wait_event(stream.record())
+        with other:
+            results.append((product % 7).get())
     cupy.get_default_memory_pool().free_all_blocks()
     return results
 
@@ -79,6 +87,25 @@ def cupy_overrun():
     except runtime.CUDARuntimeError as error:
         print(f"status={error.status}")
     return []
+
+
+def cupy_kernel_overrun():
+    import cupy
+
+    values = cupy.zeros(1000, cupy.float32)
+    longer = cupy.lib.stride_tricks.as_strided(values, (1001,), (4,))
+    longer += 1  # overruns
+    return [values.get()]
+
+
+def torch_kernel_overrun():
+    import torch
+
+    values = torch.zeros(1000, device="cuda")
+    interface = {**values.__cuda_array_interface__, "shape": (1001,)}
+    longer = torch.as_tensor(type("View", (), {"__cuda_array_interface__": interface})(), device="cuda")
+    longer.fill_(1)  # overruns
+    return [values.cpu().numpy()]
 
 
 if __name__ == "__main__":

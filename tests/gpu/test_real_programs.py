@@ -12,14 +12,17 @@ import toolkit
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 TORCH = Path(__file__).with_name("torch_workloads.py")
+STREAMS = Path(__file__).with_name("stream_workloads.py")
 ARRAYS = Path(__file__).with_name("array_workloads.py")
-TIMEOUT = 150
+TIMEOUT = 240
 SETTINGS = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TORCHINDUCTOR_COMPILE_THREADS": 1,
     "OMP_NUM_THREADS": 1,
     "OPENBLAS_NUM_THREADS": 1,
 }
+NATIVE = {"PYTORCH_CUDA_ALLOC_CONF": "backend:native"}
+EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 BASICS = ["training", "large_tensors", "cuda_graph"]
 
 
@@ -27,21 +30,39 @@ def needs(module):
     return pytest.mark.skipif(importlib.util.find_spec(module) is None, reason=f"{module} is not installed")
 
 
+def at_each_level(*command, env=None):
+    """Runs a program bare, at `standard` and at `deep`, side by side. All must print the same."""
+
+    def run(level):
+        prefix = (
+            [harness.COMMAND, "run", f"--level={level}", f"--log={harness.LOG_NAME}", "--"] if level else []
+        )
+        return harness.bare(*prefix, *command, env={**SETTINGS, **(env or {})}, timeout=TIMEOUT)
+
+    with ThreadPoolExecutor(3) as pool:
+        bare, *guarded = pool.map(run, [None, "standard", "deep"])
+    assert bare.status == 0, f"fails without memguard: {bare}"
+    for one in guarded:
+        assert one.status == 0 and not one.findings and not one.records("warning"), str(one)
+        assert digests(one) == digests(bare), str(one)
+    return guarded
+
+
+def digests(run):
+    """`deep` chooses the allocator."""
+    return {key: value for key, value in run.facts.items() if key not in ("allocator", "expandable")}
+
+
 def compare(script, workloads, env=None, processes=1):
-    """Runs the workloads bare and guarded, side by side, and gives the facts that both printed."""
-
-    def run(launch):
-        return launch(sys.executable, script, *workloads, env={**SETTINGS, **(env or {})}, timeout=TIMEOUT)
-
-    with ThreadPoolExecutor(2) as pool:
-        bare, guarded = pool.map(run, [harness.bare, harness.guarded])
-    assert bare.status == 0 and set(workloads) <= set(bare.facts), f"fails without memguard: {bare}"
-    assert guarded.status == 0 and not guarded.findings and not guarded.records("warning"), str(guarded)
-    assert guarded.facts == bare.facts
+    """Gives the facts that were printed at `standard`."""
+    standard, deep = at_each_level(sys.executable, script, *workloads, env=env)
+    assert set(workloads) <= set(standard.facts)
     # Forked workers and compilers that never copy must not claim their parent's copies.
-    copiers = [summary for summary in guarded.records("summary") if summary["copies"] > 0]
-    assert len(copiers) == processes, guarded.log
-    return guarded.facts
+    for run in (standard, deep):
+        assert len([summary for summary in run.records("summary") if summary["copies"] > 0]) == processes, (
+            run.log
+        )
+    return standard.facts
 
 
 @needs("torch")
@@ -69,7 +90,58 @@ def test_pytorch_without_its_cache():
 
 @needs("torch")
 def test_pytorch_shares_tensors_with_a_child():
-    compare(TORCH, ["shared_tensor"], processes=2)
+    """The allocator that `deep` would choose cannot do that."""
+    compare(TORCH, ["shared_tensor"], NATIVE, processes=2)
+
+
+@needs("torch")
+@pytest.mark.parametrize(
+    ("workloads", "env"),
+    [
+        pytest.param(
+            ["prefetching", "activations_on_the_host", "branches", "shared_weights"], None, id="streams"
+        ),
+        pytest.param(["prefetching", "branches", "shared_weights", "graphed"], EXPANDABLE, id="expandable"),
+        pytest.param(["mixed_precision", "checkpointing", "graphed"], None, id="training"),
+        pytest.param(["data_parallel", "sharded"], None, id="distributed"),
+        pytest.param(["compiled_with_graphs"], NATIVE, id="compile"),
+        pytest.param(["triton_kernel"], None, id="triton", marks=needs("triton")),
+        pytest.param(
+            ["transformers_generation", "accelerate_offloading"],
+            None,
+            id="transformers",
+            marks=[needs("transformers"), needs("accelerate")],
+        ),
+        pytest.param(["lightning_trainer"], None, id="lightning", marks=needs("lightning")),
+    ],
+)
+def test_pytorch_with_streams(workloads, env):
+    compare(STREAMS, workloads, env)
+
+
+def test_cuda_programs_and_libraries(tmp_path):
+    libraries = ["-lcufft", "-lcusolver", "-lcusparse"]
+    standard, _ = at_each_level(
+        toolkit.nvcc("tests/gpu/correct_programs.cu", tmp_path / "correct", *libraries)
+    )
+    assert len(standard.facts) == 6, str(standard)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("torch", "cupy")])
+def test_a_tensor_has_red_zones_at_deep(name):
+    command = [
+        harness.COMMAND,
+        "run",
+        "--level=deep",
+        f"--log={harness.LOG_NAME}",
+        "--",
+        sys.executable,
+        ARRAYS,
+    ]
+    run = harness.bare(*command, f"{name}_kernel_overrun", env=SETTINGS, timeout=TIMEOUT)
+    assert (run.status, run.verdicts) == (0, [("kernel-overrun", "reported")]), str(run)
+    assert ARRAYS.read_text().splitlines()[run.findings[0]["python"][0]["line"] - 1].endswith("# overruns")
+    assert "4 B past the end" in run.stderr, str(run)
 
 
 def test_rare_calls(tmp_path):

@@ -101,7 +101,9 @@ def over(allocator):
 def test_a_copy_outside_a_heap_block_is_refused(case, allocator):
     rule, *says = HEAP_FAULTS[case]
     run = deep("heap_cases", case, env=over(allocator))
-    assert (run.verdicts, run.facts["result"], run.facts["bytes"]) == ([(rule, "refused")], 1, "untouched"), str(run)
+    assert (run.verdicts, run.facts["result"], run.facts["bytes"]) == ([(rule, "refused")], 1, "untouched"), (
+        str(run)
+    )
     assert "cannot be preloaded" not in run.stderr
     assert_says(run, *says)
 
@@ -133,8 +135,12 @@ def test_without_the_heaps_library_it_says_so_once():
 @pytest.mark.simulator
 @pytest.mark.parametrize("program", ["guest_column_asan", "guest_column_static_asan"])
 def test_it_stands_aside_for_address_sanitizer(program):
-    run = harness.bare(harness.COMMAND, "run", "--level=deep", "--log=log.jsonl", "--", harness.program(program))
-    assert run.status == 0 and run.verdicts[0] == ("sparse-span", "fixed") and not run.records("warning"), str(run)
+    run = harness.bare(
+        harness.COMMAND, "run", "--level=deep", "--log=log.jsonl", "--", harness.program(program)
+    )
+    assert run.status == 0 and run.verdicts[0] == ("sparse-span", "fixed") and not run.records("warning"), (
+        str(run)
+    )
 
 
 HOST_RACES = {
@@ -159,7 +165,13 @@ def test_the_cpu_waits_for_the_copy(case):
 
 
 @pytest.mark.parametrize(
-    "case", ["other_bytes_of_the_page", "load_under_an_upload", "host_function_fills_the_source", "freed_under_a_copy"]
+    "case",
+    [
+        "other_bytes_of_the_page",
+        "load_under_an_upload",
+        "host_function_fills_the_source",
+        "freed_under_a_copy",
+    ],
 )
 def test_other_accesses_do_not_wait(case):
     run = assert_unchanged("watch_cases", case)
@@ -180,7 +192,9 @@ def test_twins_raise_nothing(program):
         assert not assert_unchanged(program, twin).stderr
 
 
-@pytest.mark.parametrize("program", ["order_cases", "launch_cases", "sparse_cases", "graph_cases", "lifetime_cases"])
+@pytest.mark.parametrize(
+    "program", ["order_cases", "launch_cases", "sparse_cases", "graph_cases", "lifetime_cases"]
+)
 def test_the_other_levels_twins_raise_nothing(program):
     twins = [name for name in case_names(program) if name.endswith(".twin")]
     run = harness.guarded(program, *twins, level="deep", env=SLOW)
@@ -188,7 +202,9 @@ def test_the_other_levels_twins_raise_nothing(program):
 
 
 def test_run_says_what_it_has_set_and_keeps_the_users_choice():
-    script = "echo torch=$PYTORCH_CUDA_ALLOC_CONF; echo jax=$XLA_PYTHON_CLIENT_ALLOCATOR; echo preload=$LD_PRELOAD"
+    script = (
+        "echo torch=$PYTORCH_CUDA_ALLOC_CONF; echo jax=$XLA_PYTHON_CLIENT_ALLOCATOR; echo preload=$LD_PRELOAD"
+    )
     env = {"XLA_PYTHON_CLIENT_ALLOCATOR": "bfc", "PYTORCH_CUDA_ALLOC_CONF": None, "LD_PRELOAD": "libm.so.6"}
     run = harness.bare(harness.COMMAND, "run", "--level", "deep", "--", "sh", "-c", script, env=env)
     assert (run.facts["torch"], run.facts["jax"]) == ("backend:cudaMallocAsync", "bfc")

@@ -1,0 +1,119 @@
+"""PyTorch steps, timed on request: each line `NAME STEPS` on stdin is answered with nanoseconds for one step."""
+
+import functools
+import os
+import sys
+import time
+
+import torch
+from torch import nn
+
+
+def training(width=256, rows=64, wrap=lambda model: model, upload=torch.Tensor.cuda):
+    model = wrap(
+        nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(width, width), nn.ReLU()))).cuda()
+    )
+    optimizer, batch = torch.optim.Adam(model.parameters()), torch.randn(rows, width)
+    if upload is not torch.Tensor.cuda:
+        batch = batch.pin_memory()
+
+    def step():
+        optimizer.zero_grad()
+        loss = model(upload(batch)).square().mean()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    return step
+
+
+def prefetch():
+    side = torch.cuda.Stream()
+
+    def upload(batch):
+        with torch.cuda.stream(side):
+            uploaded = batch.cuda(non_blocking=True)
+        torch.cuda.current_stream().wait_stream(side)
+        uploaded.record_stream(torch.cuda.current_stream())
+        return uploaded
+
+    return training(upload=upload)
+
+
+def ddp():
+    os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    return training(wrap=nn.parallel.DistributedDataParallel)
+
+
+def gpu_bound():
+    return training(width=2048, rows=4096, upload=lambda batch: batch.cuda(non_blocking=True))
+
+
+def generation():
+    """One token from four layers of attention over a cache."""
+    width, heads = 256, 4
+    embed, head = nn.Embedding(1000, width).cuda(), nn.Linear(width, 1000).cuda()
+    sizes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
+    layers = [[nn.Linear(*size).cuda() for size in sizes] for _ in range(4)]
+    past, token = torch.randn(1, heads, 32, width // heads).cuda(), [1]
+
+    @torch.no_grad()
+    def step():
+        state = embed(torch.tensor([token]).cuda())
+        for project, merge, widen, narrow in layers:
+            normal = nn.functional.layer_norm(state, (width,))
+            query, key, value = project(normal).view(3, 1, heads, 1, -1)
+            keys, values = torch.cat([past, key], 2), torch.cat([past, value], 2)
+            state = state + merge(nn.functional.scaled_dot_product_attention(query, keys, values).flatten())
+            state = state + narrow(nn.functional.gelu(widen(nn.functional.layer_norm(state, (width,)))))
+        token[0] = head(state).argmax().item()
+
+    return step
+
+
+def graph():
+    tensors, replayed = [torch.zeros(1024, device="cuda").add_(1) for _ in range(100)], torch.cuda.CUDAGraph()
+    with torch.cuda.graph(replayed):
+        for tensor in tensors * 10:
+            tensor.add_(1)
+
+    def step():
+        replayed.replay()
+        torch.cuda.synchronize()
+
+    return step
+
+
+def race():
+    """An upload of 16 MiB on a side stream, and its use. Only the bare program waits for it."""
+    side, host = torch.cuda.Stream(), torch.randn(2048, 2048).pin_memory()
+    ordered = "libmemguard" not in os.environ.get("LD_PRELOAD", "")
+
+    def step():
+        with torch.cuda.stream(side):
+            weights = host.cuda(non_blocking=True)
+        if ordered:
+            torch.cuda.current_stream().wait_stream(side)
+        (weights @ weights).sum().item()
+
+    return step
+
+
+@functools.cache
+def warm(name):
+    step = globals()[name]()
+    for _ in range(3):
+        step()
+    return step
+
+
+torch.set_num_threads(1)
+for line in sys.stdin:
+    name, steps = line.split()
+    step = warm(name)
+    step()
+    start = time.perf_counter_ns()
+    for _ in range(int(steps)):
+        step()
+    print(f"took {(time.perf_counter_ns() - start) / int(steps)}", flush=True)
