@@ -144,7 +144,13 @@ Languages by_language(const Stack& stack) {
 const Frame* own_frame(const Stack& stack) {
   const auto [python, native] = by_language(stack);
   const std::span<const Frame> frames = python && !python->empty() ? *python : native;
-  const auto own = std::ranges::find_if(frames, is_users);
+  auto own = std::ranges::find_if(frames, is_users);
+  // nvcc puts a host function with the kernel's name and line between the launch and its stub.
+  if (own != frames.begin() && frames.end() - own > 1 && own[-1].function.find("__device_stub_") != kNone) {
+    const std::string name = function_text(*own);
+    const std::string last = name.substr(name.rfind(':') + 1);
+    if (own[-1].function.find(concat(last.size(), last)) != kNone) ++own;
+  }
   return own != frames.end() ? &*own
          : !frames.empty()   ? frames.data()
          : stack.empty()     ? nullptr

@@ -69,6 +69,6 @@ set_target_properties(memguard_preload_tsan cuda_sim_tsan PROPERTIES LIBRARY_OUT
 set_target_properties(memguard_preload_tsan PROPERTIES OUTPUT_NAME memguard)
 set_target_properties(cuda_sim_tsan PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 add_dependencies(guest_stress_tsan memguard_preload_tsan)
-# ThreadSanitizer calls dlsym while it starts, before instrumented code can run.
-file(GLOB early CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/interpose/attach/*.cpp)
+# ThreadSanitizer calls dlsym and mmap while it starts, before instrumented code can run.
+file(GLOB early CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/interpose/attach/*.cpp ${PROJECT_SOURCE_DIR}/interpose/frontends/host_pages/*.cpp)
 set_source_files_properties(${early} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)

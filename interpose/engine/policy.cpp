@@ -1,5 +1,7 @@
 #include "interpose/engine/policy.h"
 
+#include "interpose/engine/paddings.h"
+
 namespace memguard {
 
 Policy& Policy::of(Runtime& runtime) {
@@ -41,10 +43,11 @@ Decision Policy::decide(const Operation& operation, size_t use, Verdict verdict,
   // An instruction cannot be given an error.
   if (action == Action::refuse && verdict.cause == Cause::cpu_under_copy) action = Action::fix;
   // The driver would have rejected this copy, had memguard not padded the allocation.
-  if (action == Action::report && verdict.cause == Cause::past_allocation && verdict.owner &&
-      verdict.owner->has(trait::kZoned) &&
-      (operation.work == Work::transfer || operation.work == Work::batch))
-    action = Action::refuse;
+  const bool to_driver = operation.work == Work::transfer || operation.work == Work::batch;
+  if (action == Action::report && verdict.fails && to_driver) {
+    const std::optional<Padded> padded = padded_around(verdict.address);
+    if (padded && !padded->own.contains(verdict.address)) action = Action::refuse;
+  }
   return {use, verdict, action};
 }
 

@@ -11,6 +11,13 @@ bool may_be_on_host(const Transfer& transfer, Side side, uint32_t flags) {
   return flags != 0 ? flag::device(flags) == kNoDevice : transfer[side].claim != Claim::device;
 }
 
+// A CPU that polls may learn from this write how far the stream has come.
+bool may_be_flag(const Transfer& transfer, uint32_t flags) {
+  const Size width = transfer.extent.width;
+  return (flags & flag::kHost) != 0 && width <= kFlagSize && transfer.extent.linear() &&
+         std::has_single_bit(width);
+}
+
 }  // namespace
 
 StreamWork::StreamWork(ThreadState& thread, const Route& route, const std::optional<Stream>& stream,
@@ -52,7 +59,7 @@ void StreamWork::add_entry(const Transfer& transfer) {
   if_ordered([&] {
     touches().add(transfer, Side::source);
     const uint32_t to = touches().add(transfer, Side::destination);
-    signals_after = signals_after || ((to & flag::kHost) != 0 && transfer.extent.bytes() <= kFlagSize);
+    signals_after = signals_after || may_be_flag(transfer, to);
   });
 }
 
@@ -83,7 +90,7 @@ void StreamWork::add_transfer(const Transfer& transfer) {
     }
     if (done_ == Done::nothing && has_source && (from & flag::kPinned) != 0)
       upload_ = Range::of(touches_[0].bytes.begin, transfer.extent.width);
-    signals_after = (to & flag::kHost) != 0 && transfer.extent.bytes() <= kFlagSize;
+    signals_after = may_be_flag(transfer, to);
   });
 }
 

@@ -156,11 +156,18 @@ void* wrap_valloc(size_t size) MEMGUARD_EXPORTED_AS(valloc);
 void wrap_free(void* block) MEMGUARD_EXPORTED_AS(free);
 size_t wrap_usable_size(void* block) MEMGUARD_EXPORTED_AS(malloc_usable_size);
 
-void* wrap_malloc(size_t size) { return start() ? made(g_next.malloc(size), size) : allocate_early(size); }
+// Beside a sanitizer these leave no frame: LeakSanitizer knows the loader's own blocks by their caller.
+void* wrap_malloc(size_t size) {
+  if (!start()) return allocate_early(size);
+  if (!may_record()) return g_next.malloc(size);
+  return made(g_next.malloc(size), size);
+}
 
 void* wrap_calloc(size_t count, size_t size) {
   const Size bytes = (Checked(count) * size).saturated();
-  return start() ? made(g_next.calloc(count, size), bytes) : allocate_early(bytes);
+  if (!start()) return allocate_early(bytes);
+  if (!may_record()) return g_next.calloc(count, size);
+  return made(g_next.calloc(count, size), bytes);
 }
 
 void* wrap_realloc(void* block, size_t size) {

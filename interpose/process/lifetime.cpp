@@ -19,7 +19,13 @@ constinit thread_local ThreadState* t_thread = nullptr;
 
 namespace {
 
-constinit ThreadState g_bypass{.inside = true};
+// For threads that are not guarded. It is made at its first use, and never destroyed.
+ThreadState* bypass() {
+  alignas(ThreadState) static constinit std::array<std::byte, sizeof(ThreadState)> place{};
+  static ThreadState* const state = new (place.data()) ThreadState{.inside = true};
+  return state;
+}
+
 constinit std::mutex g_start_mutex;
 constinit bool g_tried = false;  // under g_start_mutex
 constinit Runtime* g_inherited = nullptr;
@@ -84,7 +90,7 @@ class Lifetime {
       wake_own_unwinder();
     });
     Runtime* runtime = start();
-    if (runtime == nullptr) return &g_bypass;
+    if (runtime == nullptr) return bypass();
     const Range stack = own_stack();
     const std::lock_guard lock(runtime->threads_mutex_);
     if (runtime->idle_threads_.empty()) {
@@ -116,7 +122,7 @@ class Lifetime {
     // Another pid means a child made without the fork handlers. The table and the summary are its parent's.
     if (runtime == nullptr || runtime->process.pid != getpid()) return;
     // A signal handler may call exit() while its own thread holds one of our locks.
-    const bool interrupted = t_thread != nullptr && t_thread != &g_bypass && t_thread->inside;
+    const bool interrupted = t_thread != nullptr && t_thread != bypass() && t_thread->inside;
     if (!interrupted) write_summary(*runtime, status);
     runtime->table.remove_segment();
     if (interrupted) return;
@@ -161,7 +167,7 @@ Runtime* Runtime::inherited() { return g_inherited; }
 
 ThreadState* attach_thread() {
   const ErrnoKeeper errno_keeper;
-  t_thread = &g_bypass;
+  t_thread = bypass();
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   try {

@@ -8,7 +8,7 @@ import pytest
 from command_support import memguard
 from harness import tool
 
-SUBCOMMANDS = ["run", "report", "inspect", "explain", "doctor"]
+SUBCOMMANDS = ["run", "report", "inspect", "metrics", "explain", "doctor"]
 
 
 def generated(page):
@@ -121,7 +121,7 @@ def test_doctor_proves_attachment_with_a_repair(tmp_path):
     ("env", "subject"),
     [
         ({"MEMGUARD_MODE": "fixx"}, "options"),
-        ({"MEMGUARD_LOG": "/absent/log"}, "log"),
+        ({"MEMGUARD_LOG": "/proc/absent/log"}, "log"),
         pytest.param({"CUDASIM_FAIL": "cuInit:1:100"}, "repair", marks=pytest.mark.simulator),
         pytest.param({"CUDASIM_FAIL": "cuMemMap:1:2"}, "repair", marks=pytest.mark.simulator),
     ],

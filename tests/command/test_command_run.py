@@ -78,7 +78,7 @@ def test_flags_become_variables_and_win_over_them(run):
         (["--mode", "stirct"], {}, "--mode"),
         (["--rules", "sparse-spam=fix"], {}, "sparse-span"),
         (["--exitcode", "300"], {}, "0 to 255"),
-        (["--log", "absent/x.jsonl"], {}, "No such file"),
+        (["--log", "/dev/null/x.jsonl"], {}, "cannot write the log"),
         (["--log", "."], {}, "is a folder"),
         (["--suppress", "absent"], {}, "cannot read absent"),
         (["--bogus"], {}, "--bogus"),

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import harness
 import pytest
@@ -34,7 +33,7 @@ def test_from_a_fault_to_its_line(variables, command, action, rule, code, tmp_pa
     site = report("--rule", rule, cwd=tmp_path, status=1)["findings"][0]
     name, line = place(site["location"])
     # The programs may have been built in another checkout.
-    source = harness.ROOT.joinpath(*Path(site["location"]["file"]).parts[-3:])
+    source = harness.ROOT / "tests" / site["location"]["file"].rpartition("/tests/")[2]
     assert site["action"] == action and code in source.read_text().splitlines()[line - 1]
     assert re.search(rf"{action} +{rule} +{name}:{line} ", done.stderr)
     assert f"{name}:{line}" in memguard("report", cwd=tmp_path).stdout

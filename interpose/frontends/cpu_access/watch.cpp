@@ -59,7 +59,8 @@ Library* driver_in(const Stack& stack) {
 }
 
 bool is_in_c_library(const Stack& stack) {
-  const std::string_view name = stack.empty() ? "" : file_name(stack[0].module);
+  const std::span<const Frame> native = by_language(stack).native;
+  const std::string_view name = native.empty() ? "" : file_name(native[0].module);
   return name.starts_with("libc.so") || name.starts_with("libc-2.");
 }
 

@@ -22,6 +22,10 @@ def assert_unchanged(program, case, **options):
     return run
 
 
+def said(run):
+    return [line for line in run.stderr.splitlines() if not line.startswith("== case")]
+
+
 def assert_says(run, *items):
     assert [item for item in items if not mentions(run.stderr, item)] == [], str(run)
 
@@ -118,13 +122,14 @@ def test_the_bare_driver_takes_such_a_copy(case):
 @pytest.mark.parametrize("case", ["usable_size_is_the_programs", "threads_and_forks"])
 def test_correct_use_of_the_heap(case, allocator):
     run = deep("heap_cases", case, env=over(allocator))
-    assert (run.facts["result"], run.facts["bytes"], run.stderr) == (0, "written", ""), str(run)
+    assert (run.facts["result"], run.facts["bytes"], said(run)) == (0, "written", []), str(run)
 
 
 def test_freeing_registered_memory_makes_the_registration_stale():
     run = deep("heap_cases", "registered_and_freed")
     assert (run.verdicts, run.facts["bytes"]) == ([("stale-registration", "fixed")], "right"), str(run)
-    assert harness.bare("heap_cases", "registered_and_freed").facts["bytes"] == "wrong"
+    if harness.REAL_DRIVER:  # the simulator cannot keep pages that the C library unmaps
+        assert harness.bare("heap_cases", "registered_and_freed").facts["bytes"] == "wrong"
 
 
 def test_without_the_heaps_library_it_says_so_once():
@@ -175,7 +180,7 @@ def test_the_cpu_waits_for_the_copy(case):
 )
 def test_other_accesses_do_not_wait(case):
     run = assert_unchanged("watch_cases", case)
-    assert (run.facts["bytes"], run.facts["busy"], run.stderr) == ("right", 1, ""), str(run)
+    assert (run.facts["bytes"], run.facts["busy"], said(run)) == ("right", 1, []), str(run)
 
 
 def test_a_latent_race_is_reported_at_deep_alone():
@@ -189,7 +194,7 @@ def test_twins_raise_nothing(program):
     twins = [name for name in case_names(program) if name.endswith(".twin")]
     assert len(twins) > 5
     for twin in twins:
-        assert not assert_unchanged(program, twin).stderr
+        assert not said(assert_unchanged(program, twin))
 
 
 @pytest.mark.parametrize(
@@ -198,7 +203,7 @@ def test_twins_raise_nothing(program):
 def test_the_other_levels_twins_raise_nothing(program):
     twins = [name for name in case_names(program) if name.endswith(".twin")]
     run = harness.guarded(program, *twins, level="deep", env=SLOW)
-    assert (run.status, run.stderr) == (0, "") and twins, str(run)
+    assert (run.status, said(run)) == (0, []) and twins, str(run)
 
 
 def test_run_says_what_it_has_set_and_keeps_the_users_choice():

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tests/support/cuda_scene.h"
+#include "tests/support/unwrapped.h"
 
 using namespace memguard::test;
 
@@ -165,13 +166,13 @@ CASE(freed_under_a_copy) {
   staging.expect_uploaded();
 }
 
-// The earlier work is long over, but nothing says so.
+// The earlier work is over, but no call that memguard sees says so.
 CASE_AND_TWIN(latent_between_streams) {
   const Staging staging;
   CUstream other = nullptr;
   OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
   OK(cuMemsetD8Async(staging.device, 3, kPart, staging.stream));
-  usleep(8 * delay_in_microseconds());
+  OK(unwrapped<decltype(cuStreamSynchronize)>("cuStreamSynchronize")(staging.stream));
   if (!faulty) OK(cuStreamSynchronize(staging.stream));
   OK(cuMemsetD8Async(staging.device, 1, kPart, other));
   staging.expect_uploaded();

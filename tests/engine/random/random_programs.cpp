@@ -205,8 +205,11 @@ class Program {
 
   std::uint32_t any_word() { return dice_.between(0, UINT32_MAX); }
 
+  // A write of up to 8 bytes may be a flag that the CPU polls, after which memguard takes its stream for
+  // waited for.
   Extent any_extent(std::size_t element) {
-    if (dice_.one_in(2)) return {dice_.between(1, kBufferSize / 2 / element) * element};
+    const std::size_t fewest = style_.varied ? 1 : 8 / element + 1;
+    if (dice_.one_in(2)) return {dice_.between(fewest, kBufferSize / 2 / element) * element};
     return {dice_.between(1, 64 / element) * element, dice_.between(2, 8)};
   }
 

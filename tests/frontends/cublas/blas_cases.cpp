@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "tests/frontends/cublas/api.h"
-#include "tests/frontends/cublas/unwrapped.h"
 #include "tests/support/cuda_scene.h"
+#include "tests/support/unwrapped.h"
 
 using namespace memguard::test;
 
@@ -506,6 +506,7 @@ CASE(every_entry_point) {
     std::string statuses = "s";
     for (int moved = 0; moved <= operands; ++moved)
       statuses += "0123456789abcdefg"[call(moved == 1 ? x + size : x, moved == 2 ? y + size : y)];
+    OK(cuCtxSynchronize());
     note(name, statuses.c_str());
   };
   Blas h = scene.handle;

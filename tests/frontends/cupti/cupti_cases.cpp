@@ -4,8 +4,8 @@
 
 #include <thread>
 
-#include "tests/frontends/cublas/unwrapped.h"
 #include "tests/support/cuda_scene.h"
+#include "tests/support/unwrapped.h"
 
 using namespace memguard::test;
 

@@ -124,8 +124,11 @@ PEER_COPIES = {
 }
 STAGED_ON_REQUEST = {**CORRUPT_PEER_PATH, "MEMGUARD_PEER": "stage"}
 
+# Streams that share a hardware queue wait for each other.
+OWN_QUEUES = {"GPU_MAX_HW_QUEUES": 8}
+
 WAYS_TO_ORDER = (
-    "a_stream_wait an_event_wait a_device_wait a_free polling a_callback the_end_of_the_stream".split()
+    "a_stream_wait an_event_wait a_device_wait a_free polling a_callback".split()
 )
 
 ON_AMDS_RUNTIMES = [
@@ -153,7 +156,7 @@ ON_AMDS_RUNTIMES = [
         DELIVERED,
         says=["ncclAllReduce"],
     ),
-    Fault("pinned_source_reused", "host-race", "reported", "hipMemcpyAsync", CORRUPTS, CORRUPTS),
+    Fault("pinned_source_reused", "host-race", "reported", "hipStreamSynchronize", CORRUPTS, CORRUPTS),
     refused(
         "collective_past_an_allocation",
         "out-of-bounds",
@@ -242,7 +245,7 @@ class TestRocm6(HipCaseTests):
         *ON_AMDS_RUNTIMES,
         *OVER_MAPPINGS,
         fixed("graph_before_its_input", "stream-race", "hipGraphLaunch", CORRUPTS, DELIVERED),
-        fixed("unmap_under_a_copy", "ended-in-use", "hipMemUnmap", ABORTS, DELIVERED),
+        fixed("unmap_under_a_copy", "ended-in-use", "hipMemUnmap", ABORTS, DELIVERED, env=OWN_QUEUES),
         EXTENDED_LAST_ERROR,
         refused(
             "memory_that_only_hsa_knows",
@@ -271,6 +274,7 @@ class TestRocm6(HipCaseTests):
         FROM_GET_PROC_ADDRESS,
     ]
     correct = [
+        Correct("ordered_by_the_end_of_the_stream"),  # ROCm 5.2 hangs in it
         *CORRECT_ON_AMDS_RUNTIMES,
         Correct("linear_across_adjacent_mappings"),
         Correct("fill_rows_across_adjacent_mappings"),

@@ -143,7 +143,7 @@ def test_repeats_are_folded(repeats, counts):
     assert [record["count"] for record in run.records("repeats")] == counts
     assert run.summary["refused"] == repeats
     assert run.stderr.count("refused out-of-bounds in") == 1
-    assert str(repeats) in said(run)[-1]
+    assert f"{repeats} findings" in run.stderr
 
 
 def test_folded_repairs_are_still_made():

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "tests/frontends/cublas/api.h"
-#include "tests/frontends/cublas/unwrapped.h"
+#include "tests/support/unwrapped.h"
 
 struct cublasContext {
   const void* library;

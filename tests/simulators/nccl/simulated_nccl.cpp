@@ -3,11 +3,12 @@
 // and a communicator's operations follow each other whatever their streams.
 #include <cuda.h>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
-#include "tests/frontends/cublas/unwrapped.h"
 #include "tests/frontends/nccl/api.h"
+#include "tests/support/unwrapped.h"
 
 struct ncclComm {
   int rank;
@@ -123,7 +124,9 @@ int ncclScatter(const void* from, void* to, size_t count, int type, int root, Co
   return deliver(c, stream, root == c->rank ? from : nullptr, c->rank, to, 0, count, type);
 }
 int ncclSend(const void* from, size_t count, int type, int peer, Communicator c, NcclStream stream) {
-  if (peer == c->rank) c->sent = from;
+  const auto waiting = std::ranges::find_if(
+      group, [&](const Work& work) { return work.communicator == c && work.from == nullptr; });
+  if (peer == c->rank) (waiting != group.end() ? waiting->from : c->sent) = from;
   return deliver(c, stream, from, 0, nullptr, 0, count, type);
 }
 int ncclRecv(void* to, size_t count, int type, int peer, Communicator c, NcclStream stream) {
