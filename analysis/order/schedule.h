@@ -108,8 +108,12 @@ class Schedule {
   struct Moment {
     Clock clock;
     bool sure = true;  // false if it only may be what was waited for
+    Clock perhaps;     // work beyond that, which may have been waited for too
   };
+  // For a call that puts work into the stream, and waits for it.
   Moment after_stream(const Seat& seat);
+  // For one that only waits. That of a blocking stream need not wait for the legacy stream's later work.
+  Moment after_work_in(const Seat& seat);
   Moment after_lane(size_t lane);
   Moment after_event(Handle event);
   // With kNoDevice, of all.

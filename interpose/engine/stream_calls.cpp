@@ -110,7 +110,7 @@ Status StreamCall::await(Forward forward, const Moment& moment) {
 Status StreamCall::await_stream(Handle stream, Forward forward) {
   return await(forward, [&](Schedule& schedule) {
     const std::optional<Schedule::Seat> seat = ordering_->seat_of(scope_.thread(), stream_of(stream));
-    return schedule.after_stream(seat.value_or(Schedule::Seat{}));
+    return schedule.after_work_in(seat.value_or(Schedule::Seat{}));
   });
 }
 

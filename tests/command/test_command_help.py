@@ -121,7 +121,7 @@ def test_doctor_proves_attachment_with_a_repair(tmp_path):
     ("env", "subject"),
     [
         ({"MEMGUARD_MODE": "fixx"}, "options"),
-        ({"MEMGUARD_LOG": "/proc/absent/log"}, "log"),
+        ({"MEMGUARD_LOG": "/dev/null/log"}, "log"),
         pytest.param({"CUDASIM_FAIL": "cuInit:1:100"}, "repair", marks=pytest.mark.simulator),
         pytest.param({"CUDASIM_FAIL": "cuMemMap:1:2"}, "repair", marks=pytest.mark.simulator),
     ],

@@ -497,6 +497,21 @@ CASE(download_fills_the_source) {
 }
 
 // As halo and interior kernels do.
+// The wait for the blocking stream is no wait for the download.
+CASE(legacy_download_fills_the_source) {
+  const Pair pair;
+  CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+  unsigned char* staging = pinned(9);
+  OK(cuMemsetD8Async(pair.out, 0, 1, blocking));
+  OK(cuMemcpyDtoHAsync(staging, pair.buffer, kSize, CU_STREAM_LEGACY));
+  order(CU_STREAM_LEGACY, pair.second);
+  OK(cuStreamSynchronize(blocking));
+  delay(pair.second);
+  const CUresult result = cuMemcpyHtoDAsync(pair.out, staging, kSize, pair.second);
+  OK(cuStreamSynchronize(CU_STREAM_LEGACY));
+  conclude(result, contents(pair.out) == Bytes(kSize, 1));
+}
+
 CASE(kernels_share_an_allocation) {
   const Pair pair;
   delay(pair.first);

@@ -68,6 +68,7 @@ class TestOrder(CaseTests):
             "by_an_event_among_thousands_of_streams",
             "host_function_fills_the_source",
             "download_fills_the_source",
+            "legacy_download_fills_the_source",
             "kernels_share_an_allocation",
             "download_of_what_a_kernel_only_reads",
         ]

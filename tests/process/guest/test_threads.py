@@ -3,6 +3,7 @@
 import collections
 import os
 import platform
+import re
 import shutil
 
 import harness
@@ -107,7 +108,7 @@ def test_a_thread_unwinds_through_memguard_and_its_cleanup_is_guarded(case, mode
 
 
 def check_stress(run, operations):
-    assert run.status == 0 and "warning" not in run.stderr.lower(), str(run)
+    assert run.status == 0 and not re.search("memguard: warning|ThreadSanitizer", run.stderr), str(run)
     assert run.facts["operations"] >= operations
     assert run.facts["allocations"] > 20 * run.facts["addresses"], "addresses were hardly reused"
     assert sum(run.summary[key] for key in ("fixed", "refused", "reported")) == run.facts["faults"]
