@@ -30,6 +30,16 @@ std::vector<std::string> parameter_types(std::string_view name) {
   return types;
 }
 
+// Such a struct has no pointer, and its code sets only as many of its places as the tensor has dimensions.
+bool holds_only_sizes(std::string_view type) {
+  constexpr std::array<std::string_view, 7> kParts = {"Stride", "Shape",       "Offset",  "Divider",
+                                                      "Dims",   "std::array<", "::Array<"};
+  const std::string_view name = type.substr(0, std::min(type.find('<'), type.size()) + 1);
+  return type.find('*') == std::string_view::npos && std::ranges::any_of(kParts, [&](std::string_view part) {
+           return name.find(part) != std::string_view::npos;
+         });
+}
+
 // A struct that holds a pointer has a pointer's alignment.
 size_t words_in(const Parameter& parameter) {
   const bool aligned = parameter.offset % sizeof(Address) == 0 && parameter.size % sizeof(Address) == 0;
@@ -57,11 +67,13 @@ Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters)
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     const bool single = parameter.size == sizeof(Address);
+    const bool sizes = !types_.empty() && holds_only_sizes(types_[i]);
     for (size_t word = 0; word < words_in(parameter); ++word, ++slot) {
       slot->parameter = static_cast<uint16_t>(i);
       slot->within = static_cast<uint16_t>(word * sizeof(Address));
       slot->offset = static_cast<uint16_t>(parameter.offset + slot->within);
-      slot->small = parameter.size <= kSmallParameter;
+      slot->small = parameter.size <= kSmallParameter && !sizes;
+      slot->always_named_memory = !sizes;
       slot->may_be_pointer = single && (types_.empty() || types_[i].find('*') != std::string::npos);
       slot->may_be_end = word != 0 || (i != 0 && !types_.empty() && types_[i] == types_[i - 1]);
     }

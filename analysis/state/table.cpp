@@ -352,6 +352,19 @@ void Table::note_failure(const Failure& failure) {
   failures_.push_back(failure);
 }
 
+// All the mappings of a reservation are one segment of one pool.
+void Table::mark_replayed_around(Address address) {
+  const auto next = reservations_.upper_bound(address);
+  if (next == reservations_.begin()) return;
+  const Range reserved = records_[std::prev(next)->second].range();
+  if (!reserved.contains(address)) return;
+  each_live(reserved, [&](RecordId id) {
+    records_.edit(id, [](Record& mapping) { mapping.traits |= trait::kPool | trait::kReplayed; });
+    const RangeIndex::Cursor cursor = index_.seek(records_[id].address);
+    index_.set_flags(cursor, (*cursor).flags | flag::kPool | flag::kReplayed);
+  });
+}
+
 bool Table::make_block(Record block) {
   const std::lock_guard lock(mutex_);
   const Range range = Range::of(block.address, std::max<Size>(block.size, 1));
@@ -375,6 +388,8 @@ bool Table::make_block(Record block) {
 
   // A framework keeps whole allocations for its graphs, and replays them without a word to its allocator.
   const bool replayed = block.has(trait::kReplayed) && block.has(trait::kTensor);
+  if (replayed && (common_flags & (flag::kMapping | flag::kReplayed)) == flag::kMapping)
+    mark_replayed_around(range.begin);
   const uint32_t marks = flag::kPool | (replayed ? flag::kReplayed : 0);
   for (RangeIndex::Cursor cursor = first;
        (common_flags & marks) != marks && cursor && (*cursor).range.begin < range.end; cursor.advance()) {

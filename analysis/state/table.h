@@ -154,6 +154,7 @@ class Table {
   void watch_pages(Range registered);
   void unwatch_pages(Range registered);
   void apply_unmaps();
+  void mark_replayed_around(Address address);
   RecordId live_at(Address address) const;
   uint64_t next_serial();
   void changed() {

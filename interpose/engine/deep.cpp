@@ -1,6 +1,7 @@
 #include "interpose/engine/deep.h"
 
 #include "analysis/text.h"
+#include "interpose/engine/freed_tensors.h"
 #include "interpose/engine/host_heap.h"
 #include "interpose/engine/watches.h"
 #include "interpose/engine/zones.h"
@@ -31,6 +32,10 @@ class TensorSites : public OnePerProcess<TensorSites> {
   std::unordered_map<StackId, bool> known_;
 };
 
+Ordering& ordering_of(ThreadState& thread, Library& library) {
+  return Ordering::of(*thread.runtime, library.backend(*thread.runtime));
+}
+
 Zones* zones_of(ThreadState& thread, Library& library) {
   return pads(*thread.runtime, library) ? &Zones::of(*thread.runtime, library) : nullptr;
 }
@@ -56,6 +61,7 @@ void made(ThreadState& thread, Library& library, const Record& record, const Str
                               .made = record.made,
                               .traits = trait::kTensor});
     thread.blocks.add();
+    FreedTensors::of(runtime).made(record.range(), ordering_of(thread, library).name_of(thread, stream));
   }
   if (!record.has(trait::kZoned)) return;
   if (const std::optional<Record> kept = copy_of(thread.table->view().live_at(record.address)))
@@ -69,8 +75,12 @@ void before_free(ThreadState& thread, Library& library, Address address, const S
   if (Zones* zones = zones_of(thread, library)) zones->check_before_free(thread, address, stream, issuer);
 }
 
-void queued(ThreadState& thread, Library& library, const Stream& stream, const Schedule::Seat& seat,
+void queued(ThreadState& thread, const Route& route, const Stream& stream, const Schedule::Seat& seat,
             Tick tick, const Queued& work) {
+  Library& library = *route.library;
+  Ordering& ordering = ordering_of(thread, library);
+  FreedTensors::of(*thread.runtime)
+      .queued({thread, route}, ordering, seat, ordering.name_of(thread, stream), work);
   Watches& watches = Watches::of(*thread.runtime);
   watches.drop_finished();
   // A graph's copy may run long after other nodes have told the CPU to go on.
@@ -80,6 +90,7 @@ void queued(ThreadState& thread, Library& library, const Stream& stream, const S
 }
 
 void waited(ThreadState& thread, Library& library) {
+  FreedTensors::of(*thread.runtime).forget();
   Watches::of(*thread.runtime).drop_finished();
   if (Zones* zones = zones_of(thread, library)) zones->collect(thread);
 }

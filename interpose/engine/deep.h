@@ -15,7 +15,7 @@ bool pads(Runtime& runtime, Library& library);
 void made(ThreadState& thread, Library& library, const Record& record, const Stream& stream);
 void before_free(ThreadState& thread, Library& library, Address address, const Stream& stream,
                  const Issuer& issuer);
-void queued(ThreadState& thread, Library& library, const Stream& stream, const Schedule::Seat& seat,
+void queued(ThreadState& thread, const Route& route, const Stream& stream, const Schedule::Seat& seat,
             Tick tick, const Queued& work);
 // The program may have learned that some work is done.
 void waited(ThreadState& thread, Library& library);

@@ -146,6 +146,17 @@ void Races::report(const LaterCall& call, Hazard hazard) {
   Pipeline(call_of(call, hazard, pair_of(call, hazard))).report();
 }
 
+void Races::report_waited(const LaterCall& call, Hazard hazard) {
+  Call judged = call_of(call, hazard, pair_of(call, hazard));
+  const bool fixed = !hazard.latent && Policy::of(runtime_).asked_for({rule_of(hazard.cause), hazard.cause},
+                                                                      judged.site) == Action::fix;
+  const auto waited = [] { return RepairResult{}; };
+  judged.own_repair = waited;
+  Pipeline pipeline(judged);
+  if (!fixed) return pipeline.report();
+  pipeline.before_call();
+}
+
 Races::Accessed Races::settle_access(ThreadState& thread, Library& library, Hazard hazard) {
   const Issuer& cpu = hazard.later.issuer;
   hazard.in_python = by_language(runtime_.stacks.unresolved(cpu.site)).python.has_value();

@@ -28,6 +28,8 @@ class Races {
                                FunctionRef<Status()> forward);
   // For one that cannot be changed any more.
   void report(const LaterCall& call, Hazard hazard);
+  // For one whose earlier work has been waited for already, unless it is latent.
+  void report_waited(const LaterCall& call, Hazard hazard);
   // For the CPU's access under a copy. A copy that is `gated` does not run before the CPU has gone on, which
   // makes the access right.
   enum class Accessed : uint8_t { raced, gated, cannot_tell };

@@ -1,6 +1,7 @@
 #include "interpose/engine/stream_work.h"
 
 #include "interpose/engine/deep.h"
+#include "interpose/engine/freed_tensors.h"
 
 namespace memguard {
 namespace {
@@ -150,6 +151,8 @@ std::optional<Status> StreamWork::before_call(FunctionRef<Status()> forward) {
   if (doubtful) {
     std::vector<Hazard> hazards = schedule.hazards(seat_, touches_);
     for (Hazard& hazard : hazards) hazard.later.issuer = issuer;
+    if (thread_.deep)
+      shielded(runtime, [&] { FreedTensors::of(runtime).take(thread_, *ordering_, hazards); });
     if (!hazards.empty())
       shielded(runtime, [&] { status = ordering_->races.settle(call(), std::move(hazards), forward); });
   }
@@ -181,8 +184,7 @@ void StreamWork::after_call() {
     ordering_->uploads.keep(thread_, seat_.lane->number, *sample_);
   }
   if (thread_.deep)
-    shielded(*thread_.runtime,
-             [&] { deep::queued(thread_, *route_.library, stream_, seat_, tick, queued_); });
+    shielded(*thread_.runtime, [&] { deep::queued(thread_, route_, stream_, seat_, tick, queued_); });
 }
 
 Status StreamWork::run(FunctionRef<Status()> forward) {

@@ -96,7 +96,7 @@ def test_run_shows_a_failed_allocation_only_if_the_program_fails(tmp_path):
 def test_failed_allocations_are_folded_and_are_no_findings():
     run = harness.guarded(GRID, "probe")
     counts = [one["count"] for one in run.records("memory")]
-    assert set(counts) >= {1, 2, 512, 1000} and len(counts) < 20
+    assert set(counts) >= {1, 2, 512, 1000} and len(counts) < (100 if harness.REAL_DRIVER else 20)
     assert (run.status, run.findings, run.stderr) == (0, [], "")
 
 

@@ -208,10 +208,11 @@ def lightning_trainer():
             return torch.optim.Adam(self.parameters())
 
     module = Fitted()
+    plugins = [lightning.pytorch.plugins.environments.LightningEnvironment()]  # or it would start MPI
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     with tempfile.TemporaryDirectory() as folder:
         trainer = lightning.Trainer(
-            accelerator="gpu", devices=1, max_epochs=2, default_root_dir=folder, **quiet
+            accelerator="gpu", devices=1, max_epochs=2, default_root_dir=folder, plugins=plugins, **quiet
         )
         trainer.fit(module, torch.utils.data.DataLoader(torch.randn(256, WIDTH), 64, pin_memory=True))
     return module.model[0][0].bias.tolist()

@@ -44,6 +44,13 @@ def test_a_race_in_pytorch_is_repaired_and_told_its_lines(name, rule, advice, le
     assert line_of(WORKLOADS, finding["python"][0]).endswith("# later")
     assert line_of(WORKLOADS, finding["race"]["earlier"]["python"][0]).endswith("# earlier")
 
+    command = [harness.COMMAND, "run", "--level=deep", f"--log={harness.LOG_NAME}", "--", sys.executable, WORKLOADS, name]
+    with ThreadPoolExecutor(2) as pool:
+        run, twin = pool.map(lambda more: harness.bare(*command, *more, timeout=150), [[], ["twin"]])
+    assert (twin.facts, twin.findings) == ({"right": 1}, []), str(twin)
+    assert (run.facts, run.verdicts) == ({"right": 1}, [(rule, "fixed")]), str(run)
+    assert line_of(WORKLOADS, run.findings[0]["python"][0]).endswith("# later")
+
 
 @pytest.fixture(scope="module", params=["-O0", "-O2"])
 def kernels(request, tmp_path_factory):
@@ -65,9 +72,7 @@ def test_an_overrun_is_traced_to_the_line_of_its_launch(kernels, tmp_path):
     assert "4 KiB past the end of the mapping of 64 MiB" in run.stderr, str(run)
     report = harness.bare(harness.COMMAND, "report", tmp_path / harness.LOG_NAME).stdout
     (number,) = [n for n, line in enumerate(KERNELS.read_text().splitlines(), 1) if "guilty<<<" in line]
-    assert any("launched at" in line and f"kernels.cu:{number}" in line for line in report.splitlines()), (
-        report
-    )
+    assert f" {number} | guilty<<<" in report.partition("launched at")[2], report
 
 
 @pytest.mark.fatal

@@ -90,15 +90,16 @@ CASE_AND_TWIN(graph_after_free) {
 // The block is large enough for its pages to go with it, and for the next one to get its address.
 CASE_AND_TWIN(registered_and_freed) {
   constexpr std::size_t kLarge = 64 << 20;
-  const Address device = device_of_sevens();
+  constexpr std::size_t kCopied = 4 << 20;  // the driver makes a small upload with the CPU
+  const Address device = device_of_sevens(kCopied);
   void* old = make_block(kLarge);
   OK(cuMemHostRegister(old, kLarge, 0));
   if (!faulty) OK(cuMemHostUnregister(old));
   drop_block(old);
   void* next = std::memset(std::malloc(kLarge), 2, kLarge);
   if (faulty && next != old) return note("skipped", "the allocator gave another address");
-  note("result", cuMemcpyHtoD(device, next, kSize));
-  note("bytes", contents(device) == Bytes(kSize, 2) ? "right" : "wrong");
+  note("result", cuMemcpyHtoD(device, next, kCopied));
+  note("bytes", contents(device, kCopied) == Bytes(kCopied, 2) ? "right" : "wrong");
 }
 
 CASE(usable_size_is_the_programs) {

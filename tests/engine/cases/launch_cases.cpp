@@ -226,6 +226,7 @@ CASE(fault_in_a_graph) {
   begin_capture(buffers.stream);
   OK(launch_with(buffers.kernel, buffers.stream, buffers.out, buffers.given));
   OK(launch_with(kernel, buffers.stream, CUdeviceptr{0}, 7U));
+  note_unsigned("at_fault", 0);
   CUgraphExec graph = instantiate(end_capture(buffers.stream));
   OK(cuGraphLaunch(graph, buffers.stream));
   note("error", cuStreamSynchronize(buffers.stream));

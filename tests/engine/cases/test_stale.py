@@ -27,8 +27,8 @@ class TestStaleRegistrations(CaseTests):
         stale("fixed_mapping", twin=DELIVERED),
         stale("moved_away"),
         stale("moved_onto"),
-        stale("shrunk", twin=DELIVERED),
-        stale("unmaps_in_signal_handlers", count=None),
+        stale("shrunk", twin=DELIVERED, racy=True),
+        stale("unmaps_in_signal_handlers", count=None, racy=True),
         stale(
             "nothing_in_its_place", bare=ACCEPTED, action="reported", guarded=ACCEPTED, says=["cannot use"]
         ),

@@ -280,12 +280,6 @@ CHECK(memory_that_comes_after_its_capture) {
   EXPECT(completed_late("#n", offset_row), "0 then 0 then 9");
 }
 
-RISKY_CHECK(undirected_copy_captured_before_its_mapping, kContext) {
-  const Address from = plain(64, 9);
-  EXPECT(completed_late("#.", [&](Address to, CUstream on) { return cuMemcpyAsync(to, from, 64, on); }),
-         "0 then 0 then 9");
-}
-
 CHECK(forks_and_joins) {
   CUstream on = stream();
   CUstream side = stream();

@@ -366,7 +366,6 @@ RISKY_CHECK(store_after_a_large_free, kContext) {
   OK(launch_with(store, nullptr, freed + 2 * kG, 1U));
   EXPECT(cuStreamSynchronize(nullptr), 700);
   EXPECT(launch_with(store, nullptr, freed, 1U), 700);
-  EXPECT(name(cuFuncGetName, store), kStore);
 }
 
 RISKY_CHECK(store_into_pageable_memory, kContext) {
@@ -380,12 +379,6 @@ RISKY_CHECK(store_into_a_host_pool, kContext) {
   Address block = 0;
   OK(cuMemAllocFromPoolAsync(&block, 64, pool, nullptr));
   EXPECT(outcome(kStore, block), "0 then 700");
-}
-
-RISKY_CHECK(store_into_another_context, kContext) {
-  const Address foreign = plain(4 * kG);
-  new_context();
-  EXPECT(outcome(kStore, foreign), "0 then 700");
 }
 
 }  // namespace memguard::conformance

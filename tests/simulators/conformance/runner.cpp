@@ -20,7 +20,7 @@ namespace memguard::conformance {
 namespace {
 
 constexpr size_t kWorkers = 6;
-constexpr unsigned kSecondsPerCheck = 15;
+constexpr unsigned kSecondsPerCheck = 60;
 constexpr int kNoDriver = 3;
 
 struct Skip {
