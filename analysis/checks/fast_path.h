@@ -58,6 +58,7 @@ class RangeCache {
 struct Clearance {
   bool clear = false;
   bool first_write = false;  // the caller must mark the destination as written, if the call succeeds
+  BothSides<uint32_t> flags;
 };
 
 // With `watch_peers`, a copy between two devices is not cleared.
@@ -97,7 +98,7 @@ struct Clearance {
     const int to = flag::device(flags.destination);
     if (from != to && from != kNoDevice && to != kNoDevice) return {};
   }
-  return {true, (flags.destination & flag::kUnwritten) != 0};
+  return {true, (flags.destination & flag::kUnwritten) != 0, flags};
 }
 
 }  // namespace memguard

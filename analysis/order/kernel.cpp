@@ -46,9 +46,20 @@ size_t words_in(const Parameter& parameter) {
   return aligned && parameter.offset + parameter.size <= UINT16_MAX ? parameter.size / sizeof(Address) : 0;
 }
 
-size_t words_in(std::span<const Parameter> parameters) {
+// The types, if the name has one for each parameter.
+std::vector<std::string> types_in(std::string_view name, size_t count) {
+  std::vector<std::string> types = parameter_types(name);
+  if (types.size() != count) types.clear();
+  return types;
+}
+
+size_t words_in(std::span<const Parameter> parameters, const std::vector<std::string>& types, size_t index) {
+  return !types.empty() && holds_only_sizes(types[index]) ? 0 : words_in(parameters[index]);
+}
+
+size_t words_in(std::span<const Parameter> parameters, const std::vector<std::string>& types) {
   size_t count = 0;
-  for (const Parameter& parameter : parameters) count += words_in(parameter);
+  for (size_t i = 0; i < parameters.size(); ++i) count += words_in(parameters, types, i);
   return count;
 }
 
@@ -56,10 +67,9 @@ size_t words_in(std::span<const Parameter> parameters) {
 
 Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters)
     : name_(demangled(symbol)),
-      types_(parameter_types(name_)),
-      slots_(words_in(parameters)),
+      types_(types_in(name_, parameters.size())),
+      slots_(words_in(parameters, types_)),
       has_layout_(!parameters.empty() || name_.ends_with("()")) {
-  if (types_.size() != parameters.size()) types_.clear();
   may_be_given_stale_ = std::any_of(kGivenStale.begin(), kGivenStale.end(), [&](std::string_view part) {
     return name_.find(part) != std::string::npos;
   });
@@ -67,13 +77,11 @@ Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters)
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     const bool single = parameter.size == sizeof(Address);
-    const bool sizes = !types_.empty() && holds_only_sizes(types_[i]);
-    for (size_t word = 0; word < words_in(parameter); ++word, ++slot) {
+    for (size_t word = 0; word < words_in(parameters, types_, i); ++word, ++slot) {
       slot->parameter = static_cast<uint16_t>(i);
       slot->within = static_cast<uint16_t>(word * sizeof(Address));
       slot->offset = static_cast<uint16_t>(parameter.offset + slot->within);
-      slot->small = parameter.size <= kSmallParameter && !sizes;
-      slot->always_named_memory = !sizes;
+      slot->small = parameter.size <= kSmallParameter;
       slot->may_be_pointer = single && (types_.empty() || types_[i].find('*') != std::string::npos);
       slot->may_be_end = word != 0 || (i != 0 && !types_.empty() && types_[i] == types_[i - 1]);
     }
@@ -91,23 +99,6 @@ std::string Kernel::slot_text(uint32_t number) const {
   const bool typed = !types_.empty() && types_[place.parameter].size() <= kLongestType;
   return concat(place.within != 0 ? concat("byte ", place.within, " of ") : "", "parameter ", place.parameter,
                 typed ? " (" + types_[place.parameter] + ')' : "");
-}
-
-void Kernel::read(const Arguments& arguments, std::vector<Word>& words) const {
-  uint32_t number = 0;
-  for (const Slot& place : slots_) {
-    const std::byte* bytes = nullptr;
-    if (arguments.listed != nullptr && arguments.listed[place.parameter] != nullptr) {
-      bytes = static_cast<const std::byte*>(arguments.listed[place.parameter]) + place.within;
-    } else if (place.offset + sizeof(Address) <= arguments.packed.size()) {
-      bytes = &arguments.packed[place.offset];
-    } else {
-      return;  // the driver rejects such a launch
-    }
-    Word word{.slot = number++};
-    std::memcpy(&word.value, bytes, sizeof word.value);
-    words.push_back(word);
-  }
 }
 
 }  // namespace memguard

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <compare>
+#include <cstring>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,6 +47,13 @@ class Kernel {
     mutable std::atomic<bool> always_named_memory{true};
     mutable std::atomic<int32_t> untouched_lead{
         0};  // launches with an untouched tensor here, less the others
+
+    bool is_trusted() const { return small || always_named_memory.load(std::memory_order_relaxed); }
+    // It stores only what changes, so that other threads keep their cache lines.
+    void distrust() const {
+      if (always_named_memory.load(std::memory_order_relaxed))
+        always_named_memory.store(false, std::memory_order_relaxed);
+    }
   };
 
   Kernel(std::string_view symbol, std::span<const Parameter> parameters);
@@ -64,7 +72,27 @@ class Kernel {
   // Some libraries hand a kernel freed pointers that it never uses.
   bool may_be_given_stale() const { return may_be_given_stale_; }
 
-  void read(const Arguments& arguments, std::vector<Word>& words) const;
+  // Calls `visit(slot, word)`.
+  template <class Visit>
+  void each_word(const Arguments& arguments, const Visit& visit) const {
+    uint32_t number = 0;
+    for (const Slot& place : slots_) {
+      const std::byte* bytes = nullptr;
+      if (arguments.listed != nullptr && arguments.listed[place.parameter] != nullptr) {
+        bytes = static_cast<const std::byte*>(arguments.listed[place.parameter]) + place.within;
+      } else if (place.offset + sizeof(Address) <= arguments.packed.size()) {
+        bytes = &arguments.packed[place.offset];
+      } else {
+        return;  // the driver rejects such a launch
+      }
+      Word word{.slot = number++};
+      std::memcpy(&word.value, bytes, sizeof word.value);
+      visit(place, word);
+    }
+  }
+  void read(const Arguments& arguments, std::vector<Word>& words) const {
+    each_word(arguments, [&](const Slot&, const Word& word) { words.push_back(word); });
+  }
 
  private:
   std::string name_;

@@ -9,6 +9,7 @@
 
 #include "analysis/order/clock.h"
 #include "analysis/order/kernel.h"
+#include "analysis/order/spin_lock.h"
 #include "analysis/order/touch.h"
 
 namespace memguard {
@@ -40,8 +41,7 @@ struct Launch {
   Tick tick = 0;
   std::shared_ptr<const std::vector<KernelNode>> nodes;  // of a graph
   uint32_t word_count = 0;
-  std::array<uint16_t, kWordsKept> slots{};
-  std::array<Address, kWordsKept> values{};
+  std::array<Word, kWordsKept> words{};
 };
 
 // Keeps the last `kSize` items, each under the number that it was added with. They are numbered from 1.
@@ -49,7 +49,9 @@ template <class Item, size_t kSize>
 class Ring {
  public:
   Item& add() {
-    if (items_.size() < kSize) items_.emplace_back();
+    if (last_ < kSize) [[unlikely]] {
+      grow();
+    }
     return items_[last_++ % kSize];
   }
   uint64_t last() const { return last_; }
@@ -59,6 +61,8 @@ class Ring {
   }
 
  private:
+  [[gnu::noinline]] void grow() { items_.emplace_back(); }
+
   std::vector<Item> items_;
   uint64_t last_ = 0;
 };
@@ -93,7 +97,7 @@ struct alignas(64) Lane {
   Tick unseen_wait = 0;  // the last at which it waited for something that cannot be followed
 
   // Under its own.
-  std::mutex mutex;
+  SpinLock mutex;
   Ring<Pending, kTouchesKept> touches;
   Ring<Launch, kLaunchesKept> launches;
   std::array<uint64_t, kChains> chains{};

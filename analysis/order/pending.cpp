@@ -1,79 +1,10 @@
-// A Schedule's touches and launches: keeping them, and searching them.
+// A Schedule's touches and launches: searching them. What keeps them is in the header, as part of the fast
+// path.
 #include "analysis/order/schedule.h"
 
 #include <utility>
 
 namespace memguard {
-namespace {
-
-bool is_same(const Touch& a, const Touch& b) {
-  return a.bytes == b.bytes && a.how == b.how && a.block == b.block && a.cell == b.cell && !a.rows && !b.rows;
-}
-
-// Stores only what changes, so that other threads keep their cache lines.
-void add(std::atomic<LaneSet>& lanes, size_t lane) {
-  if ((lanes.load(std::memory_order_relaxed) & lane_bit(lane)) == 0) lanes |= lane_bit(lane);
-}
-
-// A kernel may write any host memory that it is given.
-bool may_write(const Touch& touch) { return touch.writes() || (touch.host && !touch.exact()); }
-
-}  // namespace
-
-bool Schedule::lags_behind_peers(const Lane& lane) const {
-  bool lags = false;
-  each_lane(lane.peers.load(std::memory_order_acquire), [&](size_t peer) {
-    lags = lags || lanes_[peer]->tick.load(std::memory_order_relaxed) > lane.clock[peer];
-  });
-  return lags;
-}
-
-void Schedule::keep(Lane& lane, const Pending& pending) {
-  const Touch& touch = pending.touch;
-  uint64_t& newest = lane.newest(touch.cell);
-  Pending* last = lane.touches.find(newest);
-  // A loop that repeats itself does not push older touches out.
-  if (last != nullptr && is_same(last->touch, touch) &&
-      lane.touches.last() - newest < Lane::kTouchesKept / 2) {
-    last->issuer = pending.issuer;
-    last->tick = pending.tick;
-  } else {
-    Pending& added = lane.touches.add();
-    added = pending;
-    added.previous = std::exchange(newest, lane.touches.last());
-  }
-  add(cells_[touch.cell].users, lane.number);
-  if (may_write(touch)) add(cells_[touch.cell].writers, lane.number);
-}
-
-Tick Schedule::queue(const Seat& seat, const Queued& work) {
-  Lane& lane = *seat.lane;
-  if (lags_behind_peers(lane)) {
-    const std::lock_guard lock(mutex_);
-    advance(seat, {});
-  }
-  const bool unseen = is_behind_unseen(lane.clock);
-  const std::lock_guard lock(lane.mutex);
-  if (!seat.held()) return 0;
-  const Tick tick = lane.tick.load(std::memory_order_relaxed) + 1;
-  lane.tick.store(tick, std::memory_order_relaxed);
-  if (work.issuer.kernel != nullptr || work.nodes != nullptr) {
-    Launch& launch = lane.launches.add();
-    launch.issuer = work.issuer;
-    launch.tick = tick;
-    launch.nodes = work.nodes;
-    launch.word_count = static_cast<uint32_t>(std::min(work.words.size(), Launch::kWordsKept));
-    for (size_t i = 0; i < launch.word_count; ++i) {
-      launch.slots[i] = static_cast<uint16_t>(work.words[i].slot);
-      launch.values[i] = work.words[i].value;
-    }
-  }
-  if (unseen) return 0;
-  for (const Touch& touch : work.touches) {
-    if (touch.how != Touch::How::end) keep(lane, {touch, work.issuer, tick});
-  }
-  return tick;
-}
 
 // It also takes the lane out of the touch's cell, if it has nothing pending there.
 void Schedule::search(Lane& lane, Tick ordered, const Touch& touch, std::optional<Hazard>& found) {
@@ -84,7 +15,7 @@ void Schedule::search(Lane& lane, Tick ordered, const Touch& touch, std::optiona
   for (size_t step = 0; at != nullptr && at->tick > finished_[lane.number] && step < kMostSteps; ++step) {
     if (at->tick <= passed) return;
     used = used || at->touch.cell == touch.cell;
-    written = written || (at->touch.cell == touch.cell && may_write(at->touch));
+    written = written || (at->touch.cell == touch.cell && at->touch.may_write());
     if (const std::optional<Cause> cause = conflict(at->touch, touch)) {
       // A download has yet to prove its fault, so any other hazard comes first; and then the newest.
       const auto rank = [](Cause why, Tick tick) {
@@ -151,9 +82,9 @@ bool Schedule::may_be_written(const Touch& touch) {
     for (const Pending* at = lane.touches.find(lane.newest(touch.cell));
          at != nullptr && at->tick > finished_[number] && !written; at = lane.touches.find(at->previous)) {
       const Touch& other = at->touch;
-      any = any || may_write(other);
+      any = any || other.may_write();
       written = ++steps > kMostSteps ||
-                (may_write(other) && (other.exact() ? other.bytes : other.owner).intersects(touch.bytes));
+                (other.may_write() && (other.exact() ? other.bytes : other.owner).intersects(touch.bytes));
     }
     if (!any && !written) cells_[touch.cell].writers &= ~lane_bit(number);
   });
@@ -174,9 +105,8 @@ Schedule::Flights Schedule::in_flight(Handle context) {
     for (; first <= lane.launches.last(); ++first) {
       const Launch& launch = *lane.launches.find(first);
       if (launch.nodes == nullptr) {
-        InFlight& flight = flights.launches.emplace_back(InFlight{launch.issuer, lane.name});
-        for (size_t i = 0; i < launch.word_count; ++i)
-          flight.words.push_back({launch.values[i], launch.slots[i]});
+        const std::span words = std::span(launch.words).first(launch.word_count);
+        flights.launches.push_back({launch.issuer, lane.name, std::nullopt, {words.begin(), words.end()}});
         continue;
       }
       // A graph that is replayed without a wait counts once.

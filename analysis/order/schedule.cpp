@@ -132,6 +132,19 @@ bool Schedule::is_behind_unseen(const Clock& clock) const {
   return behind;
 }
 
+bool Schedule::catch_up(const Seat& seat) {
+  const Lane& lane = *seat.lane;
+  bool lags = false;
+  each_lane(lane.peers.load(std::memory_order_acquire), [&](size_t peer) {
+    lags = lags || lanes_[peer]->tick.load(std::memory_order_relaxed) > lane.clock[peer];
+  });
+  if (lags) {
+    const std::lock_guard lock(mutex_);
+    advance(seat, {});
+  }
+  return is_behind_unseen(lane.clock);
+}
+
 void Schedule::event_made(Handle event) {
   const std::lock_guard lock(mutex_);
   if (events_.size() >= kMostEvents) events_.clear();

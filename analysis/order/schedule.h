@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "analysis/order/lane.h"
 
@@ -41,7 +42,7 @@ struct InFlight {
 struct Queued {
   Issuer issuer;
   std::span<const Touch> touches;
-  std::span<const Word> words;  // of a kernel
+  std::span<const Word> words;  // of a kernel; at most Launch::kWordsKept
   std::shared_ptr<const std::vector<KernelNode>> nodes;
 };
 
@@ -76,6 +77,7 @@ class Schedule {
 
   // Work. The hazards are at most one for each other lane, and lack the later issuer.
   bool may_conflict(const Seat& seat, std::span<const Touch> touches) const {
+    if (seat.lane != nullptr && lanes_made_.load(std::memory_order_relaxed) == 1) return false;
     LaneSet others = 0;
     for (const Touch& touch : touches)
       others |= (touch.minds_readers() ? cells_[touch.cell].users : cells_[touch.cell].writers)
@@ -159,22 +161,65 @@ class Schedule {
   bool is_behind_unseen(const Clock& clock) const;
   void search(Lane& lane, Tick ordered, const Touch& touch, std::optional<Hazard>& found);
 
-  bool lags_behind_peers(const Lane& lane) const;
-  void keep(Lane& lane, const Pending& pending);
+  // Orders the lane's next work after its peers'. True if that is behind an unseen wait.
+  [[gnu::noinline]] bool catch_up(const Seat& seat);
+  void keep(Lane& lane, const Touch& touch, const Issuer& issuer, Tick tick);
 
   std::array<std::atomic<Lane*>, kHints> hints_{};
   std::array<Cell, kCells> cells_;
+  std::atomic<LaneSet> lanes_made_{0};
   std::atomic<LaneSet> waiting_unseen_{0};
   Clock finished_;  // what the host is surely after
   Clock presumed_;  // and what it may be after
 
   alignas(64) mutable std::mutex mutex_;
   std::array<std::unique_ptr<Lane>, kLanes> lanes_;
-  LaneSet lanes_made_ = 0;
   size_t hand_ = 0;  // where the search for a lane to take goes on
   std::unordered_map<Handle, StreamTraits> streams_;
   std::unordered_map<Handle, Clock> events_;
   std::unordered_set<Handle> lost_events_;
 };
+
+[[gnu::always_inline]] inline void Schedule::keep(Lane& lane, const Touch& touch, const Issuer& issuer,
+                                                  Tick tick) {
+  uint64_t& newest = lane.newest(touch.cell);
+  // A loop that repeats itself does not push older touches out.
+  Pending* kept = lane.touches.last() - newest < Lane::kTouchesKept / 2 ? lane.touches.find(newest) : nullptr;
+  if (kept == nullptr || !kept->touch.repeats(touch)) {
+    kept = &lane.touches.add();
+    kept->touch = touch;
+    kept->previous = std::exchange(newest, lane.touches.last());
+  }
+  kept->issuer = issuer;
+  kept->tick = tick;
+  // It stores only what changes, so that other threads keep their cache lines.
+  const auto join = [bit = lane_bit(lane.number)](std::atomic<LaneSet>& lanes) {
+    if ((lanes.load(std::memory_order_relaxed) & bit) == 0) lanes |= bit;
+  };
+  join(cells_[touch.cell].users);
+  if (touch.may_write()) join(cells_[touch.cell].writers);
+}
+
+[[gnu::always_inline]] inline Tick Schedule::queue(const Seat& seat, const Queued& work) {
+  Lane& lane = *seat.lane;
+  const bool unseen = (lane.peers.load(std::memory_order_acquire) | waiting_unseen_) != 0 && catch_up(seat);
+  const std::lock_guard lock(lane.mutex);
+  if (!seat.held()) return 0;
+  const Tick tick = lane.tick.load(std::memory_order_relaxed) + 1;
+  lane.tick.store(tick, std::memory_order_relaxed);
+  if (work.issuer.kernel != nullptr || work.nodes != nullptr) {
+    Launch& launch = lane.launches.add();
+    launch.issuer = work.issuer;
+    launch.tick = tick;
+    launch.nodes = work.nodes;
+    launch.word_count = static_cast<uint32_t>(work.words.size());
+    for (size_t i = 0; i < work.words.size(); ++i) launch.words[i] = work.words[i];
+  }
+  if (unseen) return 0;
+  for (const Touch& touch : work.touches) {
+    if (touch.how != Touch::How::end) keep(lane, touch, work.issuer, tick);
+  }
+  return tick;
+}
 
 }  // namespace memguard

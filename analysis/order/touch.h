@@ -11,6 +11,7 @@ namespace memguard {
 
 // A use in the small form in which it is kept while its work is pending.
 struct Touch {
+  // Those that write are odd.
   enum class How : uint8_t {
     read,
     write,
@@ -32,7 +33,13 @@ struct Touch {
   std::shared_ptr<const Rows> rows;  // unless the bytes are linear
 
   bool exact() const { return how <= How::write; }
-  bool writes() const { return how == How::write || how == How::output; }
+  bool writes() const { return (static_cast<unsigned>(how) & 1) != 0; }
+  // A kernel may write any host memory that it is given.
+  bool may_write() const { return writes() || (host && !exact()); }
+  bool repeats(const Touch& other) const {
+    return bytes == other.bytes && how == other.how && block == other.block && cell == other.cell && !rows &&
+           !other.rows;
+  }
   // False if it can conflict only with work that writes.
   bool minds_readers() const { return writes() || how == How::end || awaited; }
 };

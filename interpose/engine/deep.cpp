@@ -32,10 +32,6 @@ class TensorSites : public OnePerProcess<TensorSites> {
   std::unordered_map<StackId, bool> known_;
 };
 
-Ordering& ordering_of(ThreadState& thread, Library& library) {
-  return Ordering::of(*thread.runtime, library.backend(*thread.runtime));
-}
-
 Zones* zones_of(ThreadState& thread, Library& library) {
   return pads(*thread.runtime, library) ? &Zones::of(*thread.runtime, library) : nullptr;
 }
@@ -61,7 +57,7 @@ void made(ThreadState& thread, Library& library, const Record& record, const Str
                               .made = record.made,
                               .traits = trait::kTensor});
     thread.blocks.add();
-    FreedTensors::of(runtime).made(record.range(), ordering_of(thread, library).name_of(thread, stream));
+    FreedTensors::of(runtime).made(record.range(), Ordering::of(thread, library).name_of(thread, stream));
   }
   if (!record.has(trait::kZoned)) return;
   if (const std::optional<Record> kept = copy_of(thread.table->view().live_at(record.address)))
@@ -78,7 +74,7 @@ void before_free(ThreadState& thread, Library& library, Address address, const S
 void queued(ThreadState& thread, const Route& route, const Stream& stream, const Schedule::Seat& seat,
             Tick tick, const Queued& work) {
   Library& library = *route.library;
-  Ordering& ordering = ordering_of(thread, library);
+  Ordering& ordering = Ordering::of(thread, library);
   FreedTensors::of(*thread.runtime)
       .queued({thread, route}, ordering, seat, ordering.name_of(thread, stream), work);
   Watches& watches = Watches::of(*thread.runtime);

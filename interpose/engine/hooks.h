@@ -2,6 +2,7 @@
 #pragma once
 
 #include "interpose/engine/faults.h"
+#include "interpose/engine/quick_work.h"
 #include "interpose/engine/transfers.h"
 
 namespace memguard {
@@ -24,16 +25,20 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
     // reads.
     const Transfer transfer = kTranslate(args...);
     (transfer.is_fill() ? thread.fills : thread.copies).add();
-    if (thread.follows_work) return in_order(thread, call, args...);
     const Clearance clearance =
         clear_quickly(*thread.table, thread.ranges, transfer, kWatchPeers || thread.stages_peers);
-    if (!clearance.clear || thread.tracing || kDoubts(thread, transfer)) [[unlikely]] {
+    const bool doubtful = !clearance.clear || thread.tracing || kDoubts(thread, transfer);
+    QuickWork work(thread, call);
+    const bool follows = thread.follows_work;
+    if (follows && (doubtful || !work.begin(transfer, clearance))) return in_order(thread, call, args...);
+    if (doubtful) [[unlikely]] {
       return judged(thread, call, std::nullopt, args...);
     }
     const Status status = call(args...);
     if (status != 0) [[unlikely]] {
       return judged(thread, call, status, args...);
     }
+    if (follows) work.end_transfer();
     if (clearance.first_write) thread.table->mark_written(Range::of(transfer.destination.base, 1));
     return 0;
   }
@@ -76,7 +81,7 @@ struct Opaque;
 template <class Result, class... Args>
 struct Opaque<Result(Args...)> {
   // Waits for the GPU, or asks about it, and so may be the first to learn of a fault.
-  static Status wait(const Route& call, Args... args) {
+  [[gnu::always_inline]] static Status wait(const Route& call, Args... args) {
     const Status status = call(args...);
     if (status != 0) [[unlikely]] {
       notice_failure(call, status);
@@ -85,7 +90,7 @@ struct Opaque<Result(Args...)> {
   }
 
   // Queues work that may write anywhere.
-  static Status launch(const Route& call, Args... args) {
+  [[gnu::always_inline]] static Status launch(const Route& call, Args... args) {
     if (Runtime* runtime = Runtime::current()) runtime->table.note_unread_work();
     return wait(call, args...);
   }

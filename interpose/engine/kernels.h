@@ -33,7 +33,7 @@ class Kernels {
   // Further ones have no name and no parameters.
   static constexpr size_t kMostKernels = 1 << 16;
 
-  const Kernel& look_up(Handle handle, uint64_t epoch, FunctionRef<KernelFacts()> describe);
+  [[gnu::noinline]] const Kernel& look_up(Handle handle, uint64_t epoch, FunctionRef<KernelFacts()> describe);
 
   std::atomic<uint64_t> epoch_{1};
   std::mutex mutex_;

@@ -12,11 +12,20 @@
 
 namespace memguard {
 
+// Larger uploads from pageable memory do not fit the driver's staging buffer, and wait for their stream.
+inline constexpr Size kStagedUpload = kMiB;
+
 class Ordering {
  public:
   static Ordering& of(Runtime& runtime, Backend& backend) {
     static constinit std::array<PerProcess<Ordering>, 2> all;
     return all[static_cast<size_t>(backend.traits.vendor)].get(runtime, backend);
+  }
+  static Ordering& of(ThreadState& thread, Library& library) {
+    if (thread.library != &library) [[unlikely]] {
+      meet(thread, library);
+    }
+    return *thread.ordering;
   }
   Ordering(Runtime& runtime, Backend& vendor)
       : backend(vendor),
@@ -46,18 +55,25 @@ class Ordering {
   Waits waits;
   Races races;
   Uploads uploads;
+
+ private:
+  [[gnu::noinline]] static void meet(ThreadState& thread, Library& library) {
+    thread.ordering = &of(*thread.runtime, library.backend(*thread.runtime));
+    thread.library = &library;
+  }
 };
 
 // Like shielded(), for the steps that every launch takes: it is cheaper, and leaves cancellation alone.
 template <class Work>
-[[gnu::always_inline]] inline void shielded_lightly(Runtime& runtime, const Work& work) {
-  if (runtime.given_up()) return;
-  const ErrnoKeeper errno_keeper;
+[[gnu::always_inline]] inline void shielded_lightly(ThreadState& thread, const Work& work) {
+  if (thread.runtime->given_up()) return;
+  const int saved_errno = *thread.errno_place;
   try {
     work();
   } catch (const std::exception& trouble) {
-    runtime.give_up(trouble);
+    thread.runtime->give_up(trouble);
   }
+  *thread.errno_place = saved_errno;
 }
 
 }  // namespace memguard

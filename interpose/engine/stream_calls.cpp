@@ -17,13 +17,12 @@ struct StreamCall::HostFunction {
 
 StreamCall::StreamCall(const Route& route) : route_(route) {
   if (!scope_ || !scope_.thread().follows_work) return;
-  Runtime& runtime = *scope_.thread().runtime;
-  shielded_lightly(runtime, [&] { ordering_ = &Ordering::of(runtime, route.library->backend(runtime)); });
+  shielded_lightly(scope_.thread(), [&] { ordering_ = &Ordering::of(scope_.thread(), *route.library); });
 }
 
 template <class Step>
 void StreamCall::follow(const Step& step) {
-  if (ordering_ != nullptr) shielded_lightly(*scope_.thread().runtime, [&] { step(ordering_->schedule); });
+  if (ordering_ != nullptr) shielded_lightly(scope_.thread(), [&] { step(ordering_->schedule); });
 }
 
 Status StreamCall::finish(Status status) {

@@ -27,12 +27,11 @@ StreamWork::StreamWork(ThreadState& thread, const Route& route, const std::optio
       route_(route),
       upper_(upper),
       stream_(stream.value_or(Stream{})),
-      touches_(std::move(thread.touches)),
-      words_(std::move(thread.words)) {
+      touches_(std::move(thread.touches)) {
   queued_.issuer.call = &route.name;
   if (!thread.follows_work) return;
-  shielded_lightly(*thread.runtime, [&] {
-    Ordering& ordering = Ordering::of(*thread.runtime, route.library->backend(*thread.runtime));
+  shielded_lightly(thread, [&] {
+    Ordering& ordering = Ordering::of(thread, *route.library);
     const std::optional<Schedule::Seat> seat = stream ? ordering.seat_of(thread, *stream) : Schedule::Seat{};
     if (!seat) return;
     seat_ = *seat;
@@ -42,14 +41,12 @@ StreamWork::StreamWork(ThreadState& thread, const Route& route, const std::optio
 
 StreamWork::~StreamWork() {
   touches_.clear();
-  words_.clear();
   thread_.touches = std::move(touches_);
-  thread_.words = std::move(words_);
 }
 
 template <class Step>
 void StreamWork::if_ordered(const Step& step) {
-  if (ordering_ != nullptr && ordering_->backend.traits.shows_order) shielded_lightly(*thread_.runtime, step);
+  if (ordering_ != nullptr && ordering_->backend.traits.shows_order) shielded_lightly(thread_, step);
 }
 
 void StreamWork::add_side(const Transfer& transfer, Side side) {
@@ -65,8 +62,6 @@ void StreamWork::add_entry(const Transfer& transfer) {
 }
 
 void StreamWork::add_transfer(const Transfer& transfer) {
-  // Larger uploads from pageable memory do not fit the driver's staging buffer.
-  constexpr Size kStaged = kMiB;
   if (transfer.extent.empty()) return;
   if_ordered([&] {
     const uint32_t from = touches().add(transfer, Side::source);
@@ -81,8 +76,8 @@ void StreamWork::add_transfer(const Transfer& transfer) {
     } else if (to_host && (to == 0 || ((to & flag::kHost) != 0 && from_host &&
                                        (from == 0 || (from & flag::kHost) != 0)))) {
       done_ = Done::all;
-    } else if (staged &&
-               (transfer.extent.bytes() > kStaged || ordering_->backend.traits.blocking_calls_always_wait)) {
+    } else if (staged && (transfer.extent.bytes() > kStagedUpload ||
+                          ordering_->backend.traits.blocking_calls_always_wait)) {
       done_ = Done::earlier_work;
     }
     if (done_ == Done::all && has_source && !from_host && to_host && transfer.extent.linear()) {
@@ -99,33 +94,17 @@ void StreamWork::add_end(Range range) {
   if_ordered([&] { touches().add_end(range); });
 }
 
-void StreamWork::add_launch(const Kernel& kernel, const Arguments& arguments, std::vector<Use>& stale) {
-  // No count or size is so large, and so a host pointer in a small struct is kept for the day of a fault.
-  constexpr Address kHigh = Address{1} << 40;
+void StreamWork::add_launch(const Kernel& kernel, std::span<const Touch> touches,
+                            std::span<const Word> words) {
   queued_.issuer.kernel = &kernel;
-  kernel.read(arguments, words_);
-  if (!kernel.has_layout()) thread_.table->note_unread_work();
-  Touches found = touches();
-  size_t kept = 0;
-  Word before;
-  const bool guesses = !thread_.uses_known && !kernel.is_collective();
-  for (const Word word : words_) {
-    const Touches::Named named = found.add_word(kernel, word, &before, guesses);
-    const Kernel::Slot& slot = kernel.slot(word.slot);
-    if (named == Touches::Named::ended && guesses) stale.push_back(use_of(kernel, word));
-    if (named != Touches::Named::nothing || slot.may_be_pointer || (slot.small && word.value >= kHigh))
-      words_[kept++] = word;
-    before = word;
-  }
-  words_.resize(kept);
-  queued_.words = words_;
-  if (!guesses) touches_.clear();
+  queued_.words = words;
+  touches_.assign(touches.begin(), touches.end());
 }
 
 void StreamWork::add_graph_word(const KernelNode& node, const Word& word, std::vector<Use>& stale) {
   if (node.kernel->is_collective()) return;
-  const Word* before = &word != node.words.data() ? &word - 1 : nullptr;
-  if (touches().add_word(*node.kernel, word, before, false) != Touches::Named::ended) return;
+  const Address before = &word != node.words.data() ? (&word - 1)->value : 0;
+  if (touches().add_word(node.kernel->slot(word.slot), word, before, false) != Touches::Named::ended) return;
   Use& use = stale.emplace_back(use_of(*node.kernel, word));
   use.number = node.number;
   use.node = node.node;
@@ -190,11 +169,11 @@ void StreamWork::after_call() {
 Status StreamWork::run(FunctionRef<Status()> forward) {
   if (ordering_ == nullptr) return forward();
   std::optional<Status> settled;
-  shielded_lightly(*thread_.runtime, [&] { settled = before_call(forward); });
+  shielded_lightly(thread_, [&] { settled = before_call(forward); });
   const Status status = settled ? *settled : forward();
   // A launch that blocks returns its own fault.
   if (status == 0 || (queued_.issuer.kernel != nullptr && ordering_->backend.is_gpu_fault(status)))
-    shielded_lightly(*thread_.runtime, [&] { after_call(); });
+    shielded_lightly(thread_, [&] { after_call(); });
   return status;
 }
 

@@ -35,8 +35,9 @@ class StreamWork {
   // Bytes that are read (`source`) or written (`destination`).
   void add_side(const Transfer& transfer, Side side);
   void add_end(Range range);
-  // These add to `stale` the words that name ended memory.
-  void add_launch(const Kernel& kernel, const Arguments& arguments, std::vector<Use>& stale);
+  // The words must last until run() returns.
+  void add_launch(const Kernel& kernel, std::span<const Touch> touches, std::span<const Word> words);
+  // It adds to `stale` if the word names ended memory.
   void add_graph_word(const KernelNode& node, const Word& word, std::vector<Use>& stale);
   void add_graph(std::shared_ptr<const std::vector<KernelNode>> nodes) { queued_.nodes = std::move(nodes); }
 
@@ -67,7 +68,6 @@ class StreamWork {
   Ordering* ordering_ = nullptr;
   Schedule::Seat seat_;
   std::vector<Touch> touches_;
-  std::vector<Word> words_;
   Queued queued_;
   Done done_ = Done::nothing;
   const Transfer* download_ = nullptr;

@@ -103,6 +103,7 @@ class Lifetime {
     thread->runtime = runtime;
     thread->table = &runtime->table;
     thread->id = syscall(SYS_gettid);
+    thread->errno_place = &errno;
     thread->inside = false;
     thread->tracing = runtime->options.verbosity == Verbosity::trace;
     thread->follows_work = runtime->options.level >= Level::standard;

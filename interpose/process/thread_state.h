@@ -4,12 +4,13 @@
 #include <atomic>
 
 #include "analysis/checks/fast_path.h"
-#include "analysis/order/kernel.h"
-#include "analysis/order/touch.h"
+#include "analysis/order/lane.h"
 #include "interpose/stacks/stack_store.h"
 
 namespace memguard {
 
+struct Library;
+class Ordering;
 class Runtime;
 
 // Written by its own thread alone, and read by whichever writes the summary.
@@ -52,9 +53,12 @@ struct alignas(64) ThreadState {
   StackCache stacks;
   // Lent to each piece of queued work in turn, which so needs no memory of its own.
   std::vector<Touch> touches;
-  std::vector<Word> words;
-  std::vector<Touch> spare_touches;  // for the work within a library's call
-  std::vector<Word> spare_words;
+  std::vector<Touch> quick_touches;  // for the fast path, which may run within a library's call
+  std::array<Word, Launch::kWordsKept> words;
+  std::vector<Word> stale_words;
+  const Library* library = nullptr;  // of the last queued work, and its Ordering
+  Ordering* ordering = nullptr;
+  int* errno_place = nullptr;
   KernelCache kernels;
 };
 

@@ -57,6 +57,7 @@ class Trails {
 
   [[gnu::always_inline]] const Mark* first_changed(const Branch& branch) const {
     const Mark* end = marks_.data() + branch.end;
+#pragma GCC unroll 4
     for (const Mark* mark = marks_.data() + branch.first; mark != end; ++mark) {
       if (stack_word(mark->word) != mark->value) return mark;
     }

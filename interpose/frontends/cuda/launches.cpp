@@ -8,8 +8,9 @@
 namespace memguard::cuda {
 namespace {
 
-Status guard(const Route& call, CUfunction kernel, CUstream stream, const Arguments& arguments,
-             FunctionRef<Status()> forward) {
+template <class Forward>
+[[gnu::always_inline]] inline Status guard(const Route& call, CUfunction kernel, CUstream stream,
+                                           const Arguments& arguments, const Forward& forward) {
   const auto describe = [](Runtime& runtime, const KernelLaunch& launched) {
     return describe_kernel(Cuda::of(runtime).driver, launched.kernel);
   };
@@ -17,21 +18,23 @@ Status guard(const Route& call, CUfunction kernel, CUstream stream, const Argume
 }
 
 template <class... Args>
-Status unread(const Route& call, Args... args) {
+[[gnu::always_inline]] inline Status unread(const Route& call, Args... args) {
   return Opaque<CUresult(Args...)>::launch(call, args...);
 }
 
 // The cooperative form has no `extra`.
 template <class... Extra>
-Status launch_kernel(const Route& call, CUfunction kernel, unsigned x, unsigned y, unsigned z,
-                     unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
-                     void** listed, Extra... extra) {
+[[gnu::always_inline]] inline Status launch_kernel(const Route& call, CUfunction kernel, unsigned x,
+                                                   unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                                                   unsigned block_z, unsigned shared, CUstream stream,
+                                                   void** listed, Extra... extra) {
   if (!follows_launches())
     return unread(call, kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
   const std::array<void**, 2> packed = {extra...};
-  return guard(call, kernel, stream, arguments_of(listed, packed[0]), [&] {
-    return call(kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
-  });
+  return guard(call, kernel, stream, listed != nullptr ? Arguments{listed} : arguments_of(listed, packed[0]),
+               [=, &call] {
+                 return call(kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
+               });
 }
 
 Status launch_configured(const Route& call, const CUlaunchConfig* config, CUfunction kernel, void** listed,

@@ -114,10 +114,7 @@ void add_to(StreamWork& work, const Operand& operand) {
 }
 
 Status forward_known(ThreadState& thread, const Invocation& invocation) {
-  // The call's own work has borrowed the thread's lists, so its kernels get the spare ones.
   const auto change_over = [&](bool in_library) {
-    thread.touches.swap(thread.spare_touches);
-    thread.words.swap(thread.spare_words);
     thread.uses_known = in_library;
     thread.inside = !in_library;
   };

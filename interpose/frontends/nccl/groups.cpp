@@ -69,14 +69,14 @@ Status queue_by_stream(ThreadState& thread, const Route& route, std::span<const 
 Status launch(ThreadState& thread, const Invocation& invocation, std::span<const Queued> all,
               const UpperLibrary& terms) {
   if (all.empty()) return forward_known(thread, invocation);
-  shielded_lightly(*thread.runtime, [&] { join_streams(thread, all); });
+  shielded_lightly(thread, [&] { join_streams(thread, all); });
   Status answer = 0;
   const Status status = queue_by_stream(thread, invocation.route, all, terms, kMostStreams, [&] {
     answer = forward_known(thread, invocation);
     return answer == kInProgress ? 0 : answer;
   });
   if (status != 0) return status;
-  shielded_lightly(*thread.runtime, [&] { join_streams(thread, all); });
+  shielded_lightly(thread, [&] { join_streams(thread, all); });
   return answer;
 }
 
@@ -93,7 +93,7 @@ Status queue(ThreadState& thread, const Invocation& invocation, const Queued& wo
   if (t_group.depth == 0) return launch(thread, invocation, {&work, 1}, terms);
   const Status status = forward_known(thread, invocation);
   if (status != 0 && status != kInProgress) return status;
-  shielded_lightly(*thread.runtime, [&] {
+  shielded_lightly(thread, [&] {
     if (t_group.work == nullptr) t_group.work = new std::vector<Queued>;
     t_group.work->push_back(work);
   });

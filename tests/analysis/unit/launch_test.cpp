@@ -34,7 +34,7 @@ struct Launches : testing::Test {
     Word before;
     for (uint32_t slot = 0; slot < values.size(); ++slot) {
       std::vector<Touch> list;
-      Touches(table, ranges, list).add_word(kernel, {values[slot], slot}, &before, true);
+      Touches(table, ranges, list).add_word(kernel.slot(slot), {values[slot], slot}, before.value, true);
       uses.push_back(list.empty() ? How::end : list[0].how);
       before = {values[slot], slot};
     }
@@ -42,7 +42,7 @@ struct Launches : testing::Test {
   }
   Named named(Address address) {
     std::vector<Touch> list;
-    return Touches(table, ranges, list).add_word(two, {address, 0}, nullptr, true);
+    return Touches(table, ranges, list).add_word(two.slot(0), {address, 0}, 0, true);
   }
   std::optional<Suspect> suspect(Address page, std::vector<InFlight> launches) {
     return find_suspect({.place = FaultPlace{Range::of(page, 4096)}, .flights = {{std::move(launches)}}},
