@@ -52,20 +52,11 @@ Touches::Named Touches::add_other_word(Table::Entry entry, const Kernel::Slot& s
   if (!block || !block->live) {
     if (!slot.small) slot.distrust();
     if (!slot.small || entry.range.empty() || entry.flags == flag::kPageable) return Named::nothing;
-    if (!block && is_live(entry)) return Named::live;  // a pool's bytes that are in no known block
+    // A pool's bytes that are in no known block, or that a framework keeps for its graphs.
+    if (is_live(entry) && (!block || (entry.flags & flag::kReplayed) != 0)) return Named::live;
     return end_of_owner(word.value - 1) == word.value ? Named::nothing : Named::ended;
   }
-  const bool untouched = table_.touch_block(*block);
-  if (!slot.is_trusted()) return Named::nothing;
-  How how = How::pointer;
-  // Nothing reads a tensor that was never written.
-  if (block->tensor && learn && !block->replayed) {
-    constexpr int32_t kLongestMemory = 1 << 30;
-    const int32_t lead = slot.untouched_lead.load(std::memory_order_relaxed) + (untouched ? 1 : -1);
-    slot.untouched_lead.store(std::clamp(lead, -kLongestMemory, kLongestMemory), std::memory_order_relaxed);
-    if (untouched || lead >= 0) how = How::output;
-  }
-  return add_pointer(entry, &*block, slot, word, before, how);
+  return add_in_block(entry, *block, slot, word, before, learn);
 }
 
 Use use_of(const Kernel& kernel, const Word& word) {

@@ -43,6 +43,8 @@ class Touches {
   [[gnu::noinline]] void add_in_pool(Table::Entry entry, Range bytes, How how);
   [[gnu::noinline]] Named add_other_word(Table::Entry entry, const Kernel::Slot& slot, Word word,
                                          Address before, bool learn);
+  Named add_in_block(const Table::Entry& entry, const BlockSighting& block, const Kernel::Slot& slot,
+                     const Word& word, Address before, bool learn);
   Named add_pointer(const Table::Entry& entry, const BlockSighting* block, const Kernel::Slot& slot,
                     const Word& word, Address before, How how);
   // Of the live block or allocation that holds `address`; 0 if there is none.
@@ -58,16 +60,16 @@ Use use_of(const Kernel& kernel, const Word& word);
 
 [[gnu::always_inline]] inline Touch& Touches::start(const Table::Entry& entry, const BlockSighting* block,
                                                     Range bytes, How how) {
+  Touch& touch = list_.emplace_back();
+  touch.bytes = bytes;
+  touch.owner = block != nullptr ? block->range : entry.range;
+  touch.how = how;
+  touch.tensor = block != nullptr && block->tensor;
+  touch.host = (entry.flags & flag::kHost) != 0;
+  touch.cell = cell_of((entry.flags & flag::kMapping) != 0 ? bytes.begin / kMappingCell : entry.range.begin);
   // A graph uses a private pool's bytes under other names than the block's that now has them.
-  list_.push_back(
-      {.bytes = bytes,
-       .owner = block != nullptr ? block->range : entry.range,
-       .how = how,
-       .tensor = block != nullptr && block->tensor,
-       .host = (entry.flags & flag::kHost) != 0,
-       .cell = cell_of((entry.flags & flag::kMapping) != 0 ? bytes.begin / kMappingCell : entry.range.begin),
-       .block = block != nullptr && !block->replayed ? block->serial : 0});
-  return list_.back();
+  touch.block = block != nullptr && !block->replayed ? block->serial : 0;
+  return touch;
 }
 
 [[gnu::always_inline]] inline uint32_t Touches::add(Range bytes, Side side) {
@@ -98,11 +100,32 @@ Use use_of(const Kernel& kernel, const Word& word);
   return (entry.flags & flag::kHost) != 0 ? Named::host : Named::live;
 }
 
+[[gnu::always_inline]] inline Touches::Named Touches::add_in_block(const Table::Entry& entry,
+                                                                   const BlockSighting& block,
+                                                                   const Kernel::Slot& slot, const Word& word,
+                                                                   Address before, bool learn) {
+  const bool untouched = table_.touch_block(block);
+  if (!slot.is_trusted()) return Named::nothing;
+  How how = How::pointer;
+  // Nothing reads a tensor that was never written.
+  if (block.tensor && learn && !block.replayed) {
+    constexpr int32_t kLongestMemory = 1 << 30;
+    const int32_t lead = slot.untouched_lead.load(std::memory_order_relaxed) + (untouched ? 1 : -1);
+    slot.untouched_lead.store(std::clamp(lead, -kLongestMemory, kLongestMemory), std::memory_order_relaxed);
+    if (untouched || lead >= 0) how = How::output;
+  }
+  return add_pointer(entry, &block, slot, word, before, how);
+}
+
 [[gnu::always_inline]] inline Touches::Named Touches::add_word(const Kernel::Slot& slot, const Word& word,
                                                                Address before, bool learn) {
   if (!table_.may_hold(word.value)) {
     if (!slot.small) slot.distrust();
     return Named::nothing;
+  }
+  if (BlockSighting block; table_.sight_block_start(word.value, block)) {
+    const uint32_t flags = (block.on_host ? flag::kHost : 0) | (block.mapped ? flag::kMapping : 0);
+    return add_in_block({{block.pool, block.range.end}, kNoRecord, flags}, block, slot, word, before, learn);
   }
   const Table::Entry entry = ranges_.find(table_, word.value);
   if ((entry.flags & (flag::kLive | flag::kPool)) != flag::kLive)

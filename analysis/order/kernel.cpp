@@ -80,12 +80,35 @@ Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters)
     for (size_t word = 0; word < words_in(parameters, types_, i); ++word, ++slot) {
       slot->parameter = static_cast<uint16_t>(i);
       slot->within = static_cast<uint16_t>(word * sizeof(Address));
-      slot->offset = static_cast<uint16_t>(parameter.offset + slot->within);
       slot->small = parameter.size <= kSmallParameter;
       slot->may_be_pointer = single && (types_.empty() || types_[i].find('*') != std::string::npos);
       slot->may_be_end = word != 0 || (i != 0 && !types_.empty() && types_[i] == types_[i - 1]);
     }
   }
+  const auto begins_stretch = [](const Slot& each) {
+    return each.within / sizeof(Address) % kLongestStretch == 0;
+  };
+  stretches_ = std::vector<Stretch>(std::ranges::count_if(slots_, begins_stretch));
+  size_t made = 0;
+  for (uint32_t number = 0; number < slots_.size(); ++number) {
+    const Slot& each = slots_[number];
+    if (begins_stretch(each)) {
+      Stretch& stretch = stretches_[made++];
+      stretch.parameter = each.parameter;
+      stretch.within = each.within;
+      stretch.offset = static_cast<uint16_t>(parameters[each.parameter].offset + each.within);
+      stretch.small = each.small;
+      stretch.first = number;
+    }
+    ++stretches_[made - 1].count;
+  }
+}
+
+void Kernel::distrust(const Stretch& stretch, uint64_t words) const {
+  for (uint32_t i = 0; i < stretch.count; ++i) {
+    if ((words >> i & 1) != 0) slots_[stretch.first + i].distrust();
+  }
+  stretch.distrusted |= words;
 }
 
 std::string Kernel::short_name() const {

@@ -40,7 +40,6 @@ class Kernel {
   struct Slot {
     uint16_t parameter = 0;
     uint16_t within = 0;  // bytes from the parameter's start
-    uint16_t offset = 0;  // and from that of all arguments
     bool small = false;
     bool may_be_pointer = false;  // by its type, so that a null in it counts
     bool may_be_end = false;      // of the range that the word before it begins
@@ -72,32 +71,59 @@ class Kernel {
   // Some libraries hand a kernel freed pointers that it never uses.
   bool may_be_given_stale() const { return may_be_given_stale_; }
 
-  // Calls `visit(slot, word)`.
-  template <class Visit>
-  void each_word(const Arguments& arguments, const Visit& visit) const {
-    uint32_t number = 0;
-    for (const Slot& place : slots_) {
+  // Calls `visit(slot, word)`. A word of a large parameter that is not `plausible` only loses its slot's
+  // trust.
+  template <class Plausible, class Visit>
+  [[gnu::always_inline]] void each_word(const Arguments& arguments, const Plausible& plausible,
+                                        const Visit& visit) const {
+    for (const Stretch& stretch : stretches_) {
       const std::byte* bytes = nullptr;
-      if (arguments.listed != nullptr && arguments.listed[place.parameter] != nullptr) {
-        bytes = static_cast<const std::byte*>(arguments.listed[place.parameter]) + place.within;
-      } else if (place.offset + sizeof(Address) <= arguments.packed.size()) {
-        bytes = &arguments.packed[place.offset];
+      if (arguments.listed != nullptr && arguments.listed[stretch.parameter] != nullptr) {
+        bytes = static_cast<const std::byte*>(arguments.listed[stretch.parameter]) + stretch.within;
+      } else if (stretch.offset + stretch.count * sizeof(Address) <= arguments.packed.size()) {
+        bytes = &arguments.packed[stretch.offset];
       } else {
         return;  // the driver rejects such a launch
       }
-      Word word{.slot = number++};
-      std::memcpy(&word.value, bytes, sizeof word.value);
-      visit(place, word);
+      uint64_t left_out = 0;
+      for (uint32_t i = 0; i < stretch.count; ++i) {
+        Word word{.slot = stretch.first + i};
+        std::memcpy(&word.value, bytes + i * sizeof(Address), sizeof word.value);
+        if (stretch.small || plausible(word.value)) {
+          visit(slots_[word.slot], word);
+        } else {
+          left_out |= uint64_t{1} << i;
+        }
+      }
+      if (left_out != 0 && (left_out & ~stretch.distrusted.load(std::memory_order_relaxed)) != 0)
+        distrust(stretch, left_out);
     }
   }
   void read(const Arguments& arguments, std::vector<Word>& words) const {
-    each_word(arguments, [&](const Slot&, const Word& word) { words.push_back(word); });
+    each_word(
+        arguments, [](Address) { return true; },
+        [&](const Slot&, const Word& word) { words.push_back(word); });
   }
 
  private:
+  // Up to 64 slots of one parameter. Most of a large one's need never be looked at.
+  struct Stretch {
+    uint16_t parameter = 0;
+    uint16_t within = 0;
+    uint16_t offset = 0;  // from the start of all arguments
+    uint8_t count = 0;
+    bool small = false;
+    uint32_t first = 0;
+    mutable std::atomic<uint64_t> distrusted{0};
+  };
+  static constexpr size_t kLongestStretch = 64;
+
+  [[gnu::noinline]] void distrust(const Stretch& stretch, uint64_t words) const;
+
   std::string name_;
   std::vector<std::string> types_;  // one for each parameter, if the name has them
   std::vector<Slot> slots_;
+  std::vector<Stretch> stretches_;
   bool is_collective_ = name_.starts_with("ncclDevKernel") || name_.starts_with("ncclKernel");
   bool has_layout_;
   bool may_be_given_stale_ = false;

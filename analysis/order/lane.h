@@ -52,7 +52,15 @@ class Ring {
     if (last_ < kSize) [[unlikely]] {
       grow();
     }
-    return items_[last_++ % kSize];
+    Item& item = items_[last_++ % kSize];
+    next_.store(last_ % kSize != 0 ? &item + 1 : items_.data(), std::memory_order_relaxed);
+    return item;
+  }
+  // Any thread may ask for the memory of the next items.
+  void prefetch(size_t count) const {
+    const Address next = address_of(next_.load(std::memory_order_relaxed));
+    for (Address at = next; at < next + count * sizeof(Item) + 63; at += 64)
+      __builtin_prefetch(pointer_to(at), 1);
   }
   uint64_t last() const { return last_; }
   // Null if it has been overwritten.
@@ -65,6 +73,7 @@ class Ring {
 
   std::vector<Item> items_;
   uint64_t last_ = 0;
+  std::atomic<const Item*> next_{nullptr};
 };
 
 struct Pending {

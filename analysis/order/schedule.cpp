@@ -17,15 +17,16 @@ std::optional<size_t> Schedule::stream_ended(Handle stream) {
   each_lane(lanes_made_, [&](size_t number) {
     Lane& lane = *lanes_[number];
     if (lane.key != stream) return;
-    lane.key = 0;
+    give(lane, 0);
     if (is_pending(number, lane.tick)) busy = number;
   });
   return busy;
 }
 
 // The best is one whose stream is gone and done, then a new one, then an idle one, and last any that waits
-// for nothing unseen.
+// for nothing unseen. Of those that have a stream it weighs only a few, since thousands may be taking turns.
 Lane& Schedule::vacate_lane() {
+  constexpr size_t kWeighed = 4;
   const auto cost = [&](size_t number) {
     const Lane* lane = lanes_[number].get();
     if (lane == nullptr) return 1;
@@ -33,7 +34,11 @@ Lane& Schedule::vacate_lane() {
     return (waiting_unseen_ & lane_bit(number)) == 0 ? 3 : 4;
   };
   size_t best = hand_;
-  for (size_t i = 1; i < kLanes; ++i) {
+  const LaneSet unmade = ~lanes_made_;
+  each_lane((lanes_made_ & ~seated_) | (unmade & -unmade), [&](size_t number) {
+    if (cost(number) < cost(best)) best = number;
+  });
+  for (size_t i = 1; i < kLanes && (i < kWeighed || cost(best) == 4); ++i) {
     if (cost((hand_ + i) % kLanes) < cost(best)) best = (hand_ + i) % kLanes;
   }
   if (cost(best) > 1) hand_ = (best + 1) % kLanes;
@@ -44,7 +49,7 @@ Lane& Schedule::vacate_lane() {
   }
   Lane& lane = *lanes_[best];
   const std::lock_guard lock(lane.mutex);
-  lane.key = 0;
+  give(lane, 0);
   // Should the stream come back, all that it had waited for is out of the way.
   presumed_.join(lane.clock);
   presumed_.raise(best, lane.tick);
@@ -52,6 +57,12 @@ Lane& Schedule::vacate_lane() {
   waiting_unseen_ &= ~lane_bit(best);
   lane.clock.clear();
   return lane;
+}
+
+void Schedule::give(Lane& lane, uint64_t key) {
+  keys_[lane.number] = key;
+  lane.key.store(key, std::memory_order_release);
+  seated_ = key != 0 ? seated_ | lane_bit(lane.number) : seated_ & ~lane_bit(lane.number);
 }
 
 void Schedule::find_peers() {
@@ -76,11 +87,12 @@ void Schedule::find_peers() {
 Schedule::Seat Schedule::take_seat(const StreamName& name, int device) {
   const std::lock_guard lock(mutex_);
   Seat seat{nullptr, name.key()};
-  each_lane(lanes_made_, [&](size_t number) {
-    if (lanes_[number]->key == seat.key) seat.lane = lanes_[number].get();
-  });
-  if (seat.lane == nullptr) {
+  const size_t held = std::ranges::find(keys_, seat.key) - keys_.begin();
+  if (held != kLanes) {
+    seat.lane = lanes_[held].get();
+  } else {
     seat.lane = &vacate_lane();
+    const bool had_peers = seat.lane->peers != 0;
     StreamTraits traits{name.context};
     if (name.what == StreamName::What::made) {
       const auto known = streams_.find(name.handle);
@@ -89,8 +101,8 @@ Schedule::Seat Schedule::take_seat(const StreamName& name, int device) {
     seat.lane->name = {name.what, name.handle, traits.context};
     seat.lane->blocking = traits.blocking;
     seat.lane->device = device;
-    find_peers();
-    seat.lane->key = seat.key;
+    if (had_peers || traits.blocking) find_peers();
+    give(*seat.lane, seat.key);
   }
   hints_[hint_of(seat.key)] = seat.lane;
   return seat;
@@ -257,7 +269,7 @@ void Schedule::context_ended(Handle context) {
   each_lane(lanes_made_, [&](size_t number) {
     const Handle own = lanes_[number]->name.context;
     if (own != context && own != 0) return;
-    lanes_[number]->key = 0;
+    give(*lanes_[number], 0);
     ended |= lane_bit(number);
   });
   std::erase_if(streams_, [&](const auto& stream) { return stream.second.context == context; });

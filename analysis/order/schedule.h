@@ -88,6 +88,15 @@ class Schedule {
   std::vector<Hazard> hazards(const Seat& seat, std::span<const Touch> touches);
   // Gives its tick; 0 if it is behind an unseen wait, where its touches are not kept.
   Tick queue(const Seat& seat, const Queued& work);
+  // What queue() is about to write.
+  void prefetch(const Seat& seat, std::span<const Touch> touches) const {
+    seat.lane->launches.prefetch(1);
+    seat.lane->touches.prefetch(std::min<size_t>(touches.size(), 8));
+    for (const Touch& touch : touches) {
+      __builtin_prefetch(&cells_[touch.cell]);
+      __builtin_prefetch(&seat.lane->newest(touch.cell));
+    }
+  }
   // The memory has ended, so that what touched it says nothing of its next life.
   void forget(const Touch& end);
   // Whether work that has not surely finished may write those bytes.
@@ -154,6 +163,7 @@ class Schedule {
 
   // These need the lock.
   Lane& vacate_lane();
+  void give(Lane& lane, uint64_t key);
   void find_peers();
   Clock next_of(const Seat& seat) const;
   Clock all_of(LaneSet lanes) const;
@@ -174,7 +184,9 @@ class Schedule {
 
   alignas(64) mutable std::mutex mutex_;
   std::array<std::unique_ptr<Lane>, kLanes> lanes_;
-  size_t hand_ = 0;  // where the search for a lane to take goes on
+  std::array<uint64_t, kLanes> keys_{};  // theirs, side by side
+  LaneSet seated_ = 0;                   // those that have a stream
+  size_t hand_ = 0;                      // where the search for a lane to take goes on
   std::unordered_map<Handle, StreamTraits> streams_;
   std::unordered_map<Handle, Clock> events_;
   std::unordered_set<Handle> lost_events_;

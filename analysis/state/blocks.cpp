@@ -22,20 +22,25 @@ bool repeats(const Record& old, const Record& block) {
 }  // namespace
 
 Blocks::~Blocks() {
-  for (const std::atomic<Mark*>& marks : marks_) delete[] marks.load();
+  for (const std::atomic<Brief*>& briefs : briefs_) delete[] briefs.load();
 }
 
-Blocks::Mark& Blocks::mark(RecordId id) const {
-  const unsigned level = std::bit_width(id) - 1;
-  return marks_[level].load(std::memory_order_acquire)[id - (RecordId{1} << level)];
+// A touch that another thread makes just now is lost, which is no matter for a block that ends.
+void Blocks::hide(RecordId id) {
+  std::atomic<uint64_t>& mark = brief(id).mark;
+  mark.store(mark.load(std::memory_order_relaxed) & ~kSighted, std::memory_order_release);
 }
 
 bool Blocks::try_sight(Address address, std::optional<BlockSighting>& sighting) const {
+  if (BlockSighting found; sight_start(address, found)) {
+    sighting = found;
+    return true;
+  }
   RangeIndex::Sighting seen;
   if (!index_.try_find(address, seen)) return false;
   const auto [range, id, flags] = seen.entry;
   if (id == kNoRecord || has(flags, trait::kDisputed)) return true;
-  const uint64_t serial = mark(id).load(std::memory_order_acquire) >> 1;
+  const uint64_t serial = brief(id).mark.load(std::memory_order_acquire) >> kMarkBits;
   if (static_cast<uint32_t>(serial << kSerialShift) >> kSerialShift != flags >> kSerialShift) return false;
   sighting = {range, serial, (flags & kLive) != 0, has(flags, trait::kTensor), has(flags, trait::kReplayed),
               id};
@@ -43,36 +48,33 @@ bool Blocks::try_sight(Address address, std::optional<BlockSighting>& sighting) 
 }
 
 bool Blocks::clears(Range span) const {
+  if (BlockSighting found; sight_start(span.begin, found) && span.end <= found.range.end) return true;
   RangeIndex::Sighting seen;
   if (!index_.try_find(span.begin, seen)) return false;
   const auto [range, id, flags] = seen.entry;
   return id == kNoRecord || has(flags, trait::kUnjudged) || ((flags & kLive) != 0 && span.end <= range.end);
 }
 
-bool Blocks::touch(const BlockSighting& block) {
-  if (block.serial <= touched_up_to_.load(std::memory_order_relaxed)) return false;
-  Mark& own = mark(block.record);
-  uint64_t untouched = block.serial << 1;
-  return own.load(std::memory_order_relaxed) == untouched &&
-         own.compare_exchange_strong(untouched, untouched | 1, std::memory_order_relaxed);
-}
-
 RecordId Blocks::new_record() {
   const RecordId id = records_.add({});
-  std::atomic<Mark*>& marks = marks_[std::bit_width(id) - 1];
-  if (marks.load(std::memory_order_relaxed) == nullptr) marks = new Mark[std::bit_floor(id)];
+  std::atomic<Brief*>& briefs = briefs_[std::bit_width(id) - 1];
+  if (briefs.load(std::memory_order_relaxed) == nullptr) {
+    briefs = new Brief[std::bit_floor(id)];
+    any_ = true;
+  }
   return id;
 }
 
 void Blocks::drop(const RangeIndex::Entry& entry) {
   if ((entry.flags & kLive) == 0) --ended_;
+  hide(entry.record);
   index_.erase(entry.range.begin);
   records_.discard(entry.record);
 }
 
 // Live blocks that overlap are one allocator's within another's, or an end was missed. They become one
 // disputed range, until as many blocks have ended in it as were made.
-void Blocks::make(const Record& block) {
+void Blocks::make(const Record& block, const Record& pool) {
   if (block.size == 0) {
     ++empty_[block.address];
     return;
@@ -110,7 +112,18 @@ void Blocks::make(const Record& block) {
     record.references = others + 1;
     record.traits = traits;
   });
-  mark(id).store(block.serial << 1, std::memory_order_release);
+  hide(id);
+  Brief& own = brief(id);
+  own.begin.store(range.begin, std::memory_order_release);
+  own.end.store(range.end, std::memory_order_release);
+  own.pool.store(pool.address, std::memory_order_release);
+  const auto bit_if = [](bool holds, uint64_t bit) { return holds ? bit : 0; };
+  own.mark.store(block.serial << kMarkBits | bit_if(others == 0, kSighted) |
+                     bit_if(block.has(trait::kTensor), kTensor) |
+                     bit_if(block.has(trait::kReplayed), kReplayed) | bit_if(is_host(pool.kind), kOnHost) |
+                     bit_if(pool.kind == Kind::mapping, kMapped),
+                 std::memory_order_release);
+  starts_[start_index(range.begin)].store(id, std::memory_order_release);
   const RangeIndex::Entry entry{
       range, id, static_cast<uint32_t>(block.serial << kSerialShift | traits << kTraitShift | kLive)};
   if (first.record == kNoRecord) return index_.put(entry);
@@ -133,6 +146,7 @@ void Blocks::end(Address address, StackId stack) {
   if (entry.range.begin != address) return;
   if (has(entry.flags, trait::kReplayed)) return drop(entry);
 
+  hide(entry.record);
   records_.edit(entry.record, [&](Record& block) {
     block.state = State::freed;
     block.ended = stack;

@@ -32,8 +32,19 @@ class GranuleBitmap {
     return (word(bit).load(std::memory_order_relaxed) >> bit % 64 & 1) != 0;
   }
 
+  bool is_near(Address address) const {
+    return address >= lowest_.load(std::memory_order_relaxed) &&
+           address <= highest_.load(std::memory_order_relaxed) &&
+           (regions_.load(std::memory_order_relaxed) >> address / kRegion % 64 & 1) != 0;
+  }
+
   // One writer at a time. It stores only what changes, so that readers keep their cache lines.
   void add(Range range) {
+    if (range.begin < lowest_) lowest_ = range.begin;
+    if (range.end > highest_) highest_ = range.end;
+    for (Address at = range.begin / kRegion; at <= (range.end - 1) / kRegion && ~regions_ != 0; ++at) {
+      if ((regions_ >> at % 64 & 1) == 0) regions_ |= uint64_t{1} << at % 64;
+    }
     uint64_t bit = range.begin / kGranule;
     const uint64_t last = std::min((range.end - 1) / kGranule, bit + kBits);
     for (; bit <= last; bit = (bit | 63) + 1) {
@@ -47,10 +58,14 @@ class GranuleBitmap {
  private:
   // Addresses above 47 bits share the bits of lower ones, which only costs them a lookup.
   static constexpr uint64_t kBits = (uint64_t{1} << 47) / kGranule;
+  static constexpr Size kRegion = Size{1} << 41;
 
   std::atomic_ref<uint64_t> word(uint64_t bit) const { return std::atomic_ref(words_[bit % kBits / 64]); }
 
   uint64_t* words_;
+  std::atomic<Address> lowest_{kLastAddress};
+  std::atomic<Address> highest_{0};
+  std::atomic<uint64_t> regions_{0};
 };
 
 }  // namespace memguard

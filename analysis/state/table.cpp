@@ -404,7 +404,7 @@ bool Table::make_block(Record block) {
   block.kind = Kind::block;
   block.state = State::live;
   block.serial = next_serial();
-  blocks_.make(block);
+  blocks_.make(block, pool);
   return true;
 }
 

@@ -76,6 +76,8 @@ class Table {
 
   // These take no lock.
   bool may_hold(Address address) const { return granules_.contains(address); }
+  // Rougher, for words that may be anything: it reads nothing that depends on them.
+  bool may_be_near(Address address) const { return granules_.is_near(address); }
   RangeIndex::Sighting sight(Address address) const;
   uint64_t ticket() const { return serial_.load(std::memory_order_acquire); }
   // Grows whenever a verdict could change.
@@ -88,6 +90,11 @@ class Table {
   // out again. Only addresses with flag::kPool have one. Disputed blocks, and ended ones of graphs, are not
   // given.
   std::optional<BlockSighting> sight_block(Address address) const;
+  // Quicker, for a live block that begins there. False says nothing.
+  bool sight_block_start(Address address, BlockSighting& sighting) const {
+    return blocks_.any() && blocks_.sight_start(address, sighting);
+  }
+  bool has_blocks() const { return blocks_.any(); }
   bool blocks_clear(Range span) const { return blocks_.clears(span); }
   // True the first time after the block was handed out.
   bool touch_block(const BlockSighting& block) { return blocks_.touch(block); }

@@ -28,7 +28,8 @@ namespace memguard {
   size_t kept = 0;
   Address before = 0;
   thread_.stale_words.clear();
-  kernel.each_word(arguments, [&](const Kernel::Slot& slot, const Word& word) {
+  const auto is_near = [&table = *thread_.table](Address value) { return table.may_be_near(value); };
+  kernel.each_word(arguments, is_near, [&](const Kernel::Slot& slot, const Word& word) {
     const Touches::Named named = touches.add_word(slot, word, before, guesses);
     before = word.value;
     if (named == Touches::Named::nothing && !slot.may_be_pointer && !(slot.small && word.value >= kHigh))

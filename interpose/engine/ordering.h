@@ -63,17 +63,4 @@ class Ordering {
   }
 };
 
-// Like shielded(), for the steps that every launch takes: it is cheaper, and leaves cancellation alone.
-template <class Work>
-[[gnu::always_inline]] inline void shielded_lightly(ThreadState& thread, const Work& work) {
-  if (thread.runtime->given_up()) return;
-  const int saved_errno = *thread.errno_place;
-  try {
-    work();
-  } catch (const std::exception& trouble) {
-    thread.runtime->give_up(trouble);
-  }
-  *thread.errno_place = saved_errno;
-}
-
 }  // namespace memguard

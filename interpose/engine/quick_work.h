@@ -39,6 +39,9 @@ class QuickWork {
   }
   [[gnu::always_inline]] bool is_alone(const Kernel* kernel) {
     if (thread_.deep || ordering_->schedule.may_conflict(seat_, thread_.quick_touches)) return false;
+    // Between two calls a framework drives the rings out of the caches. They come back while the driver
+    // works.
+    if (thread_.table->has_blocks()) ordering_->schedule.prefetch(seat_, thread_.quick_touches);
     site_ = thread_.runtime->stacks.site(thread_.stacks, address_of(kernel));
     return true;
   }

@@ -1,5 +1,5 @@
 // A block is filed under the cell in which it begins, in the finest grid whose cells are as large as it is.
-// So a cell has at most 16 blocks, and the one that holds an address is in one of two cells of some grid.
+// So a cell has at most 4 blocks, and the one that holds an address is in one of two cells of some grid.
 #include "interpose/heap/blocks.h"
 
 #include <pthread.h>
@@ -12,12 +12,14 @@
 #include <cerrno>
 #include <utility>
 
+#include "analysis/order/spin_lock.h"
+
 namespace memguard::heap {
 namespace {
 
-constexpr unsigned kFinestGrid = 8;  // as the logarithm of a cell's size
-constexpr unsigned kCoarsestGrid = 44;
-constexpr unsigned kGridStep = 4;
+constexpr unsigned kFinestGrid = 5;  // as the logarithm of a cell's size
+constexpr unsigned kCoarsestGrid = 45;
+constexpr unsigned kGridStep = 2;  // so the grids are the odd numbers
 constexpr size_t kBuckets = size_t{1} << 22;
 
 struct Held {
@@ -35,7 +37,7 @@ struct Node {
 };
 
 struct alignas(64) Stripe {
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  SpinLock mutex;
   Node* spare = nullptr;
   Range unused;
 };
@@ -43,7 +45,7 @@ struct alignas(64) Stripe {
 // Freed blocks, oldest first.
 struct Quarantine {
   Size most_bytes;
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  SpinLock mutex;
   Size bytes = 0;
   uint64_t first = 0;
   uint64_t end = 0;
@@ -51,7 +53,7 @@ struct Quarantine {
 using Ring = std::array<Held, 4096>;
 
 constinit std::array<Node*, kBuckets> g_buckets{};
-constinit std::array<Stripe, 61> g_stripes;
+constinit std::array<Stripe, 32> g_stripes;
 // The second is for blocks that a GPU call has named, which a program's other frees must not push out.
 constinit std::array<Quarantine, 2> g_quarantines = {{{64 * kMiB}, {256 * kMiB}}};
 constinit std::array<Ring, 2> g_rings;
@@ -60,30 +62,40 @@ constinit thread_local bool t_forking __attribute__((tls_model("initial-exec")))
 
 class Locked {
  public:
-  explicit Locked(pthread_mutex_t& mutex) : mutex_(t_forking ? nullptr : &mutex) {
-    if (mutex_ != nullptr) pthread_mutex_lock(mutex_);
+  explicit Locked(SpinLock& mutex) : mutex_(t_forking ? nullptr : &mutex) {
+    if (mutex_ != nullptr) mutex_->lock();
   }
   Locked(const Locked&) = delete;
   Locked& operator=(const Locked&) = delete;
   ~Locked() {
-    if (mutex_ != nullptr) pthread_mutex_unlock(mutex_);
+    if (mutex_ != nullptr) mutex_->unlock();
   }
 
  private:
-  pthread_mutex_t* mutex_;
+  SpinLock* mutex_;
 };
 
 unsigned grid_for(Size size) {
   const auto bits = static_cast<unsigned>(std::bit_width(std::max<Size>(size, 1) - 1));
-  return std::clamp((bits + kGridStep - 1) / kGridStep * kGridStep, kFinestGrid, kCoarsestGrid);
+  return std::clamp(bits | 1, kFinestGrid, kCoarsestGrid);
 }
 
-// The blocks of one cell and of those that share its bucket, locked. Neighbours have neighbouring buckets.
+// Neighbours have neighbouring buckets.
+size_t bucket_of(unsigned grid, Address address) {
+  return ((address >> grid) + grid * (kBuckets / 47)) % kBuckets;
+}
+
+// It needs no lock, since a block that is being filed just now is not one that the caller has.
+bool is_empty(unsigned grid, Address address) {
+  return __atomic_load_n(&g_buckets[bucket_of(grid, address)], __ATOMIC_RELAXED) == nullptr;
+}
+
+// The blocks of one cell and of those that share its bucket, locked.
 class Cell {
  public:
   Cell(unsigned grid, Address address)
-      : index_(((address >> grid) + grid * (kBuckets / 47)) % kBuckets),
-        stripe_(g_stripes[index_ % g_stripes.size()]),
+      : index_(bucket_of(grid, address)),
+        stripe_(g_stripes[index_ / 8 % g_stripes.size()]),
         locked_(stripe_.mutex) {}
 
   Node* first() const { return g_buckets[index_]; }
@@ -132,6 +144,7 @@ class Cell {
 template <class Visit>
 bool with_block(Address begin, const Visit& visit) {
   for (unsigned grid = kFinestGrid; grid <= kCoarsestGrid; grid += kGridStep) {
+    if (is_empty(grid, begin)) continue;
     Cell cell(grid, begin);
     if (Node* node = cell.at(begin)) {
       visit(cell, *node);
@@ -185,13 +198,13 @@ void hold_back(size_t which, Range bytes, const Callers& callers, void (*free)(v
 
 void unlock_all() {
   t_forking = false;
-  for (Stripe& stripe : g_stripes) pthread_mutex_unlock(&stripe.mutex);
-  for (Quarantine& quarantine : g_quarantines) pthread_mutex_unlock(&quarantine.mutex);
+  for (Stripe& stripe : g_stripes) stripe.mutex.unlock();
+  for (Quarantine& quarantine : g_quarantines) quarantine.mutex.unlock();
 }
 
 void lock_all() {
-  for (Quarantine& quarantine : g_quarantines) pthread_mutex_lock(&quarantine.mutex);
-  for (Stripe& stripe : g_stripes) pthread_mutex_lock(&stripe.mutex);
+  for (Quarantine& quarantine : g_quarantines) quarantine.mutex.lock();
+  for (Stripe& stripe : g_stripes) stripe.mutex.lock();
   t_forking = true;
 }
 
@@ -251,6 +264,7 @@ bool find(Address address, Block& block) {
   int count = 0;
   for (unsigned grid = kFinestGrid; grid <= kCoarsestGrid; grid += kGridStep) {
     for (const Address in_cell : {address, address - (Size{1} << grid)}) {
+      if (is_empty(grid, in_cell)) continue;
       const Cell cell(grid, in_cell);
       for (Node* node = cell.first(); node != nullptr; node = node->next) {
         if (grid_for(node->bytes.size()) != grid ||

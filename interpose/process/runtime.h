@@ -77,6 +77,19 @@ void shielded(Runtime& runtime, const Work& work) {
   even_after_trouble(runtime, work);
 }
 
+// Like shielded(), for the steps that every launch takes: it is cheaper, and leaves cancellation alone.
+template <class Work>
+[[gnu::always_inline]] inline void shielded_lightly(ThreadState& thread, const Work& work) {
+  if (thread.runtime->given_up()) return;
+  const int saved_errno = *thread.errno_place;
+  try {
+    work();
+  } catch (const std::exception& trouble) {
+    thread.runtime->give_up(trouble);
+  }
+  *thread.errno_place = saved_errno;
+}
+
 // State of a higher layer's, made on first use as `T(runtime, more...)`. A forked child gets a new one.
 template <class T>
 class PerProcess {

@@ -194,6 +194,7 @@ def accelerate_offloading():
 
 def lightning_trainer():
     import lightning
+    from lightning.fabric.plugins.environments import LightningEnvironment
 
     class Fitted(lightning.LightningModule):
         def __init__(self):
@@ -208,7 +209,7 @@ def lightning_trainer():
             return torch.optim.Adam(self.parameters())
 
     module = Fitted()
-    plugins = [lightning.pytorch.plugins.environments.LightningEnvironment()]  # or it would start MPI
+    plugins = [LightningEnvironment()]  # or it would start MPI
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     with tempfile.TemporaryDirectory() as folder:
         trainer = lightning.Trainer(

@@ -257,10 +257,10 @@ CUresult run_capture(CUstream stream) {
   const CUresult result = cuGraphInstantiateWithFlags(&executable, graph, 0);
   OK(cuGraphDestroy(graph));
   if (result != CUDA_SUCCESS) return result;
-  OK(cuGraphLaunch(executable, stream));
+  const CUresult launched = cuGraphLaunch(executable, stream);
   OK(cuStreamSynchronize(stream));
   OK(cuGraphExecDestroy(executable));
-  return result;
+  return launched;
 }
 
 CUgraphExec instantiate(CUgraph graph) {

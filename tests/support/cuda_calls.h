@@ -51,8 +51,8 @@ void begin_capture(CUstream stream);
 CUgraph end_capture(CUstream stream);
 // Destroys the graph: whatever a repair needs must live on with the executable.
 CUgraphExec instantiate(CUgraph graph);
-// Ends the capture and runs its graph to the end. Gives the error of its instantiation, if any: only then
-// does the driver check a captured fill.
+// Ends the capture and runs its graph to the end. Gives the error of its instantiation or launch, if any:
+// only then is captured work judged.
 CUresult run_capture(CUstream stream);
 
 }  // namespace memguard::test

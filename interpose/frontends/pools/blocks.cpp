@@ -15,7 +15,7 @@ void in_pool(Address address, const Work& work) {
   ThreadState& thread = t_thread != nullptr ? *t_thread : *attach_thread();
   if (thread.runtime == nullptr) return;
   const bool was_inside = std::exchange(thread.inside, true);
-  shielded(*thread.runtime, [&] { work(thread, thread.runtime->stacks.site(thread.stacks, 0)); });
+  shielded_lightly(thread, [&] { work(thread, thread.runtime->stacks.site(thread.stacks, 0)); });
   thread.inside = was_inside;
 }
 

@@ -239,7 +239,12 @@ class Program {
              (!buffer.on_host() || !to->on_host() || dice_.one_in(8));
     });
     if (dice_.one_in(2)) std::swap(to, from);
-    const Extent extent = any_extent(1);
+    Extent extent = any_extent(1);
+    // A GPU may read a small linear upload's pinned source early, if only the legacy stream's rule holds it
+    // back.
+    while (setting("RANDOM_NO_LINEAR_UPLOADS", 0) != 0 && extent.height == 1 &&
+           from->memory == Memory::kPinned && !to->on_host())
+      extent = any_extent(1);
     const Copy copy{place(*to, extent, 1), place(*from, extent, 1), extent};
     const auto has = [&](Memory memory) { return to->memory == memory || from->memory == memory; };
     const auto send = [=](CUstream stream) {

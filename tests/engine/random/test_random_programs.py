@@ -7,6 +7,7 @@ import pytest
 
 PROGRAMS = 200 if harness.REAL_DRIVER else 40
 SEQUENCE = {"RANDOM_SEED": os.environ.get("RANDOM_SEED", 1), "RANDOM_PROGRAMS": PROGRAMS}
+SEQUENCE["RANDOM_NO_LINEAR_UPLOADS"] = int(harness.REAL_DRIVER)
 
 
 def run_programs(launch, case):
