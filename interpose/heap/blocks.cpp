@@ -45,6 +45,7 @@ struct alignas(64) Stripe {
 // Freed blocks, oldest first.
 struct Quarantine {
   Size most_bytes;
+  size_t most_blocks;  // a power of two
   SpinLock mutex;
   Size bytes = 0;
   uint64_t first = 0;
@@ -54,9 +55,12 @@ using Ring = std::array<Held, 4096>;
 
 constinit std::array<Node*, kBuckets> g_buckets{};
 constinit std::array<Stripe, 32> g_stripes;
-// The second is for blocks that a GPU call has named, which a program's other frees must not push out.
-constinit std::array<Quarantine, 2> g_quarantines = {{{64 * kMiB}, {256 * kMiB}}};
-constinit std::array<Ring, 2> g_rings;
+// Small blocks come and go by the million, and must stay in the processor's caches. Those that a GPU call has
+// named are not pushed out by a program's other frees.
+enum : size_t { kSmall, kLarge, kNamed };
+constexpr Size kLargestSmall = 512;
+constinit std::array<Quarantine, 3> g_quarantines = {{{kMiB, 128}, {64 * kMiB, 512}, {256 * kMiB, 4096}}};
+constinit std::array<Ring, 3> g_rings;
 // It has all the locks, and other fork handlers may allocate meanwhile.
 constinit thread_local bool t_forking __attribute__((tls_model("initial-exec"))) = false;
 
@@ -175,17 +179,17 @@ void hold_back(size_t which, Range bytes, const Callers& callers, void (*free)(v
     {
       const Locked locked(quarantine.mutex);
       const auto has_room = [&] {
-        return quarantine.end - quarantine.first < ring.size() &&
+        return quarantine.end - quarantine.first < quarantine.most_blocks &&
                quarantine.bytes + bytes.size() <= quarantine.most_bytes;
       };
       if (!has_room()) {
-        const Held& place = ring[quarantine.first++ % ring.size()];
+        const Held& place = ring[quarantine.first++ & (quarantine.most_blocks - 1)];
         quarantine.bytes -= place.bytes.size();
         if (remove_held(place.bytes, &place)) oldest = place.bytes.begin;
       }
       held = has_room();
       if (held) {
-        Held& place = ring[quarantine.end++ % ring.size()];
+        Held& place = ring[quarantine.end++ & (quarantine.most_blocks - 1)];
         place = {bytes, callers};
         quarantine.bytes += bytes.size();
         const Cell cell(grid_for(bytes.size()), bytes.begin);
@@ -248,7 +252,7 @@ void retire(void* block, const Callers& callers, void (*free)(void*)) {
   bool may_hold = false;
   const bool known = with_block(address_of(block), [&](Cell&, Node& node) {
     bytes = node.bytes;
-    which = node.found ? 1 : 0;
+    which = node.found ? kNamed : bytes.size() > kLargestSmall ? kLarge : kSmall;
     may_hold =
         node.held == nullptr && node.listener == nullptr && bytes.size() <= g_quarantines[which].most_bytes;
   });
