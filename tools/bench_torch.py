@@ -1,7 +1,7 @@
 """The PyTorch rows of tools/bench: `bench_torch.py [NAME...]`.
 
-A process without memguard has none of its hooks, but differs from the next by chance. So each way gets several
-processes, which take turns on the same two cores.
+A process without memguard has none of its hooks, but differs from the next by chance. So each way gets
+several processes, which take turns on the same two cores.
 """
 
 import contextlib

@@ -11,7 +11,6 @@ namespace memguard {
 namespace {
 
 using fmt::format;
-using What = Handling::What;
 
 size_t entry_of(const Judged& judged) {
   return judged.operation.uses.empty() ? 0 : &judged.use - judged.operation.uses.data();
@@ -44,34 +43,34 @@ std::string what_was_done(Finding& finding, const Judged& judged, const Handling
   const Work work = judged.operation.work;
   const std::string& status = handling.status_text;
   switch (handling.what) {
-    case What::refused:
+    case Handling::What::refused:
       if (work == Work::graph) return format("Refused with error {}; no node has run.", handling.status);
       if (work == Work::launch) return format("Refused with {}; the kernel was not launched.", status);
       if (judged.operation.uses.empty() && work != Work::queued)
         return format("Refused with {}, since the runtime would crash.", status);
       return format("Refused with {}; nothing was changed.", status);
-    case What::forwarded:
+    case Handling::What::forwarded:
       if (work == Work::graph || work == Work::launch) return "Launched unchanged.";
       if (finding.race && finding.race->latent) return "This time the earlier work was over, by luck.";
       if (judged.verdict.cause == Cause::cpu_under_copy) return "The access went on at once.";
       if (handling.status != 0) return format("Forwarded unchanged. The call failed with {}.", status);
       return format("Forwarded unchanged{}.", not_repaired(judged, handling));
-    case What::rejected:
+    case Handling::What::rejected:
       if (!handling.rejected_by.empty()) return format(fmt::runtime(handling.rejected_by), status);
       if (work == Work::free || work == Work::mapping) return format("The call failed with {}.", status);
       return format("The driver rejected the call with {}{}.{}", status, not_repaired(judged, handling),
                     work == Work::batch && entry_of(judged) != 0
                         ? " It may have run the entries before this one."
                         : "");
-    case What::repaired:
+    case Handling::What::repaired:
       if (finding.race)
         return format(
             "Waited {} for the earlier work, and then {}.", duration_text(finding.race->waited_microseconds),
             judged.verdict.cause == Cause::cpu_under_copy ? "let the access go on" : "forwarded the call");
       return explain_plan(finding, handling.plan);
-    case What::left:
+    case Handling::What::left:
       return "Left as it is.";
-    case What::repair_failed:
+    case Handling::What::repair_failed:
       return format(
           "The repair stopped when a piece failed with {}, which the call returned; earlier pieces may have "
           "arrived.",
@@ -121,7 +120,7 @@ void conclude(Finding& finding, const Judged& judged, const Handling& handling) 
     return finding.conclude("That upload cannot be repaired.");
   const std::string done = what_was_done(finding, judged, handling);
   if (const auto* hazard = operation.as<const Hazard*>()) return finding.conclude(done, advice_for(**hazard));
-  if (handling.what == What::repaired && judged.verdict.cause == Cause::staging_asked_for)
+  if (handling.what == Handling::What::repaired && judged.verdict.cause == Cause::staging_asked_for)
     return finding.say(done);
   const auto* library = operation.as<LibraryCopy>();
   if (library != nullptr && library->variable && judged.verdict.cause == Cause::past_allocation)

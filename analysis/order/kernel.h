@@ -16,7 +16,8 @@ namespace memguard {
 struct Parameter {
   size_t offset = 0;
   size_t size = 0;
-  auto operator<=>(const Parameter&) const = default;
+  auto operator<=>(const Parameter&) const =
+      default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
 
 // A launch's arguments: one pointer for each parameter, or all of them packed.

@@ -21,7 +21,8 @@ class Ledger {
     Kind kind = kCachedKind;
 
     std::string_view kind_name() const { return kind == kCachedKind ? "cached" : name(kind); }
-    auto operator<=>(const Site&) const = default;
+    auto operator<=>(const Site&) const =
+        default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
   };
   struct Entry {
     Site site;

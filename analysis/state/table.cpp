@@ -399,7 +399,7 @@ bool Table::make_block(Record block) {
     index_.set_flags(cursor, entry.flags | marks);
   }
   const Record& pool = records_[(*first).record];
-  block.device = is_host(pool.kind) ? kNoDevice : pool.device;
+  block.device = is_host(pool.kind) ? int16_t{kNoDevice} : pool.device;
   block.vendor = pool.vendor;
   block.kind = Kind::block;
   block.state = State::live;

@@ -3,11 +3,11 @@
 namespace memguard {
 
 void FreedTensors::take(ThreadState& thread, Ordering& ordering, std::vector<Hazard>& hazards) {
-  const auto taken = std::ranges::stable_partition(hazards, [](const Hazard& hazard) {
+  const auto taken = std::stable_partition(hazards.begin(), hazards.end(), [](const Hazard& hazard) {
     return hazard.cause != Cause::ended_under_work || !hazard.earlier.touch.tensor ||
            hazard.later.stream.key() == 0;
   });
-  for (Hazard& hazard : taken) {
+  for (Hazard& hazard : std::span(taken, hazards.end())) {
     const uint64_t before = thread.waited.value();
     hazard.latent = !ordering.waits.is_busy(thread, hazard.lane, hazard.tick);
     if (!hazard.latent && !ordering.waits.wait(thread, hazard.lane, hazard.tick)) continue;
@@ -17,7 +17,7 @@ void FreedTensors::take(ThreadState& thread, Ordering& ordering, std::vector<Haz
     freed_.push_back({hazard});
     any_ = true;
   }
-  hazards.erase(taken.begin(), taken.end());
+  hazards.erase(taken, hazards.end());
 }
 
 void FreedTensors::made(Range tensor, const StreamName& stream) {

@@ -7,7 +7,7 @@ namespace memguard {
 namespace {
 
 // Of the first, the middle and the last bytes. The CPU may be changing them, which is the point.
-[[gnu::no_sanitize("thread")]] uint64_t digest_of(Range bytes) {
+[[gnu::no_sanitize_thread]] uint64_t digest_of(Range bytes) {
   constexpr Size kStretch = 32;
   uint64_t digest = 0;
   if (bytes.size() < kStretch) {

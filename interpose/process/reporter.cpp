@@ -29,7 +29,8 @@ bool Reporter::is_suppressed(Rule rule, CallSite& site) {
 
 Reporter::Site& Reporter::find_site(Rule rule, Outcome outcome, std::string_view call, StackId stack,
                                     StackId partner) {
-  if (const auto known = sites_.find(std::tuple(stack, partner, rule, outcome, call)); known != sites_.end())
+  if (const auto known = sites_.find({stack, partner, rule, outcome, std::string(call)});
+      known != sites_.end())
     return known->second;
   const bool full = sites_.size() >= kMostSites;
   if (full && !std::exchange(warned_of_sites_, true)) {

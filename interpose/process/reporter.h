@@ -72,7 +72,7 @@ class Reporter {
   StackStore& stacks_;
   Table& table_;
   std::mutex mutex_;
-  std::map<SiteKey, Site, std::less<>> sites_;
+  std::map<SiteKey, Site> sites_;
   std::map<std::pair<StackId, Rule>, bool> suppressed_;
   FindingCounts counts_;
   std::map<std::pair<Rule, Outcome>, uint64_t*> published_counts_;

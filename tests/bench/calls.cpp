@@ -235,12 +235,13 @@ void launches_in_streams() {
     std::vector<CUstream> streams(count);
     for (CUstream& stream : streams) stream = begin_thread();
     print("streams-" + std::to_string(count), take_turns(kRounds, [&](bool guarded) {
-      return time_each(2000, [&](size_t i) {
-        CUdeviceptr pointer = scene.ranges[i % count];
-        std::array<void*, 2> arguments = {&pointer, &pointer};
-        scene.launch[guarded](scene.kernel, 1, 1, 1, 1, 1, 1, 0, streams[i % count], arguments.data(), nullptr);
-      });
-    }));
+            return time_each(2000, [&](size_t i) {
+              CUdeviceptr pointer = scene.ranges[i % count];
+              std::array<void*, 2> arguments = {&pointer, &pointer};
+              scene.launch[guarded](scene.kernel, 1, 1, 1, 1, 1, 1, 0, streams[i % count], arguments.data(),
+                                    nullptr);
+            });
+          }));
   }
 }
 
@@ -254,7 +255,8 @@ void endurance() {
   Samples times;
   Samples bytes;
   for (size_t part = 0; part < kParts; ++part) {
-    const double time = kernels.time(true, kEach) + uploads.time_hot(true, kEach, &kernels.ranges[1]) + pairs.time(true, kEach);
+    const double time = kernels.time(true, kEach) + uploads.time_hot(true, kEach, &kernels.ranges[1]) +
+                        pairs.time(true, kEach);
     if (part < kParts / 10) times.bare.push_back(time);
     if (part >= kParts - kParts / 10) times.guarded.push_back(time);
     if (part == kParts / 10) bytes.bare = {resident_bytes()};

@@ -46,9 +46,10 @@ int main(int count, char** words) {
     return 0;
   }
   const std::map<std::string, void (*)()> benchmarks = {
-      {"hot", hot_copies},  {"random", random_copies}, {"threads", threaded_copies},
-      {"pool", pool_pairs}, {"blocks", blocks},        {"launch", launches},
-      {"repair", repairs},  {"batch", sparse_batches}, {"streams", launches_in_streams}, {"endurance", endurance}};
+      {"hot", hot_copies},     {"random", random_copies}, {"threads", threaded_copies},
+      {"pool", pool_pairs},    {"blocks", blocks},        {"launch", launches},
+      {"repair", repairs},     {"batch", sparse_batches}, {"streams", launches_in_streams},
+      {"endurance", endurance}};
   for (const std::string& name : arguments) {
     if (!benchmarks.contains(name)) {
       std::fprintf(stderr, "no benchmark is named %s\n", name.c_str());

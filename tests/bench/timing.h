@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <ctime>
 #include <string>
-#include <vector>
 #include <utility>
+#include <vector>
 
 namespace memguard::bench {
 

@@ -1,4 +1,4 @@
-"""PyTorch steps, timed on request: each line `NAME STEPS` on stdin is answered with nanoseconds for one step."""
+"""PyTorch steps, timed on request: each line `NAME STEPS` on stdin gets the nanoseconds of one step."""
 
 import functools
 import os

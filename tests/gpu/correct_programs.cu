@@ -156,7 +156,8 @@ double solver() {
   OK(cusolverDnCreate(&handle));
   OK(cusolverDnSetStream(handle, new_stream()));
   OK(cusolverDnSgetrf_bufferSize(handle, kOrder, kOrder, matrix, kOrder, &size));
-  OK(cusolverDnSgetrf(handle, kOrder, kOrder, matrix, kOrder, static_cast<float*>(workspace(size * sizeof(float))), pivots, info));
+  OK(cusolverDnSgetrf(handle, kOrder, kOrder, matrix, kOrder,
+                      static_cast<float*>(workspace(size * sizeof(float))), pivots, info));
   OK(cusolverDnSgetrs(handle, CUBLAS_OP_N, kOrder, 1, matrix, kOrder, pivots, right, kOrder, info));
   return sum(right, kOrder);
 }
@@ -172,13 +173,16 @@ double sparse() {
   size_t bytes = 0;
   OK(cusparseCreate(&handle));
   OK(cusparseSetStream(handle, new_stream()));
-  OK(cusparseCreateCsr(&diagonal, kCount, kCount, kCount, on_device(numbers), on_device(numbers), on_device(ramp()),
-                       CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, CUDA_R_32F));
+  OK(cusparseCreateCsr(&diagonal, kCount, kCount, kCount, on_device(numbers), on_device(numbers),
+                       on_device(ramp()), CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO,
+                       CUDA_R_32F));
   OK(cusparseCreateDnVec(&x, kCount, on_device(ramp()), CUDA_R_32F));
   OK(cusparseCreateDnVec(&y, kCount, product, CUDA_R_32F));
   constexpr auto kPlain = CUSPARSE_OPERATION_NON_TRANSPOSE;
-  OK(cusparseSpMV_bufferSize(handle, kPlain, &one, diagonal, x, &one, y, CUDA_R_32F, CUSPARSE_SPMV_CSR_ALG2, &bytes));
-  OK(cusparseSpMV(handle, kPlain, &one, diagonal, x, &one, y, CUDA_R_32F, CUSPARSE_SPMV_CSR_ALG2, workspace(bytes)));
+  OK(cusparseSpMV_bufferSize(handle, kPlain, &one, diagonal, x, &one, y, CUDA_R_32F, CUSPARSE_SPMV_CSR_ALG2,
+                             &bytes));
+  OK(cusparseSpMV(handle, kPlain, &one, diagonal, x, &one, y, CUDA_R_32F, CUSPARSE_SPMV_CSR_ALG2,
+                  workspace(bytes)));
   return sum(product);
 }
 

@@ -44,7 +44,16 @@ def test_a_race_in_pytorch_is_repaired_and_told_its_lines(name, rule, advice, le
     assert line_of(WORKLOADS, finding["python"][0]).endswith("# later")
     assert line_of(WORKLOADS, finding["race"]["earlier"]["python"][0]).endswith("# earlier")
 
-    command = [harness.COMMAND, "run", "--level=deep", f"--log={harness.LOG_NAME}", "--", sys.executable, WORKLOADS, name]
+    command = [
+        harness.COMMAND,
+        "run",
+        "--level=deep",
+        f"--log={harness.LOG_NAME}",
+        "--",
+        sys.executable,
+        WORKLOADS,
+        name,
+    ]
     with ThreadPoolExecutor(2) as pool:
         run, twin = pool.map(lambda more: harness.bare(*command, *more, timeout=150), [[], ["twin"]])
     assert (twin.facts, twin.findings) == ({"right": 1}, []), str(twin)

@@ -46,7 +46,10 @@ def assert_library_repairs(library):
 def assert_installation_works(prefix):
     files = {str(path.relative_to(prefix)) for path in prefix.rglob("*") if path.is_file()}
     assert files >= INSTALLED
-    assert [os.path.basename(name) for name in files if ".so" in name] == ["libmemguard.so"]
+    assert {os.path.basename(name) for name in files if ".so" in name} == {
+        "libmemguard.so",
+        "libmemguard-heap.so",
+    }
     command = prefix / "bin/memguard"
     assert str(harness.BUILD) not in call("readelf", "-d", command)
     assert_repaired(
@@ -84,6 +87,7 @@ def test_a_clone_builds_against_the_cuda_12_headers(tmp_path):
     call("git", "clone", "-q", harness.ROOT.as_uri(), tmp_path / "clone")
     headers = harness.cached("cuda12", "targets/*/include/cuda.h").parent
     options = ["-DMEMGUARD_BUILD_TESTS=OFF", "-DMEMGUARD_BUILD_COMMAND=OFF", "-DMEMGUARD_WERROR=ON"]
+    options += ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-g1"]  # which builds in half the time
     call("cmake", "-B", "build", *options, f"-DCUDA_INCLUDE_DIR={headers}", cwd=tmp_path / "clone")
     call("cmake", "--build", tmp_path / "clone/build", "--parallel", os.cpu_count())
     library = tmp_path / "clone/build/lib/libmemguard.so"
@@ -100,6 +104,7 @@ def assert_needs_only_the_c_library(library):
 
 def test_the_preload_needs_only_the_c_library():
     assert_needs_only_the_c_library(harness.PRELOAD)
+    assert_needs_only_the_c_library(harness.HEAP)
 
 
 @pytest.fixture
@@ -134,12 +139,12 @@ def test_the_release_build_runs_on_glibc_2_17(release, tmp_path):
         call(*compiler, "-o", name, *arguments, "-ldl", "-lrt", cwd=tmp_path)
         return tmp_path / name
 
-    script = f"-Wl,-Bsymbolic,-soname,libcuda.so.1,--version-script={tests}/sim/exports.map"
-    driver = build("libcuda.so.1", "-shared", script, *tests.glob("sim/*.cpp"))
+    script = f"-Wl,-Bsymbolic,-soname,libcuda.so.1,--version-script={tests}/simulators/cuda/exports.map"
+    driver = build("libcuda.so.1", "-shared", script, *tests.glob("simulators/cuda/*.cpp"))
     frame = [tests / "support/case_frame.cpp", "-rdynamic", f"-Wl,--dynamic-linker={loader}"]
     build("attach_plugin.so", "-shared", tests / "attach/plugin.cpp", driver)
     lookups = build("lookups", tests / "attach/loader_cases.cpp", *frame)
-    store = build("store", tests / "host/store_through_pointer.cpp", frame[-1], driver)
+    store = build("store", tests / "frontends/cpu_access/store_through_pointer.cpp", frame[-1], driver)
 
     env = {"LD_LIBRARY_PATH": f"{tmp_path}:{loader.parent}"}
     preloaded = {**env, "LD_PRELOAD": release}
@@ -174,6 +179,9 @@ def test_the_wheel_guards_a_program_and_fails_a_faulty_test(release, tmp_path):
     assert_repaired(harness.bare(venv / "bin/memguard", "run", "--log", "log.jsonl", "--", program, CASE[1]))
     asked = call(venv / "bin/python", "-c", "import gpu_memguard; print(gpu_memguard.library_path())")
     assert asked.strip() == str(venv / "lib/libmemguard.so")
+    overrun = [harness.program("heap_cases"), "upload_past_new"]
+    run = harness.bare(venv / "bin/memguard", "run", "--level=deep", "--log=log.jsonl", "--", *overrun)
+    assert run.verdicts == [("out-of-bounds", "refused")], str(run)
     assert_faulty_tests_fail(venv / "bin/python", tmp_path, "--memguard")
 
 

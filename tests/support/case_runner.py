@@ -10,7 +10,9 @@ import harness
 
 _MARK = re.compile(r"^== case (\S+) log (\d+)\n", re.MULTILINE)
 # It is about the whole process, and not about the last case.
-_COUNT_AT_EXIT = re.compile(r"^memguard: \d+ finding.*\n(memguard: WARNING: the exit status.*\n.*\n)?\Z", re.MULTILINE)
+_COUNT_AT_EXIT = re.compile(
+    r"^memguard: \d+ finding.*\n(memguard: WARNING: the exit status.*\n.*\n)?\Z", re.MULTILINE
+)
 
 
 def case_names(program):

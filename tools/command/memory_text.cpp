@@ -50,7 +50,7 @@ Row holder_row(const Holder& holder, const std::string& remark, const Palette& p
 
 std::string shortage_lines(Report& report, const logs::Failures& failures, const Palette& palette,
                            bool full) {
-  constexpr size_t kBriefHolders = 6;
+  constexpr size_t kFewHolders = 6;
   const Shortage shortage = report.shortage(failures);
   std::string text = concat("  ", printable(process_text(report.summary.processes[failures.process])), ": ",
                             printable(shortage_text(shortage, failures.count)), '\n');
@@ -58,7 +58,7 @@ std::string shortage_lines(Report& report, const logs::Failures& failures, const
   add_stack_rows("called at", shortage.stack, palette, full, rows);
   append(text, columns(rows, "    "), "    The process held ", short_size(shortage.held), " there",
          shortage.holders.empty() ? ".\n" : ":\n",
-         holder_lines(shortage.holders, shortage.held, full ? SIZE_MAX : kBriefHolders, palette, "      "));
+         holder_lines(shortage.holders, shortage.held, full ? SIZE_MAX : kFewHolders, palette, "      "));
   rows.clear();
   for (const Shortage::Neighbour& other : shortage.others)
     rows.push_back({short_size(other.bytes), process_text({.pid = other.pid, .rank = other.rank}),
@@ -67,12 +67,12 @@ std::string shortage_lines(Report& report, const logs::Failures& failures, const
 }
 
 std::string peak_lines(Report& report, size_t process, const Palette& palette, bool full) {
-  constexpr size_t kBriefHolders = 3;
+  constexpr size_t kFewHolders = 3;
   std::string text;
   for (const Peak& peak : report.usage(process).peaks) {
     append(text, "  ", printable(process_text(report.summary.processes[process])), ", device ", peak.device,
            ": ", short_size(peak.bytes), '\n',
-           holder_lines(peak.holders, peak.bytes, full ? SIZE_MAX : kBriefHolders, palette, "    "));
+           holder_lines(peak.holders, peak.bytes, full ? SIZE_MAX : kFewHolders, palette, "    "));
   }
   return text;
 }

@@ -121,5 +121,38 @@ TEST_F(Launches, ACountOfZeroIsNoNullPointer) {
   EXPECT_EQ(std::tuple(found->launch, found->evidence, found->equals), std::tuple(1U, Evidence::null, 0U));
 }
 
+TEST_F(Launches, AStructOfSizesHasNoWords) {
+  // cat(float*, SizeStride<unsigned int>, View)
+  const Kernel cat{"_Z3catPf10SizeStrideIjE4View", std::vector<Parameter>{{0, 8}, {8, 32}, {40, 16}}};
+  const std::array<Address, 7> packed = {1, 2, 3, 4, 5, 6, 7};
+  std::vector<Word> words;
+  cat.read({.packed = std::as_bytes(std::span(packed))}, words);
+  ASSERT_EQ(words.size(), 3);
+  EXPECT_EQ(words[1].value, 6);
+  EXPECT_EQ(cat.slot_text(words[2].slot), "byte 8 of parameter 2 (View)");
+}
+
+TEST_F(Launches, AnImplausibleWordOfALargeStructLosesItsTrust) {
+  const Kernel huge{"huge", std::vector<Parameter>{{0, 800}}};
+  std::array<Address, 100> packed{};
+  packed[3] = packed[70] = kBase;
+  std::vector<uint32_t> visited;
+  huge.each_word(
+      {.packed = std::as_bytes(std::span(packed))}, [](Address value) { return value != 0; },
+      [&](const Kernel::Slot&, const Word& word) { visited.push_back(word.slot); });
+  EXPECT_EQ(visited, (std::vector<uint32_t>{3, 70}));
+  for (uint32_t slot = 0; slot < packed.size(); ++slot)
+    EXPECT_EQ(huge.slot(slot).is_trusted(), slot == 3 || slot == 70);
+}
+
+TEST_F(Launches, ABlockIsNotStaleOnceItsPoolIsAGraphs) {
+  allocate(0, 4096);
+  const Address input = tensor(0);
+  table.end_block(input, kNoStack);
+  EXPECT_EQ(named(input), Named::ended);
+  tensor(1024, trait::kTensor | trait::kReplayed);
+  EXPECT_EQ(named(input), Named::live);
+}
+
 }  // namespace
 }  // namespace memguard::test

@@ -61,7 +61,7 @@ TEST(Names, AreShortAndRightOrAbsent) {
 }
 
 TEST(Stacks, LeadWithTheUsersFrameAndNameTheCallThatItMade) {
-  const auto in = [](std::string module, std::string function) {
+  const auto in = [](const std::string& module, std::string function) {
     return Frame{.module = "/lib/" + module, .function = std::move(function)};
   };
   const Frame driver = in("libcuda.so.1", "");

@@ -95,7 +95,10 @@ def test_a_fault_names_its_kernel_and_launch(name):
     assert finding["fault"]["rests_on"] == ("address" if has_address else "arguments"), str(run)
     assert ("rests on the arguments" in run.stderr) == (not has_address and error != 719), str(run)
     if has_address and "at_fault" in run.facts:
-        assert (int(finding["address"], 16), finding["fault"]["access"]) == (run.facts["at_fault"], "write" if name == "fault_in_a_graph" else "read")
+        assert (int(finding["address"], 16), finding["fault"]["access"]) == (
+            run.facts["at_fault"],
+            "write" if name == "fault_in_a_graph" else "read",
+        )
     if name != "fault_after_an_unmap":
         assert all(item["state"] == "live" for item in finding["ranges"]), finding["ranges"]
 

@@ -1,4 +1,4 @@
-"""Random programs on several streams: correct ones are left alone, and racy ones end as their calls were ordered."""
+"""Random programs on several streams: correct ones are left alone, and racy ones end in issue order."""
 
 import os
 

@@ -37,7 +37,10 @@ void close_page() {
   mprotect(g_page, kHostPage, PROT_NONE);
 }
 
-void open_page(int) { ++g_calls, mprotect(g_page, kHostPage, PROT_READ | PROT_WRITE); }
+void open_page(int) {
+  ++g_calls;
+  mprotect(g_page, kHostPage, PROT_READ | PROT_WRITE);
+}
 
 void observe(int number, siginfo_t* info, void*) {
   sigset_t mask{};
@@ -79,7 +82,10 @@ void note_state(const std::string& key, int number) {
   note((key + '_' + std::to_string(number)).c_str(), text.c_str());
 }
 
-void fault() { close_page(), *g_page = 1; }
+void fault() {
+  close_page();
+  *g_page = 1;
+}
 
 // Under memguard, this also makes it take SIGTRAP.
 void touch_device() {
@@ -101,7 +107,10 @@ void use_small_alternate_stack() {
   OK(sigaltstack(&least, nullptr));
 }
 
-void restore_defaults() { signal(SIGSEGV, SIG_DFL), signal(SIGTRAP, SIG_DFL); }
+void restore_defaults() {
+  signal(SIGSEGV, SIG_DFL);
+  signal(SIGTRAP, SIG_DFL);
+}
 
 int descend(int depth) { return depth < 0 ? 0 : descend(depth + 1) + 1; }  // NOLINT(misc-no-recursion)
 
@@ -205,17 +214,30 @@ CASE(deaths) {
   note_end_of_child("fault", fault);
   note_end_of_child("sent", [] { raise(SIGSEGV); });
   note_end_of_child("trap", [] { raise(SIGTRAP); });
-  note_end_of_child("ignored_fault", [] { signal(SIGSEGV, SIG_IGN), fault(); });
-  note_end_of_child("second_fault", [] { install(SIGSEGV, observe, SA_RESETHAND), fault(), fault(); });
-  note_end_of_child("survivor", [] { signal(SIGSEGV, open_page), fault(); });
+  note_end_of_child("ignored_fault", [] {
+    signal(SIGSEGV, SIG_IGN);
+    fault();
+  });
+  note_end_of_child("second_fault", [] {
+    install(SIGSEGV, observe, SA_RESETHAND);
+    fault();
+    fault();
+  });
+  note_end_of_child("survivor", [] {
+    signal(SIGSEGV, open_page);
+    fault();
+  });
 }
 
 // Python's subprocess module resets every handler in a vfork child, which shares its parent's memory.
 CASE(vfork_child) {
   touch_device();
   install(SIGSEGV, observe, 0);
-  const pid_t child = vfork();                         // NOLINT(*vfork)
-  if (child == 0) signal(SIGSEGV, SIG_DFL), _exit(0);  // NOLINT(*vfork*,*Vfork)
+  const pid_t child = vfork();  // NOLINT(*vfork)
+  if (child == 0) {
+    signal(SIGSEGV, SIG_DFL);  // NOLINT(*vfork*,*Vfork)
+    _exit(0);
+  }
   CHECK_EQ(waitpid(child, nullptr, 0), child);
   fault();
   note_state("parent", SIGSEGV);

@@ -146,7 +146,11 @@ CASE(dies_of_short_buffer) {
   const Buffer buffer(kMiB);
   auto* host = static_cast<char*>(mmap(nullptr, kMiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   OK(mprotect(host + kMiB / 2, kMiB / 2, PROT_NONE));
-  signal(SIGSEGV, [](int number) { note("reported", 1), signal(number, SIG_DFL), raise(number); });
+  signal(SIGSEGV, [](int number) {
+    note("reported", 1);
+    signal(number, SIG_DFL);
+    raise(number);
+  });
   note("result", cuMemcpyHtoD(buffer.at, host, kMiB));
 }
 

@@ -83,8 +83,8 @@ constexpr bool is_operand(const Routine& routine, size_t i, DataType type, bool 
   if constexpr (std::is_void_v<Pointee> || std::is_same_v<T, cublasHandle_t>) {
     return std::is_void_v<Pointee>;
   } else {
-    return sizeof(Pointee) ==
-           element_of(routine.elements[i], type, wide).size();  // NOLINT(bugprone-sizeof-expression)
+    // NOLINTNEXTLINE(bugprone-sizeof-expression)
+    return sizeof(Pointee) == element_of(routine.elements[i], type, wide).size();
   }
 }
 

@@ -56,7 +56,7 @@ def test_every_routine_needs_just_what_the_reference_blas_touches():
 
 def test_matmul_needs_just_what_its_descriptors_say():
     found = dict(shapes("cublasLtMatmul"))
-    # An H100 has no kernel for a vector of alphas in this type, and says so once memguard has let the call pass.
+    # An H100 has no kernel for a vector of alphas in this type, and says so if the call gets there.
     first = {"short_bias": INVALID_VALUE, "alpha_vector": NOT_SUPPORTED if harness.REAL_DRIVER else 0}
     operands = dict.fromkeys(["plain", "transposed", "by_rows", "batch", "bias", "short_bias"], 4)
     operands.update(device_scalars=6, alpha_vector=5, no_c=3)
@@ -289,9 +289,7 @@ def exports(library):
 @pytest.mark.simulator
 class TestExports:
     def test_only_cublas_has_versions_and_nothing_else_shows(self):
-        wrapped = (
-            r"cublas\w+@(@cublas_any|libcublas(Lt)?\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|_ZN3c10|__s(ig|ysv)|__\w+_chk|[a-z])\w*"
-        )
+        wrapped = r"cublas\w+@(@cublas_any|libcublas(Lt)?\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|_ZN3c10|__s(ig|ysv)|__\w+_chk|[a-z])\w*"
         assert [name for name in exports(harness.PRELOAD) if not re.fullmatch(wrapped, name)] == []
 
     def test_the_c_library_s_inner_names_stay_exported(self):

@@ -119,7 +119,8 @@ CASE(around_the_wrappers_in_a_new_thread) {
   auto* const fill = unwrapped<decltype(cuMemsetD8)>("cuMemsetD8_v2");
   scene.model.fill(on_device(address), {64}, 2);
   std::thread([&] {
-    unwrapped<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent")(context), fill(address, 2, 64);
+    unwrapped<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent")(context);
+    fill(address, 2, 64);
   }).join();
   scene.conclude(cuCtxSynchronize());
 }

@@ -234,8 +234,10 @@ CASE(remapped_block) {
 CASE_AND_TWIN(linear_between_local_mappings) {
   const Address from = mapped_memory("#", 0);
   const Address to = mapped_memory("#", 1);
-  if (!faulty)
-    grant(from, kBlock, 1, AccessRequest::kReadWrite), grant(to, kBlock, 0, AccessRequest::kReadWrite);
+  if (!faulty) {
+    grant(from, kBlock, 1, AccessRequest::kReadWrite);
+    grant(to, kBlock, 0, AccessRequest::kReadWrite);
+  }
   conclude(copy(on_device(to + 1), on_device(from + 2), kBlock - 10));
 }
 

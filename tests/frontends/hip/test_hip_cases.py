@@ -127,9 +127,7 @@ STAGED_ON_REQUEST = {**CORRUPT_PEER_PATH, "MEMGUARD_PEER": "stage"}
 # Streams that share a hardware queue wait for each other.
 OWN_QUEUES = {"GPU_MAX_HW_QUEUES": 8}
 
-WAYS_TO_ORDER = (
-    "a_stream_wait an_event_wait a_device_wait a_free polling a_callback".split()
-)
+WAYS_TO_ORDER = "a_stream_wait an_event_wait a_device_wait a_free polling a_callback".split()
 
 ON_AMDS_RUNTIMES = [
     *ON_EVERY_RUNTIME,

@@ -3,7 +3,7 @@
 import harness
 import pytest
 import toolkit
-from case_checks import SEGFAULTS, DELIVERED, CaseTests, Correct, Fault, assert_facts
+from case_checks import DELIVERED, SEGFAULTS, CaseTests, Correct, Fault, assert_facts
 
 INVALID_ARGUMENT = 4
 REFUSED = {"result": INVALID_ARGUMENT, "bytes": "untouched"}
@@ -31,7 +31,14 @@ class TestNccl(CaseTests):
     tested_elsewhere = ["every_call_of_one_rank", "every_call_of_a_root", "every_call_of_another_rank"]
     faults = [
         refused("count_in_bytes", "ncclAllReduce", "receive buffer has 400 elements of 4 B", 1600, 400),
-        refused("freed_gradient", "ncclAllReduce", "send buffer", rule="use-after-free", bare=SEGFAULTS, guarded=FAILS),
+        refused(
+            "freed_gradient",
+            "ncclAllReduce",
+            "send buffer",
+            rule="use-after-free",
+            bare=SEGFAULTS,
+            guarded=FAILS,
+        ),
         refused("receive_in_a_group", "ncclRecv", 400, 399),
         refused("found_by_dlsym", "ncclAllGather", "for each of 1 rank", guarded=FAILS, twin=None),
         race("result_read_too_early", "cuMemcpyDtoDAsync", "ncclAllReduce"),

@@ -58,7 +58,9 @@ def test_the_header_finds_memguard_and_needs_none():
     assert (twin.verdicts, run.verdicts, run.summary["blocks"]) == ([], [OVERRUN], 2), str(run)
     assert "1 KiB from offset 3584 of the block of 4 KiB" in run.stderr and "ends 512 B past it" in run.stderr
     assert "[##############ww][!!##############]" in run.stderr
-    assert re.search(r"\n  made at +take +(arena.c:\d+|pools_arena\+\w+)\n  neighbour made at +take", run.stderr), run.stderr
+    assert re.search(
+        r"\n  made at +take +(arena.c:\d+|pools_arena\+\w+)\n  neighbour made at +take", run.stderr
+    ), run.stderr
 
 
 @pytest.mark.parametrize("call", CALLS)

@@ -1,6 +1,7 @@
 """A driver error at each call that memguard makes for a repair: the bytes arrive, or the program is told."""
 
 import difflib
+import functools
 
 import harness
 import pytest
@@ -58,3 +59,26 @@ def test_an_error_at_each_step(program, case, tmp_path):
         if run.status != 0 or not (repaired or told or left_alone):
             wrong.append(f"{symbol} #{number}: {run.status} {run.verdicts} {run.stdout[-200:]!r}")
     assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("program", "case", "level"),
+    [
+        ("order_cases", "read_after_write", "standard"),
+        ("order_cases", "destroyed_stream", "standard"),
+        ("zone_cases", "in_a_pool.twin", "deep"),
+        ("watch_cases", "store_under_an_upload", "deep"),
+    ],
+)
+def test_an_error_in_a_wait_or_a_zone_fails_no_call(program, case, level, tmp_path):
+    guarded = functools.partial(harness.guarded, level=level)
+    bare_calls = traced(harness.bare, program, case, tmp_path / "bare")[1]
+    whole, guarded_calls = traced(guarded, program, case, tmp_path / "guarded")
+    # Only calls that the program never makes itself are surely memguard's.
+    steps = [step for step in own_calls(bare_calls, guarded_calls) if step[0] not in bare_calls]
+    assert len(steps) > 3
+    for symbol, number in steps:
+        run = guarded(program, case, env={"CUDASIM_FAIL": f"{symbol}:{number}:{OUT_OF_MEMORY}"})
+        assert (run.status, run.facts.get("result", 0)) == (0, 0), f"{symbol} #{number}: {run}"
+        assert {rule for rule, _ in run.verdicts} <= {rule for rule, _ in whole.verdicts}, f"{symbol}: {run}"

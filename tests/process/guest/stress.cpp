@@ -12,7 +12,9 @@
 #include <thread>
 #include <vector>
 
+#include "include/memguard.h"
 #include "tests/process/guest/calls.h"
+#include "tests/support/kernels.h"
 
 namespace memguard::test {
 namespace {
@@ -30,6 +32,9 @@ class Worker {
   void run(long quota) {
     enter_context();
     MUST_WORK(cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
+    MUST_WORK(cuStreamCreate(&second_, CU_STREAM_DEFAULT));
+    MUST_WORK(cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING));
+    kernel_ = load_function(kTwoPointers);
     while (operations < quota) step();
   }
 
@@ -46,6 +51,7 @@ class Worker {
 
   void step() {
     const std::uint64_t choice = below(100);
+    if (choice < 8) return queued();
     if (choice < 40) return plain(8 + below(3000));
     if (choice < 60) return handed_over();
     if (choice < 72) return pitched();
@@ -118,6 +124,29 @@ class Worker {
     ++operations;
   }
 
+  // Two streams hand the blocks of an arena to each other, behind a pinned upload and a host function.
+  void queued() {
+    CUdeviceptr arena = 0;
+    void* host = nullptr;
+    MUST_WORK(cuMemAlloc(&arena, 2048));
+    MUST_WORK(cuMemAllocHost(&host, 512));
+    const std::array blocks = {arena, arena + 1024};
+    for (const CUdeviceptr block : blocks) memguard_block_made(reinterpret_cast<void*>(block), 512, stream_);
+    MUST_WORK(cuLaunchHostFunc(
+        stream_, [](void*) {}, nullptr));
+    MUST_WORK(cuMemcpyHtoDAsync(blocks[0], host, 512, stream_));
+    MUST_WORK(launch_with(kernel_, stream_, blocks[1], blocks[0]));
+    MUST_WORK(cuEventRecord(event_, stream_));
+    MUST_WORK(cuStreamWaitEvent(second_, event_, 0));
+    MUST_WORK(cuMemsetD8Async(blocks[1], 0, 512, second_));
+    MUST_WORK(cuStreamSynchronize(second_));
+    for (const CUdeviceptr block : blocks) memguard_block_ended(reinterpret_cast<void*>(block));
+    MUST_WORK(cuMemFreeHost(host));
+    MUST_WORK(cuMemFree(arena));
+    count_pair(arena);
+    operations += 13;
+  }
+
   void upload_from(void* host, std::size_t size) {
     CUdeviceptr buffer = 0;
     MUST_WORK(cuMemAlloc(&buffer, size));
@@ -173,6 +202,9 @@ class Worker {
   std::uint64_t state_;
   CUdeviceptr grid_;
   CUstream stream_ = nullptr;
+  CUstream second_ = nullptr;
+  CUevent event_ = nullptr;
+  CUfunction kernel_ = nullptr;
 };
 
 }  // namespace

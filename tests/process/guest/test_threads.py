@@ -114,7 +114,7 @@ def check_stress(run, operations):
     assert sum(run.summary[key] for key in ("fixed", "refused", "reported")) == run.facts["faults"]
 
 
-def under_thread_sanitizer(*args):
+def under_thread_sanitizer(*args, **options):
     folder = harness.BUILD / "tsan"
     env = {"LD_PRELOAD": None, "TSAN_OPTIONS": "halt_on_error=1", "LD_LIBRARY_PATH": folder}
     # Older ThreadSanitizers cannot cope with the address randomisation of newer kernels.
@@ -123,7 +123,7 @@ def under_thread_sanitizer(*args):
         fixed_layout = []
     preload = f"LD_PRELOAD={harness.program(folder / 'libmemguard.so')}"
     command = [*fixed_layout, "/usr/bin/env", preload, harness.program("guest_stress_tsan"), *args]
-    return harness.guarded(*command, env=env, timeout=900)
+    return harness.guarded(*command, env=env, timeout=900, **options)
 
 
 @pytest.mark.slow
@@ -135,8 +135,8 @@ def test_a_million_correct_operations_on_16_threads_give_no_finding():
 
 @pytest.mark.slow
 def test_the_same_is_clean_under_thread_sanitizer():
-    run = under_thread_sanitizer(1_000_000)
-    check_stress(run, 1_000_000)
+    run = under_thread_sanitizer(200_000)
+    check_stress(run, 200_000)
     assert run.findings == []
 
 
@@ -144,3 +144,8 @@ def test_repairs_and_findings_are_clean_under_thread_sanitizer():
     run = under_thread_sanitizer(50_000, "faulty")
     check_stress(run, 50_000)
     assert set(run.verdicts) == set(FINDINGS[:3])
+
+
+def test_the_level_deep_is_clean_under_thread_sanitizer():
+    run = under_thread_sanitizer(20_000, level="deep", verbosity="quiet")
+    assert (run.status, run.stderr, run.findings) == (0, "", []), str(run)

@@ -260,16 +260,24 @@ int cublasDestroy_v2(Blas handle) {
 }
 
 int cublasSetStream_v2(Blas h, CUstream stream) {
-  return is_ours(h) ? (h->stream = stream, 0) : kNotInitialized;
+  if (!is_ours(h)) return kNotInitialized;
+  h->stream = stream;
+  return 0;
 }
 int cublasGetStream_v2(Blas h, CUstream* stream) {
-  return is_ours(h) ? (*stream = h->stream, 0) : kNotInitialized;
+  if (!is_ours(h)) return kNotInitialized;
+  *stream = h->stream;
+  return 0;
 }
 int cublasSetPointerMode_v2(Blas h, int mode) {
-  return is_ours(h) ? (h->alpha_on_device = mode, 0) : kNotInitialized;
+  if (!is_ours(h)) return kNotInitialized;
+  h->alpha_on_device = mode;
+  return 0;
 }
 int cublasGetPointerMode_v2(Blas h, int* mode) {
-  return is_ours(h) ? (*mode = h->alpha_on_device, 0) : kNotInitialized;
+  if (!is_ours(h)) return kNotInitialized;
+  *mode = h->alpha_on_device;
+  return 0;
 }
 
 int cublasInit() { return cublasCreate_v2(&legacy_handle); }

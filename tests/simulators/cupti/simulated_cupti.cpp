@@ -84,16 +84,19 @@ int cuptiUnsubscribe(void*) {
 
 int cuptiEnableDomain(uint32_t enable, void* handle, int domain) {
   if (handle != &subscriber || domain != kRuntime) return kInvalidParameter;
-  return runtime_enabled = enable != 0, 0;
+  runtime_enabled = enable != 0;
+  return 0;
 }
 
 int cuptiEnableCallback(uint32_t enable, void* handle, int domain, uint32_t id) {
   if (handle != &subscriber || domain != kDriver || id >= kDriverCalls.size()) return kInvalidParameter;
-  return driver_enabled[id] = enable != 0, 0;
+  driver_enabled[id] = enable != 0;
+  return 0;
 }
 
 int cuptiGetCallbackName(int domain, uint32_t id, const char** name) {
   if (domain != kDriver || id == 0 || id >= kDriverCalls.size()) return kInvalidParameter;
-  return *name = kDriverCalls[id], 0;
+  *name = kDriverCalls[id];
+  return 0;
 }
 }
