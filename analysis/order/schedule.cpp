@@ -214,7 +214,7 @@ Schedule::Moment Schedule::after_work_in(const Seat& seat) {
   const std::lock_guard lock(mutex_);
   if (seat.lane == nullptr || !seat.held() || seat.lane->name.what == StreamName::What::legacy)
     return {next_of(seat)};
-  return {all_of(lane_bit(seat.lane->number)), true, all_of(seat.lane->peers)};
+  return {all_of(lane_bit(seat.lane->number))};
 }
 
 Schedule::Moment Schedule::after_lane(size_t lane) {
@@ -241,9 +241,7 @@ Schedule::Moment Schedule::after_device(int device) {
 void Schedule::pass(const Moment& moment) {
   const std::lock_guard lock(mutex_);
   // Any work at all may be what has ended the unseen wait.
-  if (is_behind_unseen(moment.clock) || is_behind_unseen(moment.perhaps)) presumed_.join(all_of(lanes_made_));
-  presumed_.join(moment.clock);
-  presumed_.join(moment.perhaps);
+  presumed_.join(is_behind_unseen(moment.clock) ? all_of(lanes_made_) : moment.clock);
   if (!moment.sure) return;
   finished_.join(moment.clock);
   each_lane(waiting_unseen_, [&](size_t number) {

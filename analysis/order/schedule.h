@@ -119,7 +119,6 @@ class Schedule {
   struct Moment {
     Clock clock;
     bool sure = true;  // false if it only may be what was waited for
-    Clock perhaps;     // work beyond that, which may have been waited for too
   };
   // For a call that puts work into the stream, and waits for it.
   Moment after_stream(const Seat& seat);

@@ -97,9 +97,10 @@ RangeIndex::Cursor RangeIndex::descend(Address address) const {
   for (size_t depth = 0; !node->leaf; ++depth) {
     node = node->child(node->position_of(address));
     if (node == nullptr || depth == kMaxDepth) return {};
+    if (!kPrefetch || depth == 0) continue;
 // One wait for memory instead of one for each step of the search.
 #pragma GCC unroll 16
-    for (size_t offset = 0; kPrefetch && depth != 0 && offset < sizeof(Node); offset += 64)
+    for (size_t offset = 0; offset < sizeof(Node); offset += 64)
       __builtin_prefetch(reinterpret_cast<const char*>(node) + offset);
   }
   Cursor cursor;

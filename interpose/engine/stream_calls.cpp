@@ -107,9 +107,17 @@ Status StreamCall::await(Forward forward, const Moment& moment) {
 }
 
 Status StreamCall::await_stream(Handle stream, Forward forward) {
-  return await(forward, [&](Schedule& schedule) {
-    const std::optional<Schedule::Seat> seat = ordering_->seat_of(scope_.thread(), stream_of(stream));
-    return schedule.after_work_in(seat.value_or(Schedule::Seat{}));
+  std::optional<Schedule::Moment> perhaps;
+  const auto wait = [&] {
+    const Status status = forward();
+    if (status == 0 && perhaps) ordering_->schedule.pass(*perhaps);
+    return status;
+  };
+  return await(wait, [&](Schedule& schedule) {
+    const Schedule::Seat seat =
+        ordering_->seat_of(scope_.thread(), stream_of(stream)).value_or(Schedule::Seat{});
+    if (seat.lane != nullptr && seat.lane->peers != 0) perhaps = {schedule.after_stream(seat).clock, false};
+    return schedule.after_work_in(seat);
   });
 }
 

@@ -188,7 +188,7 @@ def test_the_wheel_guards_a_program_and_fails_a_faulty_test(release, tmp_path):
 def test_the_wheels_command_runs_on_glibc_2_17_with_no_other_library(release, tmp_path):
     loader = harness.cached("glibc217", "*/sysroot/lib64/ld-2.17.so")
     command = [loader, "--library-path", loader.parent, release.parent / "prefix/bin/memguard"]
-    for path in re.findall(r"=> (.*) \(0x", call(*command[:3], "--list", command[3])):
+    for path in re.findall(r"=> (/.*) \(0x", call(*command[:3], "--list", command[3])):
         assert path.startswith((str(loader.parent), str(release.parent / "prefix"))), path
     harness.guarded("grid", "overrun", folder=tmp_path)
     assert re.search(r"upload_weights +\S*grid.cpp:\d+", harness.bare(*command, "report", tmp_path).stdout)

@@ -289,7 +289,8 @@ def exports(library):
 @pytest.mark.simulator
 class TestExports:
     def test_only_cublas_has_versions_and_nothing_else_shows(self):
-        wrapped = r"cublas\w+@(@cublas_any|libcublas(Lt)?\.so\.1[123])|(cu[A-Z]|hip|_Z\d+hip|_ZN3c10|__s(ig|ysv)|__\w+_chk|[a-z])\w*"
+        wrapped = r"cublas\w+@(@cublas_any|libcublas(Lt)?\.so\.1[123])"
+        wrapped += r"|(cu[A-Z]|hip|_Z\d+hip|_ZN3c10|__s(ig|ysv)|__\w+_chk|[a-z])\w*"
         assert [name for name in exports(harness.PRELOAD) if not re.fullmatch(wrapped, name)] == []
 
     def test_the_c_library_s_inner_names_stay_exported(self):
