@@ -170,6 +170,7 @@ int main(int count, char** scenes) {
     if (scene == "probe") probe_for_memory();
     if (scene == "reset") must(cuDevicePrimaryCtxReset(0));
     if (scene == "fail") return 3;
+    if (scene == "crash") std::raise(SIGKILL);
     if (scene == "busy") {
       std::printf("ready=%d\n", getpid());
       for (;;) copy_correctly();
