@@ -34,7 +34,7 @@ struct Uploads {
     const auto function = upload[guarded];
     const double each = time_each(
         calls, [&](size_t i) { function(target(i), kPayload.data(), kPayload.size(), stream); }, clock);
-    check(synchronize[false](stream), "cuStreamSynchronize");
+    check(synchronize[true](stream), "cuStreamSynchronize");
     return each;
   }
 

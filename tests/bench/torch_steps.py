@@ -117,3 +117,5 @@ for line in sys.stdin:
     for _ in range(int(steps)):
         step()
     print(f"took {(time.perf_counter_ns() - start) / int(steps)}", flush=True)
+if torch.distributed.is_initialized():
+    torch.distributed.destroy_process_group()
