@@ -187,11 +187,20 @@ def test_the_wheel_guards_a_program_and_fails_a_faulty_test(release, tmp_path):
 
 def test_the_wheels_command_runs_on_glibc_2_17_with_no_other_library(release, tmp_path):
     loader = harness.cached("glibc217", "*/sysroot/lib64/ld-2.17.so")
-    command = [loader, "--library-path", loader.parent, release.parent / "prefix/bin/memguard"]
-    for path in re.findall(r"=> (/.*) \(0x", call(*command[:3], "--list", command[3])):
-        assert path.startswith((str(loader.parent), str(release.parent / "prefix"))), path
+    command = shutil.copytree(release.parent / "prefix", tmp_path / "prefix") / "bin/memguard"
+    for path in re.findall(
+        r"=> (/.*) \(0x", call(loader, "--library-path", loader.parent, "--list", command)
+    ):
+        assert path.startswith((str(loader.parent), str(tmp_path / "prefix"))), path
+    # Run as a command, that loader misses the copy relocations of a PIE. So it is made the interpreter.
+    (tmp_path / "ld.so").symlink_to(loader)
+    usual = b"/lib64/ld-linux-x86-64.so.2"
+    command.write_bytes(command.read_bytes().replace(usual, b"./ld.so".ljust(len(usual), b"\0"), 1))
     harness.guarded("grid", "overrun", folder=tmp_path)
-    assert re.search(r"upload_weights +\S*grid.cpp:\d+", harness.bare(*command, "report", tmp_path).stdout)
+    run = harness.bare(
+        command, "report", "log.jsonl", env={"LD_LIBRARY_PATH": str(loader.parent)}, folder=tmp_path
+    )
+    assert re.search(r"upload_weights +\S*grid.cpp:\d+", run.stdout), str(run)
 
 
 def test_pip_installs_from_a_git_url(tmp_path):
