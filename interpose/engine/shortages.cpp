@@ -1,6 +1,7 @@
 #include "interpose/engine/shortages.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "analysis/explain/holders.h"
 #include "analysis/state/layout.h"

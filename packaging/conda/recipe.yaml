@@ -27,7 +27,7 @@ requirements:
     - fmt
     - libboost-headers >=1.81
     - simdjson
-    - spdlog
+    - spdlog >=1.11
     - zlib
   run:
     - python
