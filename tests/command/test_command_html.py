@@ -108,6 +108,15 @@ def test_an_overrun_stays_wrong_inside_a_neighbour():
     assert spans(page.figures[0], "row bad", 4) == [(1, 3)]
 
 
+@pytest.mark.parametrize(("kind", "memory"), [("block", "plain"), ("block", "mapping"), ("heap", "pageable")])
+def test_an_overrun_of_a_block_is_drawn_from_its_end(kind, memory):
+    blocks = [dict(kind=kind, address=hex(at), size=100, state="live") for at in (1000, 1100)]
+    pool = [dict(kind=memory, address=hex(1000), size=400, state="live")] if kind == "block" else []
+    copy = dict(width=400, destination=dict(base=hex(1000), memory=memory))
+    page = Page(html_of(stdin=log_bytes([finding(transfer=copy, ranges=pool + blocks, address=hex(1100))])))
+    assert spans(page.figures[0], "row bad", 4) == [(1, 3)] and "300 B too many" in page.text
+
+
 def test_freed_memory_is_drawn_with_its_history():
     page = Page(html_of("--rule", "use-after-free", FIXTURE))
     assert spans(page.figures[0], "ended", 4) == [(0, 4)]

@@ -351,6 +351,14 @@ class Drawing {
     }
   }
 
+  // The bytes past a pool's block or the heap's are there, but are another's.
+  bool overruns_a_block() const {
+    return !fault_.empty() && std::ranges::any_of(ranges_, [&](const logs::Range* range) {
+      return range->live() && (range->kind == "block" || range->kind == "heap") &&
+             extent_of(*range).contains(rows_.first) && extent_of(*range).end <= fault_.begin;
+    });
+  }
+
   void draw_rows(double top, double memory_top) {
     constexpr double kHeight = 22;
     canvas_.text("lane", kLeft - 10, top + 15, side_ == "source" ? "reads" : "writes");
@@ -366,12 +374,16 @@ class Drawing {
                   memory_top - top - kHeight + (canvas_.width(row) < 40 ? memory_height_ : 0), {}, least);
       canvas_.box("row", row, top, kHeight, concat(name, " at ", hex_text(row.begin)), least);
       std::vector<Range> gaps = missing_bytes ? uncovered(row) : std::vector<Range>{};
+      if (overruns_a_block() && row.end > fault_.begin) gaps = {{std::max(row.begin, fault_.begin), row.end}};
       // Past an allocation's end every byte is wrong, those in a neighbour most of all.
-      const bool in_blocks = end_->memory == "mapping" || end_->memory == "reservation";
+      const bool in_blocks =
+          !overruns_a_block() && (end_->memory == "mapping" || end_->memory == "reservation");
       if (!in_blocks && !gaps.empty() && gaps[0].begin > row.begin) gaps = {{gaps[0].begin, row.end}};
       for (const Range gap : gaps)
-        canvas_.box("row bad", gap, top, kHeight, concat(size_text(gap.size()), " that are not there"),
-                    least);
+        canvas_.box(
+            "row bad", gap, top, kHeight,
+            concat(size_text(gap.size()), overruns_a_block() ? " past the block" : " that are not there"),
+            least);
       if (gaps.size() == 1 && gaps[0] != row) {
         const Range good =
             gaps[0].begin > row.begin ? Range{row.begin, gaps[0].begin} : Range{gaps[0].end, row.end};

@@ -107,3 +107,19 @@ CASE(mislabelled_upload_after_a_kernel) {
   model().watch_as_is(Label::kDevice, target, kBlock);
   conclude(copy(on_host(target), on_device(pageable_memory(kBlock)), 64));
 }
+
+CASE_AND_TWIN(fault_of_a_stub) {
+  const FakeKernel finished{"_Z7preparePf"};
+  const FakeKernel guilty{"_Z6attendPf", faulty ? kIllegalAddress : kSuccess};
+  OK(hipLaunchKernel(&finished, {1, 1, 1}, {1, 1, 1}, nullptr, 0, nullptr));
+  OK(hipDeviceSynchronize());
+  OK(hipLaunchKernel(&guilty, {1, 1, 1}, {1, 1, 1}, nullptr, 0, nullptr));
+  note("result", hipDeviceSynchronize());
+  hipDeviceSynchronize();
+}
+
+CASE_AND_TWIN(fault_of_a_module_function) {
+  FakeKernel guilty{"attend", faulty ? kIllegalAddress : kSuccess};
+  OK(hipModuleLaunchKernel(&guilty, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
+  note("result", hipStreamSynchronize(nullptr));
+}

@@ -10,4 +10,10 @@ struct ChannelFormat {
   int kind;
 };
 
+// What the fake runtime takes for a host stub, or a module's function.
+struct FakeKernel {
+  const char* name;
+  Error fault = kSuccess;
+};
+
 }  // namespace memguard::hip

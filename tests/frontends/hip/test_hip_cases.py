@@ -216,7 +216,11 @@ OVER_MAPPINGS = [
 
 class HipCaseTests(CaseTests):
     runtime = ""
-    tested_elsewhere = ("every_form", "every_form.twin", "release_twice", "release_twice.twin")
+    tested_elsewhere = [
+        name + twin
+        for name in ("every_form", "release_twice", "fault_of_a_stub", "fault_of_a_module_function")
+        for twin in ("", ".twin")
+    ]
 
     @pytest.fixture(autouse=True)
     def built(self):

@@ -19,6 +19,18 @@ def test_the_runtime_of_2020_crashes_on_a_copy_between_gpus():
     assert (run.status, run.stdout, run.verdicts) == (0, ARRIVED, STAGED), str(run)
 
 
+@pytest.mark.parametrize("case", ["fault_of_a_stub", "fault_of_a_module_function"])
+def test_a_fault_names_its_kernel_and_its_launch(case):
+    program = program_for("hip_cases", "fake")
+    run = harness.guarded(program, case)
+    assert run.facts == harness.bare(program, case).facts == {"result": 700}
+    assert run.verdicts == [("driver-error", "reported")], str(run)
+    assert "The likely kernel is attend " in run.stderr and "prepare" not in run.stderr
+    assert f"launched at  case_{case}" in run.stderr
+    twin = harness.guarded(program, f"{case}.twin")
+    assert (twin.facts, twin.verdicts) == ({"result": 0}, []), str(twin)
+
+
 @pytest.mark.parametrize("runtime", REAL)
 def test_a_copy_that_the_runtime_stages_is_left_alone(runtime):
     run = harness.guarded(program_for("copy_between_gpus", runtime), env=NO_PEER_PATH)

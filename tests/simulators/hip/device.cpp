@@ -18,6 +18,12 @@ thread_local Error last_error = kSuccess;
 thread_local Error last_result = kSuccess;
 thread_local int device_in_use = 0;
 std::map<const char*, Allocation> allocations;
+Error gpu_fault = kSuccess;  // Waits return it, for good.
+
+Error launch(const void* kernel) {
+  if (kernel && gpu_fault == kSuccess) gpu_fault = static_cast<const FakeKernel*>(kernel)->fault;
+  return finish(kSuccess);
+}
 
 Error allocate(void** out, size_t size, int device) {
   const auto map = [&](int protection) {
@@ -124,12 +130,23 @@ Error hipEventCreateWithFlags(Event* out, unsigned) {
   *out = reinterpret_cast<Event>(&allocations);
   return finish(kSuccess);
 }
-Error hipStreamSynchronize(StreamHandle) { return finish(kSuccess); }
+Error hipStreamSynchronize(StreamHandle) { return finish(gpu_fault); }
 Error hipStreamWaitEvent(StreamHandle, Event, unsigned) { return finish(kSuccess); }
 Error hipEventRecord(Event, StreamHandle) { return finish(kSuccess); }
 Error hipEventQuery(Event) { return finish(kSuccess); }
-Error hipDeviceSynchronize() { return finish(kSuccess); }
-Error hipLaunchKernel(const void*, Dim3, Dim3, void**, size_t, StreamHandle) { return finish(kSuccess); }
+Error hipDeviceSynchronize() { return finish(gpu_fault); }
+
+Error hipLaunchKernel(const void* stub, Dim3, Dim3, void**, size_t, StreamHandle) { return launch(stub); }
+Error hipModuleLaunchKernel(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                            unsigned, StreamHandle, void**, void**) {
+  return launch(function);
+}
+extern "C" const char* hipKernelNameRef(const FakeKernel* function) {
+  return function ? function->name : nullptr;
+}
+extern "C" const char* hipKernelNameRefByPtr(const FakeKernel* stub, StreamHandle) {
+  return hipKernelNameRef(stub);
+}
 
 Error hipMalloc(void** out, size_t size) { return allocate(out, size, device_in_use); }
 Error hipHostMalloc(void** out, size_t size, unsigned) { return allocate(out, size, kHost); }
