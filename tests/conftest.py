@@ -23,13 +23,14 @@ def pytest_report_header():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """xdist deals each worker one stretch of the list: put a slow test near the start of each stretch."""
+    """xdist deals each worker one stretch of the list: share the slow tests among their starts."""
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     stretch = len(items) / workers
     slow = [item for item in items if item.get_closest_marker("slow")]
     items[:] = [item for item in items if item not in slow]
-    for index, item in enumerate(slow):
-        items.insert(int(index * stretch) + 2, item)
+    for worker in range(workers):
+        start = int(worker * stretch) + 2
+        items[start:start] = slow[worker::workers]
 
 
 def pytest_runtest_setup(item):

@@ -74,7 +74,8 @@ def test_the_repair_by_pieces(request):
 @pytest.mark.gpu
 def test_the_repair_by_kernel(request):
     run = repaired("kernel", request)
-    sparse = [finding for finding in run.findings if finding["rule"] == "sparse-span"]
+    # Only a site's first finding has details.
+    sparse = [one for one in run.findings if one["rule"] == "sparse-span" and "message" in one]
     without = [finding["message"] for finding in sparse if not by_kernel(finding)]
     assert sparse and not without, f"{len(without)} of {len(sparse)} took no kernel: {without[:3]}"
     assert not run.records("warning"), run.records("warning")
