@@ -141,6 +141,17 @@ Languages by_language(const Stack& stack) {
   return {std::span(stack.begin(), has_frames ? native : stack.begin()), {native, stack.end()}};
 }
 
+bool is_interpreter(std::string_view module) {
+  const std::string_view name = file_name(module);
+  return name.starts_with("python3") || name.starts_with("libpython3");
+}
+
+std::span<const Frame> frames_of_site(const Stack& stack) {
+  const auto python = by_language(stack).python;
+  if (!python || python->empty()) return stack;
+  return {stack.begin(), std::ranges::find_if(stack, is_interpreter, &Frame::module)};
+}
+
 const Frame* own_frame(const Stack& stack) {
   const auto [python, native] = by_language(stack);
   const std::span<const Frame> frames = python && !python->empty() ? *python : native;

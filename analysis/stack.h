@@ -49,6 +49,11 @@ struct Languages {
 };
 Languages by_language(const Stack& stack);
 
+// Python takes other paths through its own code once a line is hot. So where there are Python frames, the
+// native ones from the interpreter outwards do not tell sites apart.
+bool is_interpreter(std::string_view module);
+std::span<const Frame> frames_of_site(const Stack& stack);
+
 // Whether the frame is the user's, and not in a vendor's runtime, a system header or an installed package.
 bool is_users(const Frame& frame);
 // The first such frame, or failing that the first frame; in Python if there are Python frames. Null for an

@@ -179,11 +179,17 @@ void append_frame(std::string_view module, std::string_view build_id, uint64_t o
 
 template <typename Object>
 void append_frames(const Object& holder, std::string& key) {
-  for_each(holder["stack"], kMaxFrames, [&](Element frame) {
-    append_frame(view(frame["module"]), view(frame["build_id"]), number(frame["offset"]).value_or(0), key);
+  bool in_python = false;
+  for_each(holder["python"], kMaxFrames, [&](Element frame) {
+    in_python = true;
+    append_place(view(frame["file"]), number(frame["line"]).value_or(0), key);
   });
-  for_each(holder["python"], kMaxFrames,
-           [&](Element frame) { append_place(view(frame["file"]), number(frame["line"]).value_or(0), key); });
+  bool ended = false;
+  for_each(holder["stack"], kMaxFrames, [&](Element frame) {
+    const std::string_view module = view(frame["module"]);
+    ended = ended || (in_python && is_interpreter(module));
+    if (!ended) append_frame(module, view(frame["build_id"]), number(frame["offset"]).value_or(0), key);
+  });
 }
 
 }  // namespace
@@ -327,7 +333,7 @@ void RecordParser::append_stack_key(std::string& key) const {
 }
 
 void append_stack_key(const Stack& stack, std::string& key) {
-  for (const Frame& frame : stack) {
+  for (const Frame& frame : frames_of_site(stack)) {
     is_python(frame) ? append_place(frame.file, frame.line, key)
                      : append_frame(frame.module, frame.build_id, frame.offset, key);
   }

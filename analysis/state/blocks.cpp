@@ -57,7 +57,7 @@ bool Blocks::clears(Range span) const {
 
 RecordId Blocks::new_record() {
   const RecordId id = records_.add({});
-  std::atomic<Brief*>& briefs = briefs_[std::bit_width(id) - 1];
+  std::atomic<Brief*>& briefs = briefs_[level_of(id)];
   if (briefs.load(std::memory_order_relaxed) == nullptr) {
     briefs = new Brief[std::bit_floor(id)];
     any_ = true;

@@ -102,8 +102,9 @@ class Blocks {
   static constexpr unsigned kStartBits = 12;
 
   static size_t start_index(Address address) { return address * 0x9e3779b97f4a7c15 >> (64 - kStartBits); }
+  static unsigned level_of(RecordId id) { return std::bit_width(id | 1) - 1; }
   Brief& brief(RecordId id) const {
-    const unsigned level = std::bit_width(id) - 1;
+    const unsigned level = level_of(id);
     return briefs_[level].load(std::memory_order_acquire)[id - (RecordId{1} << level)];
   }
   void hide(RecordId id);

@@ -46,7 +46,7 @@ std::vector<Shortage::Neighbour> neighbours_on(int device, const std::string& uu
 void log_shortage(CallSite site, Backend& backend, const Record& asked) {
   Runtime& runtime = *site.thread().runtime;
   if (asked.kind == Kind::reservation) return;  // that wants addresses, and not memory
-  const std::optional<ShortageLabel> label = runtime.shortages.count(site.stack());
+  const std::optional<ShortageLabel> label = runtime.shortages.count(runtime.stacks.site_of(site.stack()));
   if (!label || !runtime.log.is_wanted()) return;
 
   const int current = backend.questions.device_of({});

@@ -52,8 +52,9 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
   }
 
   const StackId stack = site.stack();
+  const StackId place = stacks_.site_of(stack);
   lock.lock();
-  Site& entry = find_site(rule, outcome, site.call(), stack, site.partner);
+  Site& entry = find_site(rule, outcome, site.call(), place, site.partner);
   std::string record;
   std::string message;
   if (entry.count == 0) {

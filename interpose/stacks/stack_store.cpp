@@ -114,6 +114,18 @@ StackId StackStore::intern(StackCache& cache, std::span<const Address> return_ad
 
 StackId StackStore::adopt(const Stack& stack) { return keep(stack, Use::finding); }
 
+StackId StackStore::site_of(StackId stack) {
+  std::unique_lock lock(mutex_);
+  if (const auto known = sites_.find(stack); known != sites_.end()) return known->second;
+  lock.unlock();
+  Stack frames = unresolved(stack);
+  frames.resize(frames_of_site(frames).size());
+  const StackId site = keep(frames, Use::finding);
+  lock.lock();
+  if (sites_.size() >= kMostStacks) sites_.clear();
+  return sites_[stack] = site;
+}
+
 [[gnu::noinline]] void StackStore::refresh(StackCache& cache) {
   // While a dlclose is in progress, the hint will not match.
   const uint64_t hint = hint_of_changes() & ~kDlclosesInProgress;

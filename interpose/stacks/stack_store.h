@@ -61,6 +61,8 @@ class StackStore {
   StackId capture_whole(StackCache& cache);
   StackId intern(StackCache& cache, std::span<const Address> return_addresses);
   StackId adopt(const Stack& stack);  // another process's
+  // The same for all stacks that have the same frames_of_site().
+  StackId site_of(StackId stack);
 
   // With functions, and with files and lines where they can be had. Slow the first time.
   Stack resolved(StackId id);
@@ -97,6 +99,7 @@ class StackStore {
   std::vector<const std::vector<Place>*> stacks_;  // by id - 1
   std::map<Source, uint32_t, std::less<>> source_ids_;
   std::vector<const Source*> sources_;  // by id - 1
+  std::unordered_map<StackId, StackId> sites_;
 
   std::deque<std::pair<uint64_t, Stack>> brief_;  // with their digests, oldest first
   std::unordered_map<uint64_t, StackId> brief_ids_;

@@ -100,7 +100,8 @@ std::optional<std::span<const HostMapping>> HostMappings::touching(Range range) 
 std::optional<Address> HostMappings::first_without(Access access, const Rows& rows, Range part) {
   part = part.clipped_to(rows.span());
   Address at = rows.next_byte(part.begin);
-  for (const HostMapping& mapping : touching(part).value_or(std::span<const HostMapping>())) {
+  const std::span<const HostMapping> mappings = touching(part).value_or(std::span<const HostMapping>());
+  for (const HostMapping& mapping : mappings) {
     if (mapping.range.contains(at) && mapping.access >= access) at = rows.next_byte(mapping.range.end);
   }
   return at < part.end ? std::optional(at) : std::nullopt;

@@ -91,9 +91,10 @@ def test_mpirun_inside_memguard(tmp_path):
 
 @pytest.mark.simulator
 def test_logs_in_a_jobs_tagged_output(tmp_path):
-    done = memguard(
-        "run", "--log", "/dev/stdout", GRID, "overrun", under=mpirun("--tag-output"), cwd=tmp_path
-    )
+    launcher = mpirun("--tag-output")
+    if "--prtemca" in launcher:  # Open MPI 5 mixes the long lines of ranks that write at the same time
+        launcher += ["flock", "turn", "sh", "-c", '"$@" && sleep 0.2', "sh"]
+    done = memguard("run", "--log", "/dev/stdout", GRID, "overrun", under=launcher, cwd=tmp_path)
     assert re.search(r",3\]<stdout>: ?\{", done.stdout), done.stdout
     got = report(stdin=(done.stdout + done.stderr).encode())
     assert counts(got) == [("out-of-bounds", "refused", 4)] and got["findings"][0]["ranks"] == [0, 1, 2, 3]

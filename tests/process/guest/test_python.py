@@ -99,6 +99,27 @@ def test_messages_and_logs_have_the_users_line_and_the_librarys(release, tmp_pat
     assert places(run.summary["held"][0]["made_python"])[-1] == "train.py:9"
 
 
+HOT_LINE = """\
+import ctypes, sys
+sys.path.append("site-packages")
+import framework
+framework.start()
+for turn in range(100):
+    framework.free(ctypes.c_uint64(64 if turn >= int(sys.argv[1]) else 0))
+"""
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_line_stays_one_site_when_it_gets_hot(release, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/framework.py").write_text(LIBRARY)
+    for first_fault in (0, 90):
+        run = harness.guarded(interpreter(release), "-c", HOT_LINE, first_fault, folder=tmp_path)
+        assert run.stderr.count("refused bad-free") == 1, str(run)
+    report = harness.bare(harness.COMMAND, "report", "--format", "json", folder=tmp_path)
+    assert [site["count"] for site in json.loads(report.stdout)["findings"]] == [110], str(report)
+
+
 def test_inspect_and_reports_lead_with_the_users_line(tmp_path):
     run = run_script("own", tmp_path)
     check_leads(run.stdout, "allocated", "<module> +train.py:9", "allocate +framework.py:12")
