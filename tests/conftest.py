@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("case_checks")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "fatal: kills a GPU context; on hardware only with TEST_FATAL=1")
-    config.addinivalue_line("markers", "exclusive: measures the whole GPU, so it must run alone")
+    config.addinivalue_line("markers", "exclusive: measures or holds up the whole GPU, so it must run alone")
     config.addinivalue_line("markers", "slow: takes many seconds, so it starts early")
 
 

@@ -141,11 +141,10 @@ struct Halo {
   }
 }
 
-// A real driver is slow to turn each down, and other processes wait meanwhile.
 [[gnu::noinline]] void probe_for_memory() {
   CUdeviceptr memory = 0;
 #pragma GCC unroll 1
-  for (int attempt = 0; attempt < 40; ++attempt) cuMemAlloc(&memory, size_t{1} << 44);
+  for (int attempt = 0; attempt < 1000; ++attempt) cuMemAlloc(&memory, size_t{1} << 44);
 }
 
 // Keeps changing the table until it is told to end.

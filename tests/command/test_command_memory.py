@@ -85,18 +85,20 @@ def test_tensors_are_blamed_by_their_python_line_apart_from_the_cache(tmp_path):
     ), done.stderr
 
 
+@pytest.mark.exclusive
 def test_run_shows_a_failed_allocation_only_if_the_program_fails(tmp_path):
     recovered = memguard("run", "--exitcode", "9", "--", GRID, "probe", cwd=tmp_path)
     assert recovered.returncode == 0 and "failed" not in recovered.stderr and not list(tmp_path.iterdir())
     failed = memguard("run", "--", GRID, "probe", "fail", cwd=tmp_path)
-    assert failed.returncode == 3 and "cuMemAlloc of 16 TiB failed on device 0, 40 times" in failed.stderr
+    assert failed.returncode == 3 and "cuMemAlloc of 16 TiB failed on device 0, 1,000 times" in failed.stderr
     assert "memguard report memguard." in failed.stderr and len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.exclusive
 def test_failed_allocations_are_folded_and_are_no_findings():
     run = harness.guarded(GRID, "probe")
     counts = [one["count"] for one in run.records("memory")]
-    assert set(counts) >= {1, 2, 32, 40} and len(counts) < (40 if harness.REAL_DRIVER else 12)
+    assert set(counts) >= {1, 2, 512, 1000} and len(counts) < (100 if harness.REAL_DRIVER else 20)
     assert (run.status, run.findings, run.stderr) == (0, [], "")
 
 
@@ -204,7 +206,7 @@ def test_metrics_are_what_prometheus_reads(tmp_path):
         ("memguard_calls_total", "free"): 0,
         ("memguard_findings_total", "sparse-span", "fixed"): 200,
         ("memguard_findings_total", "out-of-bounds", "refused"): 1,
-        ("memguard_failed_allocations_total",): 40,
+        ("memguard_failed_allocations_total",): 1000,
     }
     assert re.fullmatch(r"GPU-\w{8}(-\w{4}){3}-\w{12}", samples[0].labels["uuid"])
 

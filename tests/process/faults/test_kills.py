@@ -80,14 +80,11 @@ def folded(count):
 
 
 def check_inspection(victim):
-    """False if it has no table, which another test's process may have removed as an old one."""
     run = harness.bare(harness.COMMAND, "inspect", victim.process.pid)
-    found = bool(victim.tables())
-    if victim.returned and found:
+    if victim.returned:
         assert run.status == 0 and "killed or crashed" in run.stdout and "not mapped" in run.stdout, str(run)
     elif run.status != 0:
         assert run.status == 2 and re.search("no table of yours|died while making it", run.stderr), str(run)
-    return found
 
 
 @pytest.mark.slow
@@ -95,7 +92,7 @@ def check_inspection(victim):
 def test_a_kill_loses_no_returned_finding_and_stalls_nobody(tmp_path):
     choose = random.Random(8)
     log = tmp_path / "shared.log"
-    logged = inspected = 0
+    logged = 0
     with Victim(tmp_path, "bystander", "20000") as bystander:
         bystander.wait_for(1)
         for _ in range(KILLS):
@@ -113,8 +110,7 @@ def test_a_kill_loses_no_returned_finding_and_stalls_nobody(tmp_path):
                 assert min(overruns, 4096) <= counts["out-of-bounds"] <= overruns + 1
                 assert folded(columns) <= counts["sparse-span"] <= columns + 1
                 logged += counts.total()
-                inspected += check_inspection(victim)
-        assert inspected > KILLS // 2
+                check_inspection(victim)
         bystander.wait_for(bystander.returned + 4)
         bystander.process.terminate()
         assert bystander.process.wait(timeout=30) == 0
