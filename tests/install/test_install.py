@@ -198,7 +198,7 @@ def test_the_wheels_command_runs_on_glibc_2_17_with_no_other_library(release, tm
     command.write_bytes(command.read_bytes().replace(usual, b"./ld.so".ljust(len(usual), b"\0"), 1))
     harness.guarded("grid", "overrun", folder=tmp_path)
     run = harness.bare(
-        command, "report", "log.jsonl", env={"LD_LIBRARY_PATH": str(loader.parent)}, folder=tmp_path
+        command, "report", harness.LOG_NAME, env={"LD_LIBRARY_PATH": str(loader.parent)}, folder=tmp_path
     )
     assert re.search(r"upload_weights +\S*grid.cpp:\d+", run.stdout), str(run)
 

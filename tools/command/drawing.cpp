@@ -366,6 +366,9 @@ class Drawing {
     if (rows.size() > 1) canvas_.box("span", rows_.span(), top + kHeight / 2 - 0.5, 1);
     const bool missing_bytes =
         !fault_.empty() && end_->memory != "registration" && end_->memory != "pageable";
+    const bool past_block = overruns_a_block();
+    const bool in_blocks = !past_block && (end_->memory == "mapping" || end_->memory == "reservation");
+    const std::string_view gap_words = past_block ? " past the block" : " that are not there";
     const double least = rows.size() > kMostRows ? 1 : kThinnest;
     for (const auto& [number, row] : rows) {
       const std::string size = short_size(rows_.shape.width);
@@ -374,16 +377,11 @@ class Drawing {
                   memory_top - top - kHeight + (canvas_.width(row) < 40 ? memory_height_ : 0), {}, least);
       canvas_.box("row", row, top, kHeight, concat(name, " at ", hex_text(row.begin)), least);
       std::vector<Range> gaps = missing_bytes ? uncovered(row) : std::vector<Range>{};
-      if (overruns_a_block() && row.end > fault_.begin) gaps = {{std::max(row.begin, fault_.begin), row.end}};
+      if (past_block && row.end > fault_.begin) gaps = {{std::max(row.begin, fault_.begin), row.end}};
       // Past an allocation's end every byte is wrong, those in a neighbour most of all.
-      const bool in_blocks =
-          !overruns_a_block() && (end_->memory == "mapping" || end_->memory == "reservation");
       if (!in_blocks && !gaps.empty() && gaps[0].begin > row.begin) gaps = {{gaps[0].begin, row.end}};
       for (const Range gap : gaps)
-        canvas_.box(
-            "row bad", gap, top, kHeight,
-            concat(size_text(gap.size()), overruns_a_block() ? " past the block" : " that are not there"),
-            least);
+        canvas_.box("row bad", gap, top, kHeight, concat(size_text(gap.size()), gap_words), least);
       if (gaps.size() == 1 && gaps[0] != row) {
         const Range good =
             gaps[0].begin > row.begin ? Range{row.begin, gaps[0].begin} : Range{gaps[0].end, row.end};

@@ -65,9 +65,13 @@ def test_sites_agree_with_the_interpreter_while_code_comes_and_goes(release):
     assert run.facts["sites"] > 40 and run.facts["reused"] > 100 and run.facts["native"] > 0, str(run)
 
 
-def run_script(release, folder, **options):
+def install_framework(folder):
     (folder / "site-packages").mkdir()
     (folder / "site-packages/framework.py").write_text(LIBRARY)
+
+
+def run_script(release, folder, **options):
+    install_framework(folder)
     (folder / "train.py").write_text(SCRIPT)
     run = harness.guarded(interpreter(release), "train.py", harness.COMMAND, folder=folder, **options)
     assert run.status == 0 and [rule for rule, _ in run.verdicts] == ["bad-free"] * 2, str(run)
@@ -111,8 +115,7 @@ for turn in range(100):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_line_stays_one_site_when_it_gets_hot(release, tmp_path):
-    (tmp_path / "site-packages").mkdir()
-    (tmp_path / "site-packages/framework.py").write_text(LIBRARY)
+    install_framework(tmp_path)
     for first_fault in (0, 90):
         run = harness.guarded(interpreter(release), "-c", HOT_LINE, first_fault, folder=tmp_path)
         assert run.stderr.count("refused bad-free") == 1, str(run)
