@@ -7,7 +7,7 @@ foreach(name strided_copy zone_check)
 endforeach()
 
 file(GLOB heap_sources CONFIGURE_DEPENDS heap/*.cpp)
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp frontends/*/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${heap_sources})
 add_library(memguard_preload SHARED ${sources})
 set_target_properties(memguard_preload PROPERTIES

@@ -1,6 +1,7 @@
 """Includes point one way: a folder may use its own headers, and those of the layers before it."""
 
 import re
+from pathlib import PurePath
 
 import harness
 import pytest
@@ -9,8 +10,8 @@ pytestmark = pytest.mark.simulator
 
 # Folders that share a layer do not know each other.
 LAYERS = [
-    ["analysis"],
-    ["analysis/state"],
+    ["analysis/core"],
+    ["analysis/memory"],
     ["analysis/order"],
     ["analysis/checks"],
     ["analysis/repair"],
@@ -22,7 +23,10 @@ LAYERS = [
     ["interpose/process"],
     ["interpose/vendor"],
     ["interpose/repair"],
-    ["interpose/engine"],
+    ["interpose/pipeline"],
+    ["interpose/races"],
+    ["interpose/deep"],
+    ["interpose/calls"],
     [
         "interpose/frontends/common",
         "interpose/frontends/cpu_access",
@@ -45,8 +49,9 @@ def includes():
 
 
 def folder_of(path):
-    folder = path.rpartition("/")[0]
-    assert folder in RANK, f"give {folder} its place in LAYERS"
+    """A folder that LAYERS does not name belongs to its parent."""
+    folder = next((str(parent) for parent in PurePath(path).parents if str(parent) in RANK), None)
+    assert folder, f"give the folder of {path} its place in LAYERS"
     return folder
 
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <atomic>
 
-#include "analysis/geometry.h"
-#include "analysis/state/table.h"
+#include "analysis/core/geometry.h"
+#include "analysis/memory/table.h"
 
 namespace memguard {
 

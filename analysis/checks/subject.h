@@ -1,9 +1,9 @@
 // What a check is given.
 #pragma once
 
-#include "analysis/operation.h"
-#include "analysis/state/runs.h"
-#include "analysis/verdict.h"
+#include "analysis/core/operation.h"
+#include "analysis/core/verdict.h"
+#include "analysis/memory/shared/runs.h"
 
 namespace memguard {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "analysis/checks/fast_path.h"
-#include "analysis/operation.h"
+#include "analysis/core/operation.h"
 #include "analysis/order/schedule.h"
 
 namespace memguard {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard {
 namespace {

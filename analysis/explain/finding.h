@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "analysis/core/stack.h"
 #include "analysis/repair/plan.h"
-#include "analysis/stack.h"
 
 namespace memguard {
 

@@ -1,10 +1,10 @@
 // Turns a ledger's accounts into holders, one for each line of the program.
 #pragma once
 
+#include "analysis/core/memory_use.h"
 #include "analysis/explain/finding.h"
-#include "analysis/memory.h"
-#include "analysis/state/ledger.h"
-#include "analysis/state/snapshot.h"
+#include "analysis/memory/ledger.h"
+#include "analysis/memory/shared/snapshot.h"
 
 namespace memguard {
 

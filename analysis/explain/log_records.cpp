@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/geometry.h"
-#include "analysis/json.h"
-#include "analysis/log_format.h"
+#include "analysis/core/geometry.h"
+#include "analysis/core/log_format.h"
+#include "analysis/core/text/json.h"
 
 namespace memguard {
 namespace {

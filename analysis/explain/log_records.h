@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "analysis/core/memory_use.h"
+#include "analysis/core/options/options.h"
+#include "analysis/core/process.h"
 #include "analysis/explain/finding.h"
-#include "analysis/memory.h"
-#include "analysis/options.h"
-#include "analysis/process.h"
 
 namespace memguard {
 

@@ -1,6 +1,6 @@
 #include "analysis/explain/message.h"
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard {
 

@@ -2,8 +2,8 @@
 #include <numeric>
 #include <vector>
 
-#include "analysis/explain/parts.h"
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
+#include "analysis/explain/words/parts.h"
 
 namespace memguard {
 namespace {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard::logs {
 namespace {

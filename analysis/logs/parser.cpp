@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "analysis/log_format.h"
+#include "analysis/core/log_format.h"
+#include "analysis/core/text/text.h"
 #include "analysis/logs/lines.h"
-#include "analysis/text.h"
 
 namespace memguard::logs {
 namespace {

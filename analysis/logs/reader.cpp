@@ -11,8 +11,8 @@
 #include <cstring>
 #include <utility>
 
-#include "analysis/log_format.h"
-#include "analysis/text.h"
+#include "analysis/core/log_format.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard::logs {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/memory.h"
-#include "analysis/transfer.h"
+#include "analysis/core/memory_use.h"
+#include "analysis/core/transfer.h"
 
 namespace memguard::logs {
 

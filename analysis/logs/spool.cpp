@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "analysis/address.h"
-#include "analysis/text.h"
+#include "analysis/core/address.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard::logs {
 

@@ -7,8 +7,8 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "analysis/core/rules.h"
 #include "analysis/logs/lines.h"
-#include "analysis/rules.h"
 
 namespace memguard::logs {
 namespace {

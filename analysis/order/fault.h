@@ -1,8 +1,8 @@
 // A fault that has killed a context, and which of the launches in flight is likely to have caused it.
 #pragma once
 
+#include "analysis/memory/table.h"
 #include "analysis/order/schedule.h"
-#include "analysis/state/table.h"
 
 namespace memguard {
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
-#include "analysis/binary.h"
-#include "analysis/stack.h"
-#include "analysis/text.h"
+#include "analysis/core/binaries/binary.h"
+#include "analysis/core/stack.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 namespace memguard {
 

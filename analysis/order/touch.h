@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "analysis/geometry.h"
-#include "analysis/verdict.h"
+#include "analysis/core/geometry.h"
+#include "analysis/core/verdict.h"
 
 namespace memguard {
 

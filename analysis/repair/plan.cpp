@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/checks/checks.h"
-#include "analysis/state/runs.h"
+#include "analysis/memory/shared/runs.h"
 
 namespace memguard {
 namespace {

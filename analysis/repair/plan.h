@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "analysis/state/table.h"
-#include "analysis/verdict.h"
+#include "analysis/core/verdict.h"
+#include "analysis/memory/table.h"
 
 namespace memguard {
 

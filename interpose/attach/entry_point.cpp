@@ -7,7 +7,7 @@
 #include <climits>
 #include <cstring>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/attach/loader.h"
 #include "interpose/util/errno_keeper.h"
 #include "interpose/util/fork_gate.h"

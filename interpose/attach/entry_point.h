@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 namespace memguard {
 

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <span>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 namespace memguard {
 namespace {

@@ -7,7 +7,7 @@
 #include <ctime>
 #include <span>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 #include "interpose/attach/entry_point.h"
 #include "interpose/util/fork_gate.h"
 

@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "interpose/heap/blocks.h"
+#include "interpose/heap/heap_blocks.h"
 
 namespace memguard::heap {
 namespace {

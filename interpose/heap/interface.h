@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 // A change to anything here needs a new number.
 #define MEMGUARD_HEAP_INTERFACE "memguard_heap_1"

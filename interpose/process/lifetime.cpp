@@ -8,8 +8,8 @@
 
 #include <cstdlib>
 
+#include "interpose/process/exit_summary.h"
 #include "interpose/process/runtime.h"
-#include "interpose/process/summary.h"
 #include "interpose/stacks/unwind.h"
 #include "interpose/util/output.h"
 

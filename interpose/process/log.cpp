@@ -7,7 +7,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/util/output.h"
 
 namespace memguard {

@@ -7,7 +7,7 @@
 #include <string>
 #include <tuple>
 
-#include "analysis/suppressions.h"
+#include "analysis/core/options/suppressions.h"
 #include "interpose/process/log.h"
 #include "interpose/process/thread_state.h"
 #include "interpose/util/function_ref.h"

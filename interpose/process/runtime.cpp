@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <random>
 
-#include "interpose/process/summary.h"
+#include "interpose/process/exit_summary.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/util/output.h"
 

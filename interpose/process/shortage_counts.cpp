@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "analysis/state/layout.h"
+#include "analysis/memory/shared/layout.h"
 
 namespace memguard {
 

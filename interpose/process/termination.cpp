@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "analysis/log_format.h"
+#include "analysis/core/log_format.h"
 #include "interpose/attach/signals.h"
-#include "interpose/process/summary.h"
+#include "interpose/process/exit_summary.h"
 
 namespace memguard {
 namespace {

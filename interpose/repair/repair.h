@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "analysis/state/runs.h"
+#include "analysis/memory/shared/runs.h"
 #include "interpose/process/runtime.h"
 #include "interpose/vendor/backend.h"
 

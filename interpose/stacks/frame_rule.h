@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 namespace memguard {
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 
-#include "analysis/binary.h"
+#include "analysis/core/binaries/binary.h"
 #include "interpose/util/fork_gate.h"
 #include "interpose/util/function_ref.h"
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "analysis/address.h"
-#include "analysis/stack.h"
+#include "analysis/core/address.h"
+#include "analysis/core/stack.h"
 
 namespace memguard {
 

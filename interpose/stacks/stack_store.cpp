@@ -1,10 +1,10 @@
 #include "interpose/stacks/stack_store.h"
 
-#include "analysis/options.h"
-#include "analysis/text.h"
+#include "analysis/core/options/options.h"
+#include "analysis/core/text/text.h"
 #include "interpose/attach/loader.h"
 #include "interpose/stacks/modules.h"
-#include "interpose/stacks/python.h"
+#include "interpose/stacks/python/python.h"
 #include "interpose/util/side_stack.h"
 
 namespace memguard {

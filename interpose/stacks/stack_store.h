@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/state/table.h"
+#include "analysis/memory/table.h"
 #include "interpose/stacks/symbols.h"
 #include "interpose/stacks/trails.h"
 

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "analysis/binary.h"
+#include "analysis/core/binaries/binary.h"
 
 namespace memguard {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 namespace memguard {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "analysis/geometry.h"
+#include "analysis/core/geometry.h"
 
 namespace memguard {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <atomic>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 #include "interpose/util/errno_keeper.h"
 #include "interpose/util/signals_blocked.h"
 

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "analysis/state/export_finder.h"
-#include "analysis/state/table.h"
+#include "analysis/memory/shared/export_finder.h"
+#include "analysis/memory/table.h"
 #include "tests/bench/timing.h"
 
 extern "C" int64_t probe_time(bool takes_site, uint64_t hint);

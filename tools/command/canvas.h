@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 #include "tools/command/html.h"
 #include "tools/command/terminal.h"
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard::command {
 namespace {

@@ -9,11 +9,11 @@
 #include <cerrno>
 #include <cstring>
 
-#include "analysis/options.h"
-#include "analysis/state/layout.h"
-#include "analysis/state/snapshot.h"
-#include "analysis/suppressions.h"
-#include "analysis/text.h"
+#include "analysis/core/options/options.h"
+#include "analysis/core/options/suppressions.h"
+#include "analysis/core/text/text.h"
+#include "analysis/memory/shared/layout.h"
+#include "analysis/memory/shared/snapshot.h"
 #include "tools/command/commands.h"
 #include "tools/command/launch.h"
 #include "tools/command/report.h"

@@ -1,8 +1,8 @@
 // Draws one end of a copy over the memory that it names, to scale, as SVG.
 #include <algorithm>
 
-#include "analysis/log_format.h"
-#include "analysis/text.h"
+#include "analysis/core/log_format.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/canvas.h"
 #include "tools/command/html.h"
 #include "tools/command/terminal.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "analysis/rules.h"
-#include "analysis/text.h"
+#include "analysis/core/rules.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/reference.h"
 

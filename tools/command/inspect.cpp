@@ -4,9 +4,9 @@
 #include <chrono>
 #include <thread>
 
+#include "analysis/core/text/text.h"
 #include "analysis/explain/holders.h"
-#include "analysis/state/snapshot.h"
-#include "analysis/text.h"
+#include "analysis/memory/shared/snapshot.h"
 #include "tools/command/commands.h"
 #include "tools/command/memory_text.h"
 #include "tools/command/wording.h"

@@ -14,7 +14,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "analysis/options.h"
+#include "analysis/core/options/options.h"
 #include "tools/command/terminal.h"
 
 namespace memguard::command {

@@ -1,8 +1,8 @@
 // The command line. Help, the man page and the completions all derive from what is declared here.
 #include <CLI/CLI.hpp>
 
-#include "analysis/options.h"
-#include "analysis/text.h"
+#include "analysis/core/options/options.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/reference.h"
 #include "tools/command/report.h"

@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "analysis/explain/holders.h"
-#include "analysis/state/layout.h"
+#include "analysis/memory/shared/layout.h"
 #include "tools/command/commands.h"
 
 namespace memguard::command {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/commands.h"
 
 // cuda.h renames functions to their current ABI, so the name must be expanded before it is quoted.

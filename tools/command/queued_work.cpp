@@ -1,6 +1,6 @@
 #include "tools/command/queued_work.h"
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard::command {
 

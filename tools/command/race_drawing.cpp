@@ -1,7 +1,7 @@
 // Draws a race as SVG: a lane for each side, in order but not to scale, and under them the bytes, to scale.
 #include <algorithm>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/canvas.h"
 #include "tools/command/queued_work.h"
 

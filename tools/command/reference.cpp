@@ -1,7 +1,7 @@
 #include "tools/command/reference.h"
 
-#include "analysis/options.h"
-#include "analysis/text.h"
+#include "analysis/core/options/options.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/terminal.h"
 
 namespace memguard::command {

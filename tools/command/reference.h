@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/rules.h"
+#include "analysis/core/rules.h"
 
 namespace memguard::command {
 

@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "analysis/rules.h"
-#include "analysis/text.h"
+#include "analysis/core/rules.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/wording.h"
 
 namespace memguard::command {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/json.h"
+#include "analysis/core/text/json.h"
 #include "analysis/logs/reader.h"
 #include "analysis/logs/summary.h"
 #include "tools/command/symbols.h"

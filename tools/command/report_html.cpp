@@ -1,8 +1,8 @@
 // One page with no script and nothing to fetch, so that it can be mailed, archived and trusted.
 #include <algorithm>
 
-#include "analysis/rules.h"
-#include "analysis/text.h"
+#include "analysis/core/rules.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/html.h"
 #include "tools/command/memory_text.h"
 #include "tools/command/queued_work.h"

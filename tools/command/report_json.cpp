@@ -1,6 +1,6 @@
 // The JSON report.
-#include "analysis/log_format.h"
-#include "analysis/rules.h"
+#include "analysis/core/log_format.h"
+#include "analysis/core/rules.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"
 

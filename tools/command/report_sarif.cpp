@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "analysis/rules.h"
+#include "analysis/core/rules.h"
 #include "tools/command/queued_work.h"
 #include "tools/command/report.h"
 #include "tools/command/wording.h"

@@ -1,7 +1,7 @@
 // The text report, and the parts of it that `run` and `inspect` share.
 #include <algorithm>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/memory_text.h"
 #include "tools/command/queued_work.h"
 #include "tools/command/wording.h"

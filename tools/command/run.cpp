@@ -11,11 +11,11 @@
 #include <filesystem>
 #include <random>
 
+#include "analysis/core/options/options.h"
+#include "analysis/core/options/suppressions.h"
+#include "analysis/core/text/text.h"
 #include "analysis/explain/message.h"
-#include "analysis/options.h"
-#include "analysis/state/snapshot.h"
-#include "analysis/suppressions.h"
-#include "analysis/text.h"
+#include "analysis/memory/shared/snapshot.h"
 #include "tools/command/commands.h"
 #include "tools/command/deep_level.h"
 #include "tools/command/launch.h"

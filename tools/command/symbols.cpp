@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 
 namespace memguard::command {
 namespace {

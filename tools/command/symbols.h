@@ -2,7 +2,7 @@
 // would ask debuginfod servers, is not used.
 #pragma once
 
-#include "analysis/binary.h"
+#include "analysis/core/binaries/binary.h"
 
 namespace memguard::command {
 

@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "analysis/json.h"
+#include "analysis/core/text/json.h"
 
 namespace memguard::command {
 

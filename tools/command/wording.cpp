@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 
-#include "analysis/rules.h"
-#include "analysis/stack.h"
-#include "analysis/text.h"
+#include "analysis/core/rules.h"
+#include "analysis/core/stack.h"
+#include "analysis/core/text/text.h"
 #include "tools/command/terminal.h"
 
 namespace memguard::command {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "interpose/engine/transfers.h"
+#include "interpose/calls/copy_calls.h"
 #include "interpose/frontends/common/batch_abi.h"
 
 namespace memguard {

@@ -2,9 +2,9 @@
 // vendor's types, and says where its memory lies.
 #pragma once
 
-#include "analysis/order/zones.h"
-#include "interpose/engine/paddings.h"
-#include "interpose/engine/tracker.h"
+#include "analysis/order/zone_layout.h"
+#include "interpose/calls/tracker.h"
+#include "interpose/deep/paddings.h"
 
 namespace memguard {
 

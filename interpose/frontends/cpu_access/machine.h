@@ -5,7 +5,7 @@
 
 #include <span>
 
-#include "analysis/record.h"
+#include "analysis/core/record.h"
 #include "interpose/attach/signals.h"
 
 namespace memguard::cpu_access {

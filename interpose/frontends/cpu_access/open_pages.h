@@ -4,9 +4,9 @@
 #include <list>
 #include <mutex>
 
-#include "interpose/engine/pipeline.h"
 #include "interpose/frontends/cpu_access/machine.h"
 #include "interpose/frontends/cpu_access/window.h"
+#include "interpose/pipeline/pipeline.h"
 
 namespace memguard::cpu_access {
 

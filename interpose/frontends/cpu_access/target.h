@@ -1,8 +1,8 @@
 // Tells a fault on device memory from all the others.
 #pragma once
 
-#include "analysis/operation.h"
-#include "analysis/state/table.h"
+#include "analysis/core/operation.h"
+#include "analysis/memory/table.h"
 #include "interpose/frontends/cpu_access/machine.h"
 
 namespace memguard::cpu_access {

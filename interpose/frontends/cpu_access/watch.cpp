@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/core/text/text.h"
 #include "analysis/explain/log_records.h"
-#include "analysis/text.h"
-#include "interpose/engine/watches.h"
+#include "interpose/deep/watches.h"
 #include "interpose/frontends/cpu_access/open_pages.h"
 #include "interpose/frontends/cpu_access/target.h"
 #include "interpose/stacks/modules.h"

@@ -1,7 +1,7 @@
 // The front end for the CPU's own loads and stores.
 #pragma once
 
-#include "analysis/record.h"
+#include "analysis/core/record.h"
 #include "interpose/attach/entry_point.h"
 
 namespace memguard::cpu_access {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 
 namespace memguard::cublas {
 

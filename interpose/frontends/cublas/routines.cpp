@@ -2,7 +2,7 @@
 // BLAS.
 #include <fmt/format.h>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/frontends/cublas/scalars.h"
 #include "interpose/frontends/cublas/shapes.h"
 #include "interpose/frontends/libraries/operands.h"

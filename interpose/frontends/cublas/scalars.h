@@ -1,8 +1,8 @@
 // alpha and beta, whose values decide which operands a routine touches.
 #pragma once
 
-#include "interpose/engine/pipeline.h"
 #include "interpose/frontends/cublas/abi.h"
+#include "interpose/pipeline/pipeline.h"
 
 namespace memguard::cublas {
 

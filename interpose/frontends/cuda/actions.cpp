@@ -1,8 +1,8 @@
 // The real calls by which the CUDA backend carries out a plan.
-#include "interpose/engine/ordering.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/strided_kernel.h"
 #include "interpose/frontends/cuda/zone_kernel.h"
+#include "interpose/races/ordering.h"
 
 namespace memguard::cuda {
 namespace {

@@ -1,5 +1,5 @@
 // The entry points that tell an allocation's bounds or a pool's bytes. They leave padding out.
-#include "interpose/engine/paddings.h"
+#include "interpose/deep/paddings.h"
 #include "interpose/frontends/cuda/driver.h"
 
 namespace memguard::cuda {

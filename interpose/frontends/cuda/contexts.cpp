@@ -1,5 +1,5 @@
 // The entry points by which a context ends.
-#include "interpose/engine/tracker.h"
+#include "interpose/calls/tracker.h"
 #include "interpose/frontends/cuda/backend.h"
 
 namespace memguard::cuda {

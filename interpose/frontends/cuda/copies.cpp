@@ -1,5 +1,5 @@
 // The entry points that make one copy or fill. passed_through.txt lists those that are left alone.
-#include "interpose/engine/hooks.h"
+#include "interpose/calls/handlers.h"
 #include "interpose/frontends/cuda/translate.h"
 
 namespace memguard::cuda {

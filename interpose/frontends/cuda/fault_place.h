@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "analysis/verdict.h"
+#include "analysis/core/verdict.h"
 
 namespace memguard::cuda {
 

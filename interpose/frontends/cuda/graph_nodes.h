@@ -1,10 +1,10 @@
 // Reads the nodes of a graph that are no copy or fill.
 #pragma once
 
-#include "interpose/engine/graphs.h"
-#include "interpose/engine/ordering.h"
+#include "interpose/calls/graph_calls.h"
 #include "interpose/frontends/cuda/backend.h"
-#include "interpose/frontends/cuda/kernels.h"
+#include "interpose/frontends/cuda/kernel_facts.h"
+#include "interpose/races/ordering.h"
 
 namespace memguard::cuda {
 

@@ -1,8 +1,8 @@
 // The entry points that build, change and launch graphs.
-#include "interpose/engine/graphs.h"
+#include "interpose/calls/graph_calls.h"
 
-#include "interpose/engine/tracker.h"
-#include "interpose/engine/transfers.h"
+#include "interpose/calls/copy_calls.h"
+#include "interpose/calls/tracker.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/graph_nodes.h"
 #include "interpose/frontends/cuda/translate.h"

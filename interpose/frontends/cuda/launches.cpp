@@ -1,9 +1,9 @@
 // The entry points that launch kernels, and that unload them.
-#include "interpose/engine/launches.h"
+#include "interpose/calls/launch_calls.h"
 
-#include "interpose/engine/stream_calls.h"
+#include "interpose/calls/stream_calls.h"
 #include "interpose/frontends/cuda/backend.h"
-#include "interpose/frontends/cuda/kernels.h"
+#include "interpose/frontends/cuda/kernel_facts.h"
 
 namespace memguard::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "interpose/engine/paddings.h"
+#include "interpose/deep/paddings.h"
 #include "interpose/frontends/cpu_access/machine.h"
 #include "interpose/frontends/cpu_access/watch.h"
 

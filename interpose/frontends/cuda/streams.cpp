@@ -1,5 +1,5 @@
 // The entry points that make, order and wait for streams and events.
-#include "interpose/engine/stream_calls.h"
+#include "interpose/calls/stream_calls.h"
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/repair/scratch.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "analysis/transfer.h"
+#include "analysis/core/transfer.h"
 #include "interpose/frontends/cuda/driver.h"
 
 namespace memguard::cuda {

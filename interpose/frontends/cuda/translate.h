@@ -2,7 +2,7 @@
 // forwarded.
 #pragma once
 
-#include "analysis/transfer.h"
+#include "analysis/core/transfer.h"
 #include "interpose/frontends/cuda/driver.h"
 
 namespace memguard::cuda {

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "analysis/order/zones.h"
+#include "analysis/order/zone_layout.h"
 #include "interpose/frontends/cuda/driver.h"
 
 namespace memguard::cuda {

@@ -1,9 +1,9 @@
 #include "interpose/frontends/cupti/callbacks.h"
 
-#include "interpose/engine/pipeline.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cupti/runtime_calls.h"
 #include "interpose/frontends/cupti/variables.h"
+#include "interpose/pipeline/pipeline.h"
 
 namespace memguard::cupti {
 namespace {

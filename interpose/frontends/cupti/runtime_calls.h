@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "analysis/transfer.h"
+#include "analysis/core/transfer.h"
 
 namespace memguard::cupti {
 

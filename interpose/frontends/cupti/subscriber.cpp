@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "analysis/text.h"
-#include "interpose/engine/hooks.h"
+#include "analysis/core/text/text.h"
+#include "interpose/calls/handlers.h"
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/frontends/cuda/fault_place.h"
 #include "interpose/frontends/cupti/callbacks.h"

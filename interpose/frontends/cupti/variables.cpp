@@ -1,6 +1,6 @@
 #include "interpose/frontends/cupti/variables.h"
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/stacks/modules.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "analysis/operation.h"
+#include "analysis/core/operation.h"
 #include "interpose/frontends/cupti/abi.h"
 #include "interpose/process/runtime.h"
 #include "interpose/stacks/symbols.h"

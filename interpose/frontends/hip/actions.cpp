@@ -4,7 +4,7 @@
 #include <climits>
 #include <vector>
 
-#include "analysis/geometry.h"
+#include "analysis/core/geometry.h"
 #include "interpose/frontends/hip/backend.h"
 
 namespace memguard::hip {

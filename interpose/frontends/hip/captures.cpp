@@ -1,9 +1,9 @@
 // HIP does not tell truly what a copy node holds, so copies are noted as they are captured, and followed to
 // their graph and its launches.
-#include "interpose/engine/graphs.h"
-#include "interpose/engine/ordering.h"
-#include "interpose/engine/tracker.h"
+#include "interpose/calls/graph_calls.h"
+#include "interpose/calls/tracker.h"
 #include "interpose/frontends/hip/backend.h"
+#include "interpose/races/ordering.h"
 
 namespace memguard::hip {
 namespace {

@@ -1,6 +1,6 @@
 // The entry points that copy or fill.
-#include "analysis/geometry.h"
-#include "interpose/engine/hooks.h"
+#include "analysis/core/geometry.h"
+#include "interpose/calls/handlers.h"
 #include "interpose/frontends/common/batch_calls.h"
 #include "interpose/frontends/hip/backend.h"
 

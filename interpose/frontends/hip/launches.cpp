@@ -1,7 +1,7 @@
 // The entry points that launch kernels or write where memguard cannot see, and the runtime's own resolvers.
-#include "interpose/engine/launches.h"
+#include "interpose/calls/launch_calls.h"
 
-#include "interpose/engine/stream_calls.h"
+#include "interpose/calls/stream_calls.h"
 #include "interpose/frontends/hip/library.h"
 
 namespace memguard::hip {

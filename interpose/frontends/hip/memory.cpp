@@ -1,5 +1,5 @@
 // The entry points that allocate, register, map, share, free and reset.
-#include "interpose/engine/stream_calls.h"
+#include "interpose/calls/stream_calls.h"
 #include "interpose/frontends/common/memory_calls.h"
 #include "interpose/frontends/hip/backend.h"
 

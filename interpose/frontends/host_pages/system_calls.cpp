@@ -6,9 +6,9 @@
 #include <climits>
 #include <csignal>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/attach/next.h"
-#include "interpose/engine/watches.h"
+#include "interpose/deep/watches.h"
 
 namespace memguard {
 namespace {

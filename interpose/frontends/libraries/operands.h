@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "interpose/engine/stream_work.h"
+#include "interpose/calls/stream_work.h"
 #include "interpose/frontends/libraries/gate.h"
 
 namespace memguard::libraries {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/util/errno_keeper.h"
 

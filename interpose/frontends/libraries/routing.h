@@ -2,7 +2,7 @@
 // works only in the one that made it.
 #pragma once
 
-#include "analysis/address.h"
+#include "analysis/core/address.h"
 #include "interpose/attach/entry_point.h"
 
 namespace memguard::libraries {

@@ -1,7 +1,7 @@
 // Collectives, sends and receives, which name their buffers and their stream exactly.
 #include <fmt/format.h>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/frontends/nccl/calls.h"
 #include "interpose/frontends/nccl/groups.h"
 

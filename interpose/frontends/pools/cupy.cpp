@@ -10,7 +10,7 @@
 
 #include "interpose/attach/entry_point.h"
 #include "interpose/attach/loader.h"
-#include "interpose/frontends/pools/blocks.h"
+#include "interpose/frontends/pools/allocator_hooks.h"
 
 namespace memguard::pools {
 namespace {

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "interpose/attach/entry_point.h"
-#include "interpose/frontends/pools/blocks.h"
+#include "interpose/frontends/pools/allocator_hooks.h"
 
 namespace memguard::pools {
 namespace {

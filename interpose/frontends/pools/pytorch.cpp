@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <functional>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/attach/loader.h"
-#include "interpose/frontends/pools/blocks.h"
+#include "interpose/frontends/pools/allocator_hooks.h"
 
 // c10::reportMemoryUsageToProfiler(void*, int64_t, size_t, size_t, c10::Device)
 #define MEMGUARD_TORCH_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"

@@ -1,10 +1,10 @@
 // The input is an environment, one variable a line.
-#include "analysis/options.h"
+#include "analysis/core/options/options.h"
 
 #include <string>
 #include <vector>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "tests/analysis/fuzz/harness.h"
 
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

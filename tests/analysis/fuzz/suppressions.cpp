@@ -1,9 +1,9 @@
 // The input is a suppression file. Its end also serves as a function's name, so that patterns get to match.
-#include "analysis/suppressions.h"
+#include "analysis/core/options/suppressions.h"
 
 #include <algorithm>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "tests/analysis/fuzz/harness.h"
 
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -2,8 +2,8 @@
 #include <cstring>
 #include <vector>
 
-#include "analysis/state/layout.h"
-#include "analysis/state/snapshot.h"
+#include "analysis/memory/shared/layout.h"
+#include "analysis/memory/shared/snapshot.h"
 #include "tests/analysis/fuzz/harness.h"
 
 namespace memguard {

@@ -1,5 +1,5 @@
 // The ledger against sums over the records themselves.
-#include "analysis/state/ledger.h"
+#include "analysis/memory/ledger.h"
 
 #include <gtest/gtest.h>
 

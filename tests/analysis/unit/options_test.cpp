@@ -1,8 +1,8 @@
-#include "analysis/options.h"
+#include "analysis/core/options/options.h"
 
 #include <gtest/gtest.h>
 
-#include "analysis/suppressions.h"
+#include "analysis/core/options/suppressions.h"
 
 namespace memguard::test {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "analysis/geometry.h"
-#include "analysis/state/table.h"
+#include "analysis/core/geometry.h"
+#include "analysis/memory/table.h"
 #include "tests/analysis/unit/property.h"
 
 namespace memguard::test {

@@ -1,12 +1,12 @@
-#include "analysis/state/snapshot.h"
+#include "analysis/memory/shared/snapshot.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <random>
 
-#include "analysis/state/export_finder.h"
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
+#include "analysis/memory/shared/export_finder.h"
 #include "tests/analysis/unit/scenes.h"
 
 namespace memguard::test {

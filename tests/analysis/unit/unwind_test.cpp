@@ -12,7 +12,7 @@
 #include <random>
 #include <thread>
 
-#include "interpose/stacks/python_layout.h"
+#include "interpose/stacks/python/python_layout.h"
 #include "interpose/stacks/trails.h"
 
 namespace memguard::test {

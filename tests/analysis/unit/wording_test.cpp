@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
+#include "analysis/core/text/text.h"
 #include "analysis/explain/message.h"
-#include "analysis/explain/parts.h"
-#include "analysis/text.h"
+#include "analysis/explain/words/parts.h"
 #include "tests/analysis/unit/scenes.h"
 
 namespace memguard::test {

@@ -2,7 +2,7 @@
 #include <ctime>
 #include <thread>
 
-#include "analysis/text.h"
+#include "analysis/core/text/text.h"
 #include "interpose/stacks/stack_store.h"
 
 namespace memguard {

@@ -1,0 +1,101 @@
+// Sums up a table's records by site as they change, so that peaks, growth and a timeline need no search.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/core/record.h"
+
+namespace memguard {
+
+class Ledger {
+ public:
+  static constexpr size_t kMostSamples = 64;
+
+  // What an account is kept for. `external` memory has none, so that kind stands for what pools have cached.
+  struct Site {
+    static constexpr Kind kCachedKind = Kind::external;
+    StackId made = kNoStack;
+    int16_t device = kNoDevice;  // none for host memory
+    Kind kind = kCachedKind;
+
+    std::string_view kind_name() const { return kind == kCachedKind ? "cached" : name(kind); }
+    auto operator<=>(const Site&) const =
+        default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
+  };
+  struct Entry {
+    Site site;
+    uint64_t count = 0;
+    Size bytes = 0;
+    bool growing = false;
+  };
+  struct Device {
+    Size bytes = 0;
+    Size peak = 0;
+    uint64_t peak_time = 0;
+    uint64_t peaks = 0;  // how often the peak has risen
+  };
+  struct Sample {
+    uint64_t time = 0;
+    Size total = 0;
+    std::vector<Entry> largest;
+  };
+
+  Ledger() = default;
+  Ledger(Ledger&&) = default;  // accounts point to each other, so there is no copy
+
+  // Either may be a record that holds nothing, such as an empty or an ended one.
+  void change(const Record& before, const Record& after);
+
+  std::vector<Entry> entries() const;
+  std::vector<Entry> entries_at_peak(int device) const;
+  // The host's is under kNoDevice.
+  const std::map<int, Device>& devices() const { return devices_; }
+  // The last is the present.
+  std::vector<Sample> samples() const;
+  // What was never freed, and ended with its context. Each record stands for `references` of them.
+  const std::map<Site, Record>& lost_to_resets() const { return lost_; }
+
+ private:
+  struct Amount {
+    int64_t count = 0;
+    int64_t bytes = 0;
+  };
+  struct Account {
+    Device* device = nullptr;
+    Account* cached = nullptr;  // for blocks: the account that they take their bytes from
+    Amount now;
+    Amount at_peak;  // saved at the first change after a peak
+    uint64_t peak = 0;
+    // A rise is a new high, and is dated by the number of additions so far.
+    int64_t high = 0;
+    uint64_t rises = 0;
+    uint64_t first_rise = 0;
+    uint64_t last_rise = 0;
+
+    void add(Amount amount);
+  };
+  struct Hash {
+    size_t operator()(const Site& site) const noexcept {
+      return site.made + (size_t{static_cast<uint16_t>(site.device)} << 32) +
+             (static_cast<size_t>(site.kind) << 48);
+    }
+  };
+
+  Account& account(const Site& site);
+  void book(const Record& record, int sign);
+  bool is_growing(const Account& account) const;
+  void advance_to(uint64_t time);
+  Sample sample() const;
+
+  std::unordered_map<Site, Account, Hash> accounts_;
+  std::map<int, Device> devices_;
+  std::map<Site, Record> lost_;
+  uint64_t additions_ = 0;
+  uint64_t last_change_ = 0;
+  unsigned period_bits_ = 4;  // there is a sample for each period of 2^this microseconds with a change in it
+  std::vector<Sample> samples_;
+};
+
+}  // namespace memguard

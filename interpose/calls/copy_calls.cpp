@@ -1,0 +1,106 @@
+#include "interpose/calls/copy_calls.h"
+
+#include "analysis/core/text/text.h"
+#include "analysis/explain/words/parts.h"
+#include "interpose/calls/graph_calls.h"
+#include "interpose/calls/stream_work.h"
+
+namespace memguard {
+namespace {
+
+Result guard(ThreadState& thread, const Route& route, const Operation& operation,
+             std::optional<Status> answered, FunctionRef<Status()> forward) {
+  Pipeline pipeline({{thread, route.name}, *route.library, operation});
+  const Result result = answered ? pipeline.after_call(*answered) : pipeline.run(forward);
+  const std::span<const Use> uses = operation.uses;
+  trace_call(thread, route, result.status, [&] {
+    return uses.size() == 1 ? transfer_text(uses[0].transfer, {})
+                            : count_text(uses.size(), "entry", "entries");
+  });
+  return result;
+}
+
+Status judge_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
+                   FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
+                   size_t* failed_index) {
+  bool readable = true;
+  bool clear = !thread.tracing;
+  bool first_write = false;
+  for (size_t i = 0; i < count && readable; ++i) {
+    const std::optional<BatchEntry> entry = entry_at(i);
+    const Clearance clearance =
+        entry && clear ? clear_quickly(*thread.table, thread.ranges, entry->transfer, thread.stages_peers)
+                       : Clearance{};
+    readable = entry.has_value();
+    clear = clearance.clear && !entry->doubtful;
+    first_write = first_write || clearance.first_write;
+  }
+  thread.copies.add(readable ? count : 1);
+  if (!readable) thread.table->note_unread_work();  // it writes where memguard cannot see
+
+  std::optional<Status> answered;
+  if (clear || !readable) answered = forward();
+  if (answered == 0 && !(readable && first_write)) return 0;
+
+  std::vector<Use> uses;
+  shielded(*thread.runtime, [&] {
+    for (size_t i = 0; i < count && readable; ++i) {
+      const BatchEntry entry = entry_at(i).value_or(BatchEntry{});
+      uses.push_back({.transfer = entry.transfer, .read_source_now = entry.read_source_now});
+    }
+  });
+  const Result result = guard(thread, route, {Work::batch, uses, stream}, answered, forward);
+  if (failed_index != nullptr && (result.failed_use || result.repaired))
+    *failed_index = result.failed_use.value_or(SIZE_MAX);
+  return result.status;
+}
+
+}  // namespace
+
+Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
+                      std::optional<Status> answered, FunctionRef<Status()> forward) {
+  Use use{transfer};
+  use.transfer.stream.per_thread = route.per_thread;
+  const Result result =
+      guard(thread, route, {Work::transfer, {&use, 1}, use.transfer.stream}, answered, forward);
+  if (result.status == 0 && !result.repaired && transfer.is_fill() && !transfer.stream.blocking)
+    shielded(*thread.runtime,
+             [&] { Graphs::of(*thread.runtime).note_if_captured(thread, route, use.transfer); });
+  return result.status;
+}
+
+Status guard_in_order(ThreadState& thread, const Route& route, const Transfer& transfer, bool watch_peers,
+                      bool doubtful, FunctionRef<Status()> forward) {
+  StreamWork work(thread, route, transfer.stream);
+  work.add_transfer(transfer);
+  return work.run([&] {
+    const Clearance clearance =
+        clear_quickly(*thread.table, thread.ranges, transfer, watch_peers || thread.stages_peers);
+    if (!clearance.clear || thread.tracing || doubtful)
+      return guard_transfer(thread, route, transfer, std::nullopt, forward);
+    const Status status = forward();
+    if (status != 0) return guard_transfer(thread, route, transfer, status, forward);
+    if (clearance.first_write) thread.table->mark_written(Range::of(transfer.destination.base, 1));
+    return 0;
+  });
+}
+
+Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
+                  FunctionRef<Status()> forward) {
+  const Use use{transfer};
+  return guard(thread, route, {Work::node, {&use, 1}, {}, When::captured}, std::nullopt, forward).status;
+}
+
+Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
+                   FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
+                   size_t* failed_index) {
+  StreamWork work(thread, route, stream);
+  for (size_t i = 0; i < count && work; ++i) {
+    const std::optional<BatchEntry> entry = entry_at(i);
+    if (!entry) break;
+    work.add_entry(entry->transfer);
+  }
+  return work.run([&] { return judge_batch(thread, route, stream, count, entry_at, forward, failed_index); });
+}
+
+}  // namespace memguard

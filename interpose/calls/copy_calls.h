@@ -1,0 +1,32 @@
+// The handlers' part for calls that copy or fill. Call these within a Scope.
+#pragma once
+
+#include <vector>
+
+#include "interpose/pipeline/pipeline.h"
+
+namespace memguard {
+
+// For a transfer that the fast path has not cleared, or that the driver has `answered` with an error.
+Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
+                      std::optional<Status> answered, FunctionRef<Status()> forward);
+// All steps for a transfer, at a level that follows streams. A `doubtful` one is judged even if the fast path
+// would clear it.
+Status guard_in_order(ThreadState& thread, const Route& route, const Transfer& transfer, bool watch_peers,
+                      bool doubtful, FunctionRef<Status()> forward);
+// For a copy or fill that is put into a graph by hand.
+Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
+                  FunctionRef<Status()> forward);
+
+struct BatchEntry {
+  Transfer transfer;
+  bool read_source_now = false;
+  bool doubtful = false;  // to be judged even if the fast path would clear it
+};
+// `entry_at` gives nothing for an entry that is malformed or that memguard cannot read; the whole call is
+// then forwarded. `failed_index` may be null.
+Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
+                   FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
+                   size_t* failed_index);
+
+}  // namespace memguard

@@ -1,0 +1,68 @@
+#include "interpose/frontends/pools/allocator_hooks.h"
+
+#include <utility>
+
+#include "interpose/process/exit_summary.h"
+
+namespace memguard::pools {
+namespace {
+
+// Unlike a Scope, this lets in a call from within a wrapper: a block that went unseen could leave an ended
+// one in its place.
+template <class Work>
+void in_pool(Address address, const Work& work) {
+  if (!blocks_are_on() || !Runtime::current()->table.may_hold(address)) return;
+  ThreadState& thread = t_thread != nullptr ? *t_thread : *attach_thread();
+  if (thread.runtime == nullptr) return;
+  const bool was_inside = std::exchange(thread.inside, true);
+  shielded_lightly(thread, [&] { work(thread, thread.runtime->stacks.site(thread.stacks, 0)); });
+  thread.inside = was_inside;
+}
+
+std::vector<std::string> notes(Runtime& runtime) {
+  std::vector<std::string> all;
+  if (!blocks_are_on()) return all;
+  for (const std::string_view note : {pytorch_note(runtime), cupy_note()}) {
+    if (!note.empty()) all.emplace_back(note);
+  }
+  return all;
+}
+
+[[gnu::constructor]] void offer_notes() { g_summary_notes = notes; }
+
+}  // namespace
+
+bool blocks_are_on() {
+  const Runtime* runtime = Runtime::current();
+  return runtime != nullptr && runtime->options.level >= Level::standard;
+}
+
+void block_made(const Block& block) {
+  in_pool(block.address, [&](ThreadState& thread, StackId site) {
+    const bool captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
+    const auto traits =
+        static_cast<uint8_t>((block.tensor ? trait::kTensor : 0) | (captured ? trait::kReplayed : 0));
+    if (thread.table->make_block({.address = block.address,
+                                  .size = block.size,
+                                  .handle = block.stream,
+                                  .width = block.slack,
+                                  .made = site,
+                                  .traits = traits}))
+      thread.blocks.add();
+  });
+}
+
+void block_ended(Address address) {
+  in_pool(address, [&](ThreadState& thread, StackId site) { thread.table->end_block(address, site); });
+}
+
+extern "C" [[gnu::visibility("default")]] void memguard_block_made(const void* block, size_t size,
+                                                                   void* stream) {
+  block_made({address_of(block), size, address_of(stream)});
+}
+
+extern "C" [[gnu::visibility("default")]] void memguard_block_ended(const void* block) {
+  block_ended(address_of(block));
+}
+
+}  // namespace memguard::pools
