@@ -163,6 +163,7 @@ CHECK(batch_sources) {
   host(batch.from[0])[0] = host(batch.from[1])[0] = 0;
   OK(cuStreamSynchronize(on));
   EXPECT(byte_at(batch.to[0]) * 10 + byte_at(batch.to[1]), 34);
+  WAITS(on, batch.run(on), true);
   about("overlap");
   batch.attributes.order = SourceOrder::kStream;
   batch.from = {batch.to[0] + 8, batch.to[0]};

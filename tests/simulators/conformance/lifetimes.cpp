@@ -314,6 +314,14 @@ RISKY_CHECK(green_contexts, kProcess) {
   OK(cuEventQuery(outer));
 }
 
+RISKY_CHECK(waits_of_a_green_context, kProcess) {
+  CUstream outside = stream();
+  const Green green;
+  CUstream inside = stream();
+  WAITS(inside, cuCtxSynchronize(), true);
+  WAITS(outside, cuCtxSynchronize(), false);
+}
+
 RISKY_CHECK(memory_after_a_green_context, kProcess) {
   const Green green;
   const Address block = plain(64, 3);

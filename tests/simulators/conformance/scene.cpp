@@ -1,8 +1,11 @@
 #include "tests/simulators/conformance/scene.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstring>
+#include <thread>
 
 namespace memguard::conformance {
 namespace {
@@ -202,6 +205,25 @@ CUresult copy_2d(const End& to, const End& from, size_t width, size_t height) {
 CUresult copy_3d(const End& to, const End& from, size_t width, size_t height, size_t depth) {
   const CUDA_MEMCPY3D copy = shape_3d(to, from, width, height, depth);
   return cuMemcpy3D(&copy);
+}
+
+bool waits_for(CUstream held, bool expected, const std::function<CUresult()>& call) {
+  std::atomic<bool> returned = false;
+  std::atomic<bool> opened = false;
+  const Gate gate(held);
+  std::thread opener([&] {
+    for (int ms = 0; ms < (expected ? 20 : 500) && !returned; ++ms) usleep(1000);
+    opened = true;
+    gate.open();
+  });
+  const CUresult result = call();
+  const bool waited = opened;
+  returned = true;
+  opener.join();
+  need(result, "the call");
+  need(cuCtxSynchronize());
+  need(cuStreamSynchronize(held));
+  return waited;
 }
 
 CUgraph new_graph() {

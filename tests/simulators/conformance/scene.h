@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -78,6 +79,10 @@ class Gate {
  private:
   Address word_ = pinned(4);
 };
+
+/// Whether a call waits for a stream. That is held for a moment if a wait is expected, and else for long.
+bool waits_for(CUstream held, bool expected, const std::function<CUresult()>& call);
+#define WAITS(held, call, expected) EXPECT(waits_for(held, expected, [&] { return call; }), expected)
 
 CUgraph new_graph();
 void begin_capture(CUstream on, CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL);

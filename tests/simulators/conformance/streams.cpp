@@ -2,8 +2,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <functional>
-#include <thread>
 
 #include "tests/simulators/conformance/scene.h"
 
@@ -12,25 +10,6 @@ namespace memguard::conformance {
 namespace {
 
 constexpr size_t kMiB = size_t{1} << 20;
-
-/// Whether a call waits for a stream. That is held for a moment if a wait is expected, and else for long.
-bool waits_for(CUstream held, bool expected, const std::function<CUresult()>& call) {
-  std::atomic<bool> returned = false;
-  std::atomic<bool> opened = false;
-  const Gate gate(held);
-  std::thread opener([&] {
-    for (int ms = 0; ms < (expected ? 20 : 500) && !returned; ++ms) usleep(1000);
-    opened = true;
-    gate.open();
-  });
-  const CUresult result = call();
-  const bool waited = opened;
-  returned = true;
-  opener.join();
-  need(result, "the call");
-  need(cuCtxSynchronize());
-  return waited;
-}
 
 CUresult poll(CUstream on) {
   CUresult result = CUDA_ERROR_NOT_READY;
@@ -44,8 +23,6 @@ CUresult set_sync_memops(Address address) {
 }
 
 }  // namespace
-
-#define WAITS(held, call, expected) EXPECT(waits_for(held, expected, [&] { return call; }), expected)
 
 CHECK(waits_of_frees) {
   CUstream apart = stream();

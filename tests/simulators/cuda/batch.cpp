@@ -24,8 +24,7 @@ void check(SourceOrder order) { require(order >= SourceOrder::kStream && order <
 void start_entry(Stream& stream, const Work& work, SourceOrder order) {
   Transfer transfer(work, *stream.context, Checks::kCall);
   require(!transfer.empty());
-  if (order == SourceOrder::kDuringCall && transfer.reads_host()) transfer.stage_source();
-  const bool waits = transfer.writes_pageable();
+  const bool waits = transfer.writes_pageable() || order == SourceOrder::kDuringCall;
   enqueue(stream, std::move(transfer).task());
   if (waits) wait_for(stream.tail());
 }

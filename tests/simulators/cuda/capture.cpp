@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tests/simulators/cuda/graph.h"
+#include "tests/simulators/cuda/newer_abi.h"
 
 namespace memguard::sim {
 namespace {
@@ -90,16 +91,49 @@ void begin_to_graph(CUstream handle, CUgraph graph, const CUgraphNode* dependenc
   stream.frontier = std::move(frontier);
 }
 
+void begin_again(CUstream handle, CUstreamCaptureMode mode, CUgraph graph, RecaptureCallback callback,
+                 void*) {
+  require(callback == nullptr, CUDA_ERROR_NOT_SUPPORTED);
+  begin_to_graph(handle, graph, nullptr, nullptr, 0, mode);
+  stream_of(handle)->capture->recaptured = 0;
+  Graphs::get(graph)->user_objects.clear();
+}
+
+/// The nodes must come in their first order, and with the same edges.
+CUgraphNode recapture_node(Stream& stream, const Work& work, size_t index) {
+  Capture& capture = *stream.capture;
+  if (index >= capture.graph->nodes.size() || work.block) invalidate(capture);
+  Node& node = *capture.graph->nodes[index];
+  if (node.work.params.type != work.params.type || node.dependencies != stream.frontier) invalidate(capture);
+  node.work = work;
+  return node.handle();
+}
+
+void begin_to_graphics(CUstream handle, CigCaptureParams* params) {
+  require(stream_of(handle)->context->in_graphics, CUDA_ERROR_NOT_SUPPORTED);
+  require(at(at(params).stream).type == kD3d12CommandList);
+  Capture& capture = *start(handle, CU_STREAM_CAPTURE_MODE_RELAXED, std::make_shared<Graph>()).capture;
+  capture.owns_graph = false;
+  capture.to_graphics = true;
+}
+
+void end_to_graphics(CUstream handle) {
+  const auto stream = stream_of(handle);
+  require(stream->capture && stream->capture->to_graphics && stream->capture->origin == stream.get());
+  close(*stream, false);
+}
+
 void end(CUstream handle, CUgraph* out) {
   const auto stream = stream_of(handle);
   set_optional(out, nullptr);
-  require(stream->capture != nullptr, CUDA_ERROR_ILLEGAL_STATE);
+  require(stream->capture && !stream->capture->to_graphics, CUDA_ERROR_ILLEGAL_STATE);
   Capture& capture = *stream->capture;
   if (capture.origin != stream.get()) invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
   CUresult result = CUDA_SUCCESS;
   if (capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture.thread != &this_thread()) {
     result = CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-  } else if (capture.invalidated) {
+  } else if (capture.invalidated ||
+             (capture.recaptured && *capture.recaptured != capture.graph->nodes.size())) {
     result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   } else if (!is_joined(capture)) {
     result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
@@ -173,7 +207,12 @@ bool captures(Stream& stream) {
 }
 
 void capture_node(Stream& stream, const Work& work) {
-  stream.frontier = {add_node(*stream.capture->graph, work, stream.frontier)};
+  Capture& capture = *stream.capture;
+  const bool for_graphs_only =
+      work.params.type == CU_GRAPH_NODE_TYPE_HOST || !work.memory_operations.empty() || work.block;
+  require(!capture.to_graphics || !for_graphs_only, CUDA_ERROR_NOT_SUPPORTED);
+  stream.frontier = {capture.recaptured ? recapture_node(stream, work, (*capture.recaptured)++)
+                                        : add_node(*capture.graph, work, stream.frontier)};
 }
 
 void join_capture(Stream& stream, const Event& event) {
@@ -227,6 +266,9 @@ void unsafe_during_capture() {
 TWINS(cuStreamBeginCapture, , _ptsz, 10000, begin);
 TWINS(cuStreamBeginCapture, _v2, _ptsz, 10010, begin_v2);
 TWINS(cuStreamBeginCaptureToGraph, , _ptsz, 12030, begin_to_graph);
+TWINS(cuStreamBeginRecaptureToGraph, , _ptsz, 13030, begin_again);
+TWINS(cuStreamBeginCaptureToCig, , _ptsz, 13010, begin_to_graphics);
+TWINS(cuStreamEndCaptureToCig, , _ptsz, 13010, end_to_graphics);
 TWINS(cuStreamEndCapture, , _ptsz, 10000, end);
 TWINS(cuStreamIsCapturing, , _ptsz, 10000, is_capturing);
 TWINS(cuStreamGetCaptureInfo, , _ptsz, 10010, get_info);

@@ -1,6 +1,8 @@
 // Stream capture, and the calls that it forbids.
 #pragma once
 
+#include <optional>
+
 #include "tests/simulators/cuda/work.h"
 
 namespace memguard::sim {
@@ -14,6 +16,8 @@ struct Capture {
   std::shared_ptr<Graph> graph;
   bool owns_graph = true;
   bool invalidated = false;
+  bool to_graphics = false;          // into a command list, which nothing here runs
+  std::optional<size_t> recaptured;  // how many of the graph's own nodes have come again
 };
 
 /// Whether new work goes into a graph. Fails if the stream can take no work because of a capture.

@@ -8,6 +8,7 @@
 #include "tests/simulators/cuda/device.h"
 #include "tests/simulators/cuda/memory.h"
 #include "tests/simulators/cuda/module.h"
+#include "tests/simulators/cuda/newer_abi.h"
 #include "tests/simulators/cuda/queue.h"
 
 namespace memguard::sim {
@@ -92,7 +93,11 @@ void create(CUcontext* out, unsigned flags, CUdevice device) {
 }
 
 void create_v3(CUcontext* out, void*, int, unsigned flags, CUdevice device) { create(out, flags, device); }
-void create_v4(CUcontext* out, void*, unsigned flags, CUdevice device) { create(out, flags, device); }
+
+void create_v4(CUcontext* out, const ContextParams* params, unsigned flags, CUdevice device) {
+  create(out, flags, device);
+  Contexts::get(*out)->in_graphics = params != nullptr && params->graphics != nullptr;
+}
 
 Context* top() { return this_thread().stack.empty() ? nullptr : this_thread().stack.back(); }
 

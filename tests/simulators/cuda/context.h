@@ -28,6 +28,7 @@ struct Context {
   unsigned long long id = 0;
   bool primary = false;
   bool alive = false;
+  bool in_graphics = false;
   int retains = 0;
   int attachments = 0;
   Context* parent = nullptr;  // of a green context: the primary one

@@ -19,27 +19,50 @@ bool returns_when_done(const Transfer& transfer, bool blocking, Context& context
   return transfer.reads_host() || transfer.writes_host();
 }
 
+/// The other contexts whose legacy streams a copy is ordered with, before and after.
+std::vector<Context*> joined_contexts(const Work& work, const Transfer& transfer, Stream& stream,
+                                      bool blocking) {
+  const bool peer = !work.contexts.empty();
+  if (work.params.type != CU_GRAPH_NODE_TYPE_MEMCPY ||
+      !(blocking || (peer && stream.kind == StreamKind::kLegacy)))
+    return {};
+  std::vector<Context*> contexts = peer ? work.contexts : transfer.contexts();
+  std::erase_if(contexts, [&](Context* other) {
+    return other == nullptr || &other->owner() == &stream.context->owner();
+  });
+  return contexts;
+}
+
+/// Whether nothing but the rule of the legacy stream holds back a small upload.
+bool reads_early(const Work& work, const Transfer& transfer, Stream& stream) {
+  const bool small_and_linear = transfer.bytes() <= kLargestPromptUpload &&
+                                transfer.bytes() == work.params.memcpy.copyParams.WidthInBytes;
+  return switches().early_reads && transfer.reads_host() && small_and_linear && stream.queue.empty() &&
+         !implicit_predecessors(stream).empty();
+}
+
 void start(const Work& work, CUstream handle, bool blocking) {
   const auto stream = stream_of(handle);
   trace_geometry(work);
-  if (blocking || work.names_contexts) forbid_capture(*stream);
+  if (blocking || !work.contexts.empty()) forbid_capture(*stream);
   const bool captured = captures(*stream);
   const Checks under_capture = work.params.type == CU_GRAPH_NODE_TYPE_MEMSET ? Checks::kShape : Checks::kNode;
   Transfer transfer(work, *stream->context, captured ? under_capture : Checks::kCall);
   if (transfer.empty()) return;
   if (captured) return capture_node(*stream, work);
 
-  if (returns_when_done(transfer, blocking, *stream->context)) {
-    enqueue(*stream, std::move(transfer).task());
-    return wait_for(stream->tail());
-  }
-  const bool staged = transfer.reads_pageable();
+  const std::vector<Context*> joined = joined_contexts(work, transfer, *stream, blocking);
+  for (const Context* other : joined) enqueue(*stream, {}, backlog(*other->legacy));
+  const bool waits = returns_when_done(transfer, blocking, *stream->context);
+  const bool staged = !waits && (transfer.reads_pageable() || reads_early(work, transfer, *stream));
   if (staged && blocking) {
     enqueue(*stream, {});
     wait_for(stream->tail());
   }
   if (staged) transfer.stage_source();
   enqueue(*stream, std::move(transfer).task());
+  for (const Context* other : joined) enqueue(*other->legacy, {}, {stream->tail()});
+  if (waits) return wait_for(stream->tail());
   if (blocking && !staged) {
     // Within a device even these do not block, but programs count on their being over very soon.
     advance(stream->tail());
@@ -93,9 +116,7 @@ Work a_to_a(CUarray to, size_t to_offset, CUarray from, size_t from_offset, size
 }
 
 Work between_contexts(Work work, CUcontext to, CUcontext from) {
-  context_or_current(to);
-  context_or_current(from);
-  work.names_contexts = true;
+  work.contexts = {&context_or_current(to), &context_or_current(from)};
   return work;
 }
 

@@ -166,6 +166,11 @@ struct Queries {
 using FunctionQueries = Queries<Functions, CUfunction>;
 using KernelQueries = Queries<Kernels, CUkernel>;
 
+void function_name(const char** out, CUfunction handle) {
+  usable(*Functions::get(handle)->context);
+  FunctionQueries::name(out, handle);
+}
+
 }  // namespace
 
 bool is_library_kernel(CUfunction handle) {
@@ -192,7 +197,7 @@ ENTRY(cuModuleGetFunction, , 2000, get_function);
 ENTRY(cuModuleGetGlobal, _v2, 3020, get_global);
 ENTRY(cuModuleGetLoadingMode, , 11070, get_loading_mode);
 ENTRY(cuFuncGetModule, , 11000, function_module);
-ENTRY(cuFuncGetName, , 12030, FunctionQueries::name);
+ENTRY(cuFuncGetName, , 12030, function_name);
 ENTRY(cuFuncGetParamInfo, , 12040, FunctionQueries::parameter);
 ENTRY(cuLibraryLoadData, , 12000, load_library);
 ENTRY(cuLibraryUnload, , 12000, unload_library);

@@ -22,6 +22,7 @@ void unload_modules(const Context& context);
 /// A launch's own copy of its arguments, and the lists through which a node gives them back.
 struct Launch {
   std::shared_ptr<const Ptx::Kernel> code;
+  unsigned threads = 1;  // in a block's first row
   std::vector<std::byte> arguments;
   size_t packed_size = 0;
   std::vector<void*> list;  // `kernelParams` or `extra`

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 #include "tests/simulators/cuda/pages.h"
@@ -147,19 +148,61 @@ bool add_instruction(const std::vector<std::string>& words, Arguments& arguments
   return kernel.pointer.size == sizeof(uint64_t);
 }
 
+using Words = std::vector<std::string>;
+
+/// again: ld.volatile.global.u32 word, [pointer]; setp.eq.u32 unset, word, 0; @unset bra again;
+bool add_spin(std::span<const Words> body, Arguments& arguments, Ptx::Kernel& kernel) {
+  if (body.size() != 3 || body[0].size() != 5 || body[0][2] != "ld.volatile.global.u32" ||
+      body[1].size() != 4)
+    return false;
+  const std::string& unset = body[1][1];
+  if (body[1] != Words{"setp.eq.u32", unset, body[0][3], "0"} ||
+      body[2] != Words{"@", unset, "bra", body[0][0]} ||
+      !add_instruction({body[0].begin() + 2, body[0].end()}, arguments, kernel))
+    return false;
+  kernel.body = KernelBody::kSpins;
+  return true;
+}
+
+/// setp.ne.u32 holds, value, 0; @holds ret; a cvta.global.u64 for each text; call __assertfail, (...);
+bool add_assert(std::span<const Words> body, const Arguments& arguments, const Ptx& ptx,
+                Ptx::Kernel& kernel) {
+  if (body.size() != 6 || body[0].size() != 4 || !arguments.contains(body[0][2])) return false;
+  const std::string& holds = body[0][1];
+  const Words& call = body[5];
+  if (body[0] != Words{"setp.ne.u32", holds, body[0][2], "0"} || body[1] != Words{"@", holds, "ret"} ||
+      call.size() != 7 || call[0] != "call" || call[1] != "__assertfail")
+    return false;
+  std::map<std::string, std::string> texts;
+  for (const Words& words : body.subspan(2, 3)) {
+    if (words.size() != 3 || words[0] != "cvta.global.u64" || !ptx.globals.contains(words[2])) return false;
+    for (const std::byte letter : ptx.globals.at(words[2]).initial) {
+      if (letter != std::byte{}) texts[words[1]] += static_cast<char>(letter);
+    }
+  }
+  kernel.body = KernelBody::kAsserts;
+  kernel.value = arguments.at(body[0][2]);
+  kernel.assertion = {texts[call[2]], texts[call[3]], static_cast<unsigned>(constant(call[4])),
+                      texts[call[5]]};
+  return true;
+}
+
 void parse_kernel(Tokens& tokens, Ptx& ptx) {
   const auto kernel = std::make_shared<Ptx::Kernel>(Ptx::Kernel{tokens.next()});
   Arguments arguments = parse_parameters(tokens, *kernel);
-  bool returned = false;
+  std::vector<Words> body;
   for (std::string word = tokens.next(); word != "}"; word = tokens.next()) {
-    std::vector<std::string> words{word};
+    Words& words = body.emplace_back(Words{word});
     while ((word = tokens.next()) != ";") {
-      if (word.find_first_of("[],") != 0) words.push_back(word);
+      if (word.find_first_of("[](),") != 0) words.push_back(word);
     }
-    require(!returned, CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
-    returned = words[0] == "ret";
-    require(returned || add_instruction(words, arguments, *kernel), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
   }
+  if (!body.empty() && body.back() == Words{"ret"}) body.pop_back();
+  std::span<const Words> rest = body;
+  while (!rest.empty() && add_instruction(rest[0], arguments, *kernel)) rest = rest.subspan(1);
+  require(rest.empty() || (kernel->body == KernelBody::kReturns &&
+                           (add_spin(rest, arguments, *kernel) || add_assert(rest, arguments, ptx, *kernel))),
+          CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
   ptx.kernels[kernel->name] = kernel;
 }
 
@@ -171,7 +214,7 @@ Ptx parse_ptx(const char* text) {
   Ptx ptx;
   while (!tokens.done()) {
     const std::string word = tokens.next();
-    require(word != ".func", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    require(word != ".func" || tokens.next() == "__assertfail", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
     if (word == ".global" || word == ".const") parse_global(tokens, ptx);
     if (word == ".entry") parse_kernel(tokens, ptx);
   }

@@ -9,7 +9,7 @@
 
 namespace memguard::sim {
 
-enum class KernelBody { kReturns, kTraps, kLoads, kStores };
+enum class KernelBody { kReturns, kTraps, kLoads, kStores, kSpins, kAsserts };
 
 struct Ptx {
   struct Global {
@@ -22,6 +22,13 @@ struct Ptx {
     size_t size = 0;
   };
 
+  struct Assert {
+    std::string condition;
+    std::string file;
+    unsigned line = 0;
+    std::string function;
+  };
+
   struct Kernel {
     size_t argument_bytes() const {
       return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
@@ -32,14 +39,15 @@ struct Ptx {
     KernelBody body = KernelBody::kReturns;
     size_t access_size = 0;  // of a load or store
     Parameter pointer;       // the argument that it goes through
-    Parameter value;         // the argument that is stored
+    Parameter value;         // the argument that is stored, or asserted
+    Assert assertion;
   };
 
   std::map<std::string, Global> globals;
   std::map<std::string, std::shared_ptr<const Kernel>> kernels;
 };
 
-/// Fails with "JIT compiler not found" for a kernel that does more than trap, or load or store once.
+/// Fails with "JIT compiler not found" for a kernel whose body is none of those above.
 Ptx parse_ptx(const char* text);
 
 }  // namespace memguard::sim

@@ -8,9 +8,6 @@
 namespace memguard::sim {
 namespace {
 
-// A full queue makes its producer wait, as on hardware, which bounds memory.
-constexpr size_t kQueueLimit = 1 << 16;
-
 /// The streams that have queued work, by id. It also keeps a destroyed stream until that has run.
 using BusyStreams = std::map<unsigned long long, std::shared_ptr<Stream>>;
 
@@ -48,6 +45,19 @@ std::shared_ptr<Stream> per_thread_stream() {
   // One older than the legacy stream is from before a reset.
   if (!stream || stream->id < context.legacy->id) stream = new_stream(context, StreamKind::kPerThread);
   return stream;
+}
+
+std::shared_ptr<Stream> named_stream(CUstream handle) {
+  if (handle == CU_STREAM_PER_THREAD || (handle == nullptr && is_per_thread_call())) {
+    trace("stream=per-thread");
+    return per_thread_stream();
+  }
+  if (handle == CU_STREAM_LEGACY || handle == nullptr) {
+    trace("stream=legacy");
+    return current_context().legacy;
+  }
+  trace("stream=%p", static_cast<void*>(handle));
+  return Streams::get(handle);
 }
 
 void add_blocking_tails(const Context& context, std::vector<Point>& points) {
@@ -91,27 +101,34 @@ CUstream add_stream(Context& context, unsigned flags, int priority) {
 }
 
 std::shared_ptr<Stream> stream_of(CUstream handle) {
-  if (handle == CU_STREAM_PER_THREAD || (handle == nullptr && is_per_thread_call())) {
-    trace("stream=per-thread");
-    return per_thread_stream();
-  }
-  if (handle == CU_STREAM_LEGACY || handle == nullptr) {
-    trace("stream=legacy");
-    return current_context().legacy;
-  }
-  trace("stream=%p", static_cast<void*>(handle));
-  const std::shared_ptr<Stream>& stream = Streams::get(handle);
+  std::shared_ptr<Stream> stream = named_stream(handle);
+  for (unsigned attempt = 0; stream->blocked_launches > 0; ++attempt) pause_unlocked(attempt);
   usable(*stream->context);
   return stream;
 }
 
-void enqueue(Stream& stream, Task task, std::vector<Point> after) {
-  if (stream.queue.size() >= kQueueLimit) advance_with_help(stream.tail());
+void wait_for_room(Stream& stream) {
+  if (stream.queue.size() < switches().queue_length) return;
+  ++stream.blocked_launches;
+  finish({stream.shared_from_this(), stream.tail().count + 1 - switches().queue_length});
+  --stream.blocked_launches;
+  usable(*stream.context);
+}
+
+std::vector<Point> implicit_predecessors(Stream& stream) {
+  std::vector<Point> points;
   if (stream.kind == StreamKind::kLegacy) {
-    add_blocking_tails(*stream.context, after);
+    add_blocking_tails(*stream.context, points);
   } else if (stream.kind != StreamKind::kNonBlocking && !stream.context->legacy->queue.empty()) {
-    after.push_back(stream.context->legacy->tail());
+    points.push_back(stream.context->legacy->tail());
   }
+  return points;
+}
+
+void enqueue(Stream& stream, Task task, std::vector<Point> after) {
+  // Running a full queue bounds memory.
+  if (stream.queue.size() >= switches().queue_length) advance_with_help(stream.tail());
+  for (Point& point : implicit_predecessors(stream)) after.push_back(std::move(point));
   for (Context* context : {stream.context, stream.context->parent}) {
     if (context == nullptr) continue;
     std::erase_if(context->awaited, reached);

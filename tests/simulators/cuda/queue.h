@@ -43,6 +43,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   std::deque<Operation> queue;
   uint64_t finished = 0;
   uint64_t polled = 0;
+  int blocked_launches = 0;  // they hold up every other call on the stream
 
   std::shared_ptr<Capture> capture;
   std::vector<CUgraphNode> frontier;  // what the next captured node depends on
@@ -70,6 +71,12 @@ CUstream add_stream(Context& context, unsigned flags, int priority);
 
 /// The stream that a handle means in the call under way. Fails if its context is not usable.
 std::shared_ptr<Stream> stream_of(CUstream handle);
+
+/// Blocks a launch for as long as its stream's queue is full.
+void wait_for_room(Stream& stream);
+
+/// The pending work that the legacy stream's rules put before a stream's next.
+std::vector<Point> implicit_predecessors(Stream& stream);
 
 /// Queues a task, which may be empty, behind `after` and whatever the legacy stream's rules add.
 void enqueue(Stream& stream, Task task, std::vector<Point> after = {});

@@ -63,6 +63,12 @@ void launch_host_function(CUstream handle, CUhostFn function, void* data) {
   submit(*stream_of(handle), work);
 }
 
+// The mode says whether the driver's thread sleeps or spins until the function may run.
+void launch_host_function_v2(CUstream handle, CUhostFn function, void* data, unsigned mode) {
+  require(mode <= 1);
+  launch_host_function(handle, function, data);
+}
+
 void add_callback(CUstream handle, CUstreamCallback callback, void* data, unsigned flags) {
   const auto stream = stream_of(handle);
   require(callback != nullptr && flags == 0);
@@ -109,6 +115,7 @@ TWINS(cuStreamGetCtx, _v2, _ptsz, 12050, get_context_v2);
 TWINS(cuStreamSynchronize, , _ptsz, 2000, synchronize);
 TWINS(cuStreamQuery, , _ptsz, 2000, query);
 TWINS(cuLaunchHostFunc, , _ptsz, 10000, launch_host_function);
+TWINS(cuLaunchHostFunc, _v2, _ptsz, 13010, launch_host_function_v2);
 TWINS(cuStreamAddCallback, , _ptsz, 5000, add_callback);
 TWINS(cuStreamBatchMemOp, , _ptsz, 8000, batch_memory_operations);
 TWINS(cuStreamBatchMemOp, _v2, _ptsz, 11070, batch_memory_operations);

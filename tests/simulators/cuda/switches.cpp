@@ -36,6 +36,15 @@ int parse_version(const std::string& text) {
   return static_cast<int>(version);
 }
 
+size_t parse_count(const char* name, size_t otherwise) {
+  const std::string text = variable(name);
+  if (text.empty()) return otherwise;
+  char* end = nullptr;
+  const long count = std::strtol(text.c_str(), &end, 10);
+  if (*end != '\0' || count < 1) bad_switch(name, text, "1 or more");
+  return count;
+}
+
 PeerPath parse_peer(const std::string& text) {
   if (text.empty() || text == "ok") return PeerPath::kWorks;
   if (text == "none") return PeerPath::kNone;
@@ -70,6 +79,8 @@ bool matches(const std::string& pattern, const Entry& entry) {
 Switches::Switches() : peer(parse_peer(variable("CUDASIM_PEER"))), trace_path(variable("CUDASIM_TRACE")) {
   const std::string version = variable("CUDASIM_DRIVER_VERSION");
   if (!version.empty()) driver_version = parse_version(version);
+  queue_length = parse_count("CUDASIM_QUEUE_LENGTH", queue_length);
+  early_reads = parse_count("CUDASIM_EARLY_READS", 0) != 0;
   const std::string list = variable("CUDASIM_FAIL");
   for (size_t start = 0; start < list.size();) {
     const size_t end = std::min(list.find(',', start), list.size());

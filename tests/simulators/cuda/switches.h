@@ -23,6 +23,8 @@ struct Switches {
 
   int driver_version = 13020;
   PeerPath peer = PeerPath::kWorks;
+  size_t queue_length = 1 << 16;
+  bool early_reads = false;
   std::vector<Injection> injections;
   std::string trace_path;
 };

@@ -148,7 +148,13 @@ def test_trace_names_the_variant_the_stream_and_the_geometry(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("peer", "off"), ("fail", "cuInit:2"), ("driver_version", "new"), ("trace", "missing/trace")],
+    [
+        ("peer", "off"),
+        ("fail", "cuInit:2"),
+        ("driver_version", "new"),
+        ("trace", "missing/trace"),
+        ("queue_length", "0"),
+    ],
 )
 def test_a_bad_switch_stops_the_program(name, value):
     result = run("", **{name: value})
@@ -174,6 +180,7 @@ def test_a_large_pageable_upload_returns_before_it_lands():
         "ld.param.u64 a, [p]; ld.global.u32 b, [a];",
         "ld.param.u64 a, [p]; st.global.u64 [a+8], a;",
         "ld.param.u64 a, [p]; st.global.u64 [a], a; st.global.u64 [a], a;",
+        "ld.param.u64 a, [p]; x: ld.volatile.global.u32 b, [a]; setp.eq.u32 c, b, 7; @c bra x;",
     ],
 )
 def test_a_kernel_that_computes_does_not_load(body):
@@ -182,6 +189,55 @@ def test_a_kernel_that_computes_does_not_load(body):
         print(call("cuModuleLoadData", byref(c_uint64()), ptx))
     """
     assert printed(script) == ["221"]
+
+
+def test_a_launch_into_a_full_queue_holds_up_other_calls_on_its_stream():
+    script = """
+        import threading, time
+        stream, gate = make("cuStreamCreate", 1), make("cuMemAllocHost_v2", 4)
+        module = make("cuModuleLoadData", b".version 7.0 .entry k() { ret; }")
+        launch = ("cuLaunchKernel", make("cuModuleGetFunction", module, b"k"), *[1] * 6, 0, stream, 0, 0)
+        call("cuStreamWaitValue32_v2", stream, gate, 1, 0)
+        print(call(*launch), call("cuStreamQuery", stream))
+        launcher = threading.Thread(target=call, args=launch)
+        launcher.start()
+        def query_for_ever():
+            while call("cuStreamQuery", stream) == 600:
+                answers.append(600)
+        answers, seen = [], None
+        threading.Thread(target=query_for_ever).start()
+        while seen != len(answers):
+            seen = len(answers)
+            time.sleep(0.2)
+        print(launcher.is_alive())
+        memset(gate, 1, 1)
+    """
+    assert printed(script, queue_length="2") == ["0", "600", "True"]
+
+
+@pytest.mark.parametrize(("early", "blocking", "expected"), [("", 1, "7"), ("1", 1, "-"), ("1", 0, "7")])
+def test_an_upload_that_only_the_legacy_rule_holds_back_may_read_early(early, blocking, expected):
+    script = f"""
+        source, result, staging = upload(b"7"), upload(b"."), make("cuMemAllocHost_v2", 1)
+        memset(staging, ord("-"), 1)
+        call("cuMemcpyDtoHAsync_v2", staging, source, 1, make("cuStreamCreate", 0) if {blocking} else 0)
+        call("cuMemcpyHtoDAsync_v2", result, staging, 1, 0)
+        print(download(result, 1).decode())
+    """
+    assert printed(script, early_reads=early) == [expected]
+
+
+@pytest.mark.parametrize(("in_graphics", "expected"), [(1, "0 0 0 ."), (0, "801 0 1 7")])
+def test_work_that_is_captured_for_a_graphics_queue_does_not_run(in_graphics, expected):
+    script = f"""
+        make("cuCtxCreate_v4", (c_uint64 * 3)(0, 0, {in_graphics}), 0, 0)
+        stream, block, commands = make("cuStreamCreate", 1), upload(b"."), (c_uint64 * 2)(1, 1)
+        print(call("cuStreamBeginCaptureToCig", stream, byref(pointer(commands))))
+        print(call("cuMemsetD8Async", block, ord("7"), 1, stream), call("cuStreamEndCaptureToCig", stream))
+        call("cuCtxSynchronize")
+        print(download(block, 1).decode())
+    """
+    assert printed(script) == expected.split()
 
 
 def test_a_forked_child_has_no_driver():

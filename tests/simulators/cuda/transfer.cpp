@@ -93,7 +93,7 @@ Transfer::Transfer(const Work& work, const Context& context, Checks checks) {
     to_ = bind(destination_of(copy), CU_MEM_ACCESS_FLAGS_PROT_READWRITE, checks);
     from_ = bind(source_of(copy), CU_MEM_ACCESS_FLAGS_PROT_READ, checks);
   }
-  if (checks != Checks::kNone) check_rights(context.device, work.names_contexts);
+  if (checks != Checks::kNone) check_rights(context.device, !work.contexts.empty());
   to_.mappings.clear();
   from_.mappings.clear();
 }
@@ -147,6 +147,7 @@ Transfer::Side Transfer::bind(const Endpoint& end, CUmemAccess_flags need, Check
     side.on_host = region->on_host();
     side.sync_memops = region->sync_memops;
     side.device = side.on_host ? kNoDevice : region->device;
+    side.context = side.on_host ? nullptr : region->context;
   }
   if (slab != nullptr) {
     side.pieces = {{slab->base(), slab->backing()->size(), slab->backing()->bytes(), slab->backing()}};

@@ -44,6 +44,8 @@ class Transfer {
   bool reads_host() const { return from_.on_host; }
   bool writes_host() const { return to_.on_host; }
   bool has_sync_memops() const { return to_.sync_memops || from_.sync_memops; }
+  /// Of the device memory at either end, where that belongs to one.
+  std::vector<Context*> contexts() const { return {to_.context, from_.context}; }
 
   /// Reads a host source now, so that the program may change it once the call returns.
   void stage_source();
@@ -78,6 +80,7 @@ class Transfer {
     bool mapped = false;
     bool sync_memops = false;
     CUdevice device = kNoDevice;
+    Context* context = nullptr;
     std::vector<const Region*> mappings;  // under the span that the driver checks; only while binding
     std::vector<Piece> pieces;
   };

@@ -16,7 +16,7 @@ struct Work {
   explicit Work(CUgraphNodeType type) { params.type = type; }
 
   CUgraphNodeParams params{};
-  bool names_contexts = false;  // a cuMemcpyPeer-family copy
+  std::vector<Context*> contexts;  // that a cuMemcpyPeer-family copy names
   std::vector<CUstreamBatchMemOpParams> memory_operations;
   std::shared_ptr<const Launch> launch;
   std::shared_ptr<Graph> child;

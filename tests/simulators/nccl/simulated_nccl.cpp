@@ -1,6 +1,6 @@
 // A stand-in for libnccl over the simulated driver. A rank delivers only its own part, by a copy that
 // memguard does not see, so one rank gets NCCL's results. As in NCCL, a group's work is queued at its end,
-// and a communicator's operations follow each other whatever their streams.
+// and a communicator's operations follow each other whatever their streams. An invalid call fails its group.
 #include <cuda.h>
 
 #include <algorithm>
@@ -20,6 +20,7 @@ struct ncclComm {
 namespace {
 
 constexpr int kInvalidArgument = 4;
+constexpr unsigned kTypes = 12;
 
 struct Work {
   Communicator communicator;
@@ -30,6 +31,7 @@ struct Work {
 };
 
 thread_local int group_depth = 0;
+thread_local int group_error = 0;
 thread_local std::vector<Work> group;
 
 size_t bytes_of(size_t count, int type) { return count * (type == kNcclFloats ? sizeof(float) : 1); }
@@ -51,7 +53,10 @@ void launch_group() {
 // From part `from_part` of one buffer to part `to_part` of the other.
 int deliver(Communicator communicator, CUstream stream, const void* from, int from_part, void* to,
             int to_part, size_t count, int type) {
-  if (communicator == nullptr) return kInvalidArgument;
+  if (communicator == nullptr || static_cast<unsigned>(type) >= kTypes) {
+    if (group_depth > 0) group_error = kInvalidArgument;
+    return kInvalidArgument;
+  }
   const size_t bytes = bytes_of(count, type);
   group.push_back({communicator, stream,
                    from != nullptr ? static_cast<const char*>(from) + from_part * bytes : nullptr,
@@ -86,8 +91,10 @@ int ncclGroupStart() {
 }
 
 int ncclGroupEnd() {
-  if (--group_depth == 0) launch_group();
-  return 0;
+  if (--group_depth > 0) return 0;
+  if (group_error != 0) group.clear();
+  launch_group();
+  return std::exchange(group_error, 0);
 }
 
 int ncclAllReduce(const void* from, void* to, size_t count, int type, int, Communicator c,
