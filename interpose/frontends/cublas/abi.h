@@ -30,6 +30,7 @@ constexpr std::string_view status_name(int status) {
 enum class PointerMode : int { host, device, vectors, vector_and_zero, vector_and_host };
 inline constexpr int kLastTranspose = 2;  // 0 is none
 inline constexpr int kUpper = 1;          // the other triangle is 0
+inline constexpr int kBothTriangles = 2;
 inline constexpr int kUnitDiagonal = 1;
 inline constexpr int kRightSide = 1;
 
@@ -66,6 +67,9 @@ constexpr Number number_of(DataType type) {
   return {byte ? 1U : 0U, parts};
 }
 
+// FP8, and the narrower types that came after it.
+constexpr bool is_narrow_float(DataType type) { return type >= DataType::r8e4; }
+
 // The real type of alpha and beta for a cublasComputeType_t. cuBLAS 11 takes a cudaDataType in its place too.
 constexpr DataType scalar_type_of(int compute) {
   if (compute == 64 || compute == 65) return DataType::r16;
@@ -79,6 +83,7 @@ enum class LayoutAttribute : int { type, order, rows, columns, ld, batch, stride
 enum class MatmulAttribute : int {
   scale_type = 1,
   pointer_mode = 2,
+  fill_mode = 6,
   epilogue = 7,
   bias = 8,
   bias_stride = 10,

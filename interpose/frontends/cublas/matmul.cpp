@@ -80,19 +80,26 @@ class Matmul final : public libraries::LibraryCall {
     add({matrix, written ? Side::destination : Side::source, layout.bytes_at(call_.words[matrix])});
   }
 
-  // Unless its type is set, the bias has that of D, or a wider one.
+  Size bias_element(const Layout& d) const {
+    DataType type = DataType::unknown;
+    get(kDescription, MatmulAttribute::bias_type, type);
+    if (type != DataType::unknown) return number_of(type).size();
+    // Unless its type is set, it has that of D. But narrow inputs take FP16 or BF16, and integers alpha's.
+    if (!get(kA + 1, LayoutAttribute::type, type)) return 0;
+    if (is_narrow_float(type)) return number_of(DataType::r16).size();
+    return (d.type == DataType::r8i ? scale_ : number_of(d.type)).size();
+  }
+
   void add_bias(const Layout& d) {
     uint32_t epilogue = 0;
     Address bias = 0;
     int64_t stride = 0;
-    DataType type = DataType::unknown;
     if (!get(kDescription, MatmulAttribute::epilogue, epilogue) || (epilogue & kEpilogueAddsBias) == 0 ||
         d.order != Order::columns || d.mode != BatchMode::strided ||
         !get(kDescription, MatmulAttribute::bias, bias) || bias == 0)
       return;
-    get(kDescription, MatmulAttribute::bias_type, type);
     if (d.batch > 1) get(kDescription, MatmulAttribute::bias_stride, stride);
-    const Size size = number_of(type != DataType::unknown ? type : d.type).size();
+    const Size size = bias_element(d);
     add({kBias,
          Side::source,
          {.base = bias,
@@ -106,6 +113,9 @@ class Matmul final : public libraries::LibraryCall {
     if (call_.words[0] == 0 || !get(kDescription, MatmulAttribute::pointer_mode, mode_) ||
         mode_ > PointerMode::vector_and_host || !get(kDescription, MatmulAttribute::scale_type, scale))
       return false;
+    int fill = kBothTriangles;
+    get(kDescription, MatmulAttribute::fill_mode, fill);
+    if (fill != kBothTriangles) return false;
     stream_ = {call_.words[kStream], false};
     scale_ = number_of(scale);
     const Layout d = layout_of(kD);

@@ -22,7 +22,8 @@ static_assert(same(PointerMode::host, CUBLAS_POINTER_MODE_HOST) &&
               same(PointerMode::vector_and_zero, CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO) &&
               same(PointerMode::vector_and_host, CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_HOST));
 static_assert(CUBLAS_OP_N == 0 && kLastTranspose == CUBLAS_OP_C && kUpper == CUBLAS_FILL_MODE_UPPER &&
-              kUnitDiagonal == CUBLAS_DIAG_UNIT && kRightSide == CUBLAS_SIDE_RIGHT);
+              kBothTriangles == CUBLAS_FILL_MODE_FULL && kUnitDiagonal == CUBLAS_DIAG_UNIT &&
+              kRightSide == CUBLAS_SIDE_RIGHT);
 static_assert(same(LayoutAttribute::type, CUBLASLT_MATRIX_LAYOUT_TYPE) &&
               same(LayoutAttribute::order, CUBLASLT_MATRIX_LAYOUT_ORDER) &&
               same(LayoutAttribute::rows, CUBLASLT_MATRIX_LAYOUT_ROWS) &&
@@ -37,11 +38,14 @@ static_assert(same(LayoutAttribute::batch_mode, CUBLASLT_MATRIX_LAYOUT_BATCH_MOD
 #endif
 static_assert(same(MatmulAttribute::scale_type, CUBLASLT_MATMUL_DESC_SCALE_TYPE) &&
               same(MatmulAttribute::pointer_mode, CUBLASLT_MATMUL_DESC_POINTER_MODE) &&
+              same(MatmulAttribute::fill_mode, CUBLASLT_MATMUL_DESC_FILL_MODE) &&
               same(MatmulAttribute::epilogue, CUBLASLT_MATMUL_DESC_EPILOGUE) &&
               same(MatmulAttribute::bias, CUBLASLT_MATMUL_DESC_BIAS_POINTER) &&
               same(MatmulAttribute::bias_stride, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE) &&
               same(MatmulAttribute::bias_type, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE) &&
               kEpilogueAddsBias == CUBLASLT_EPILOGUE_BIAS);
+static_assert(is_narrow_float(DataType{CUDA_R_8F_E4M3}) && is_narrow_float(DataType{CUDA_R_8F_E5M2}) &&
+              !is_narrow_float(DataType{CUDA_C_64U}));
 static_assert(same(Order::rows, CUBLASLT_ORDER_ROW) && same(Order::tiles_of_1_row, CUBLASLT_ORDER_COL32) &&
               same(Order::tiles_of_8_rows, CUBLASLT_ORDER_COL4_4R2_8C) &&
               same(Order::tiles_of_32_rows, CUBLASLT_ORDER_COL32_2R_4R4));

@@ -264,10 +264,50 @@ def try_matmul():
     attempt("short_bias", bias=device(2 * m - 2))
 
 
+def try_biases():
+    """A line for each set of types, with the statuses of a bias that fits and of one that is short."""
+    lt = ctypes.CDLL("libcublasLt.so.13")
+    handle, m, n, k = made_by(lt.cublasLtCreate), 256, 64, 64
+    half, bfloat, single, fp8, int8, compute_32i = 2, 14, 0, 28, 3, 72
+    one, zero = (ctypes.pointer(ctypes.c_float(value)) for value in (1, 0))
+
+    def attempt(label, inputs, result, bias_size, compute=COMPUTE_32F, bias_type=-1, fill=2):
+        description = made_by(lt.cublasLtMatmulDescCreate, compute, single)
+        a, b, d = (
+            [device(4 * m * k, owner), made_by(lt.cublasLtMatrixLayoutCreate, code, rows, columns, rows)]
+            for owner, code, rows, columns in [("a", inputs, k, m), ("b", inputs, k, n), ("d", result, m, n)]
+        )
+        found = []
+        for bias in device(m * bias_size), device(m * bias_size - 1):
+            for name, form, value in (
+                (3, "i", 1),
+                (6, "i", fill),
+                (7, "i", 4),
+                (8, "Q", bias),
+                (26, "i", bias_type),
+            ):
+                packed = struct.pack(form, value)
+                must(call(lt.cublasLtMatmulDescSetAttribute, description, name, packed, len(packed)))
+            found.append(call(lt.cublasLtMatmul, handle, description, one, *a, *b, zero, *d, *d, 0, 0, 0, 0))
+            must(cuda.cuCtxSynchronize())
+        print(label, ",".join(map(str, found)))
+
+    attempt("single", single, single, 4)
+    attempt("half_to_single", half, single, 4)
+    attempt("fp8_to_single", fp8, single, 2)
+    attempt("fp8_to_bfloat", fp8, bfloat, 2)
+    attempt("fp8_to_fp8", fp8, fp8, 2)
+    attempt("int8", int8, int8, 4, compute=compute_32i)
+    attempt("stated", fp8, single, 4, bias_type=single)
+    attempt("one_triangle", single, single, 4, fill=0)
+
+
 if __name__ == "__main__":
     must(cuda.cuInit(0))
     must(call(cuda.cuCtxSetCurrent, made_by(cuda.cuDevicePrimaryCtxRetain, 0)))
     if sys.argv[1:] == ["cublasLtMatmul"]:
         try_matmul()
+    elif sys.argv[1:] == ["biases"]:
+        try_biases()
     else:
         try_routines(sys.argv[1:])

@@ -63,6 +63,13 @@ def test_matmul_needs_just_what_its_descriptors_say():
     assert found == {name: [first.get(name, 0), *[INVALID_VALUE] * count] for name, count in operands.items()}
 
 
+@pytest.mark.simulator  # a GPU has no kernel for some of these
+def test_a_bias_has_the_type_that_cublaslt_gives_it():
+    found = dict(shapes("biases"))
+    assert found.pop("one_triangle") == [0, 0]
+    assert list(found.values()) == [[0, INVALID_VALUE]] * 7, found
+
+
 class TestCublas(CaseTests):
     program = "blas_cases"
     faults = [

@@ -45,8 +45,8 @@ int cublasLtCreate(Descriptor** handle) {
 }
 
 int cublasLtMatmulDescCreate(Descriptor** made, int compute, int scale) {
-  *made = new Descriptor{{0, {4, compute}}, {1, {4, scale}}, {2, {4, 0}},  {3, {4, 0}},  {4, {4, 0}},
-                         {7, {4, 1}},       {8, {8, 0}},     {10, {8, 0}}, {26, {4, -1}}};
+  *made = new Descriptor{{0, {4, compute}}, {1, {4, scale}}, {2, {4, 0}}, {3, {4, 0}},  {4, {4, 0}},
+                         {6, {4, 2}},       {7, {4, 1}},     {8, {8, 0}}, {10, {8, 0}}, {26, {4, -1}}};
   return 0;
 }
 
