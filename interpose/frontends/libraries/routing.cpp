@@ -75,7 +75,7 @@ void find(const Arrival& arrival, Target& target) {
   if (function == nullptr) return;
   pin(function);
   const Family& family = family_of(*arrival.route);
-  for (size_t i = 0; i < kCompanions; ++i) {
+  for (size_t i = 0; i < kCompanions && family.companions[i] != nullptr; ++i) {
     // The function may be another interposer's, which has no companions of its own.
     void* companion = look_up_in(path_of(function), family.companions[i], nullptr);
     if (companion == nullptr && arrival.caller != 0)

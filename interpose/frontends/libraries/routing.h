@@ -8,7 +8,7 @@
 namespace memguard::libraries {
 
 inline constexpr size_t kMostVersions = 3;
-inline constexpr size_t kCompanions = 2;
+inline constexpr size_t kCompanions = 3;
 
 struct Family : Library {
   std::array<const char*, kMostVersions> versions;  // of its symbols, as in exports.map

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "interpose/calls/stream_calls.h"
 #include "interpose/frontends/libraries/gate.h"
 
 namespace memguard::nccl {
@@ -42,6 +43,7 @@ struct Collective : libraries::Signature {
   Buffer send;
   Buffer receive;
   bool keeps_own;  // in place, a rank's own part is not written
+  StreamCall::Effect effect = StreamCall::Effect::none;
 };
 
 inline constexpr bool kWritesAll = false;
@@ -63,5 +65,20 @@ inline constexpr Collective kRecv          {"rnt-cq",   {}, {Share::one}};
   X(ncclBroadcast, kBroadcast); X(ncclBcast, kBcast); X(ncclAllGather, kAllGather); X(ncclAlltoAll, kAllToAll); \
   X(ncclGather, kGather); X(ncclScatter, kScatter); X(ncclSend, kSend); X(ncclRecv, kRecv)
 // clang-format on
+
+// A one-sided call, which orders its stream with another rank's. Before NCCL 2.29 a fork had the same names
+// with other parameters, so as many words as the longest has are forwarded.
+struct OneSided : Collective {
+  static constexpr int kFirstVersion = 22900;
+  consteval OneSided(std::string_view letters, Buffer sent, StreamCall::Effect order)
+      : Collective(letters, sent, {}) {
+    words = 11;
+    effect = order;
+  }
+};
+
+inline constexpr OneSided kPutSignal{"snt------cq", {Share::one}, StreamCall::Effect::signals};
+inline constexpr OneSided kSignal{"----cq", {}, StreamCall::Effect::signals};
+inline constexpr OneSided kWaitSignal{"--cq", {}, StreamCall::Effect::waits_unseen};
 
 }  // namespace memguard::nccl

@@ -10,22 +10,33 @@ namespace {
 
 using libraries::Operand;
 
-enum Companion : size_t { kCommCount, kCommUserRank };
+enum Companion : size_t { kCommCount, kCommUserRank, kGetVersion };
 
 constinit libraries::Family g_nccl{{"libnccl", kSystemError, libraries::cuda_backend, libraries::wrap_lookup},
                                    {},
-                                   {"ncclCommCount", "ncclCommUserRank"},
+                                   {"ncclCommCount", "ncclCommUserRank", "ncclGetVersion"},
                                    "librccl"};
 
 constinit Library g_rccl{"librccl", kSystemError, libraries::hip_backend};
 
 constexpr UpperLibrary kTerms{kInvalidArgument, status_text};
+constexpr uint64_t kNoType = UINT64_MAX;
 
 class CollectiveCall final : public libraries::LibraryCall {
  public:
   explicit CollectiveCall(const libraries::Invocation& invocation)
       : LibraryCall(invocation, kTerms, Level::standard),
         row_(static_cast<const Collective&>(invocation.signature)) {}
+
+  // NCCL fails a group that has an invalid call, and runs none of it. So it is given one for a refused call.
+  Status run_or_fail_group() {
+    const Status status = run();
+    if (status == 0 || status == kInProgress || !fail_group() || !awaits_queueing_) return status;
+    libraries::Invocation invalid = call_;
+    invalid.words[row_.parameters.find('t')] = kNoType;
+    invalid.forward();
+    return status;
+  }
 
  private:
   bool has(char letter) const { return row_.parameters.find(letter) != std::string_view::npos; }
@@ -38,7 +49,12 @@ class CollectiveCall final : public libraries::LibraryCall {
     return (Checked(word('n')) * element_ * shares).saturated();
   }
 
-  bool read(ThreadState&) override {
+  bool read(ThreadState& thread) override {
+    if (row_.effect != StreamCall::Effect::none) {
+      int version = 0;
+      if (!call_.ask(kGetVersion, &version) || version < OneSided::kFirstVersion) return false;
+      thread.table->note_unread_work();  // another rank may put data into a window
+    }
     const auto type = static_cast<uint32_t>(word('t'));
     const uint64_t communicator = word('c');
     const bool ranks_matter =
@@ -64,11 +80,13 @@ class CollectiveCall final : public libraries::LibraryCall {
     }
     add(received);
     add({0, Side::source, {sent.begin, bytes_of(share_of(row_.send))}});
+    awaits_queueing_ = true;
     return true;
   }
 
   Status queue(ThreadState& thread) override {
-    Queued work{&call_.route, word('c'), stream_};
+    awaits_queueing_ = false;
+    Queued work{&call_.route, word('c'), stream_, row_.effect};
     std::copy(operands().begin(), operands().end(), work.operands.begin());
     return nccl::queue(thread, call_, work, kTerms);
   }
@@ -86,6 +104,7 @@ class CollectiveCall final : public libraries::LibraryCall {
   Size element_ = 0;
   int ranks_ = 1;
   int rank_ = 0;
+  bool awaits_queueing_ = false;  // still so after a refusal
 };
 
 }  // namespace
@@ -94,11 +113,16 @@ std::string status_text(Status status) {
   return "status " + std::to_string(status) + (status == kInvalidArgument ? " (ncclInvalidArgument)" : "");
 }
 
-Status guard_collective(const libraries::Invocation& invocation) { return CollectiveCall(invocation).run(); }
+Status guard_collective(const libraries::Invocation& invocation) {
+  return CollectiveCall(invocation).run_or_fail_group();
+}
 
 #define COLLECTIVE(symbol, row) MEMGUARD_GATE(g_nccl, g_rccl, symbol, row, 0)
 MEMGUARD_COLLECTIVES(COLLECTIVE);
 COLLECTIVE(ncclAllToAll, kAllToAll);  // as RCCL spells it
+COLLECTIVE(ncclPutSignal, kPutSignal);
+COLLECTIVE(ncclSignal, kSignal);
+COLLECTIVE(ncclWaitSignal, kWaitSignal);
 COLLECTIVE(ncclGroupStart, kGroupStart);
 COLLECTIVE(ncclGroupEnd, kGroupEnd);
 COLLECTIVE(ncclGroupSimulateEnd, kGroupSimulateEnd);

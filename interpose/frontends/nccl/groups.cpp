@@ -17,6 +17,7 @@ constexpr size_t kMostStreams = 64;
 
 struct Group {
   int depth = 0;
+  bool failed = false;
   std::vector<Queued>* work = nullptr;  // no destructor may run when the thread ends
 };
 constinit thread_local Group t_group __attribute__((tls_model("initial-exec")));
@@ -62,6 +63,8 @@ Status queue_by_stream(ThreadState& thread, const Route& route, std::span<const 
   StreamWork work(thread, route, stream, &terms);
   for (; !rest.empty() && rest[0].stream.handle == stream.handle; rest = rest.subspan(1)) {
     for (const libraries::Operand& operand : rest[0].operands) add_to(work, operand);
+    work.waits_unseen |= rest[0].effect == StreamCall::Effect::waits_unseen;
+    work.signals_after |= rest[0].effect != StreamCall::Effect::none;
   }
   return work.run([&] { return queue_by_stream(thread, route, rest, terms, streams_left - 1, forward); });
 }
@@ -80,10 +83,12 @@ Status launch(ThreadState& thread, const Invocation& invocation, std::span<const
   return answer;
 }
 
-// Nothing unless this was the outermost group.
+// Nothing unless this was the outermost group, and its work will run.
 std::unique_ptr<std::vector<Queued>> leave_group() {
   if (t_group.depth == 0 || --t_group.depth != 0) return nullptr;
-  return std::unique_ptr<std::vector<Queued>>(std::exchange(t_group.work, nullptr));
+  std::unique_ptr<std::vector<Queued>> all(std::exchange(t_group.work, nullptr));
+  if (std::exchange(t_group.failed, false)) all.reset();
+  return all;
 }
 
 }  // namespace
@@ -98,6 +103,11 @@ Status queue(ThreadState& thread, const Invocation& invocation, const Queued& wo
     t_group.work->push_back(work);
   });
   return status;
+}
+
+bool fail_group() {
+  t_group.failed = t_group.depth != 0;
+  return t_group.failed;
 }
 
 Status start_group(const Invocation& invocation) {

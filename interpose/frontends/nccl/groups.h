@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "interpose/calls/stream_calls.h"
 #include "interpose/frontends/libraries/operands.h"
 
 namespace memguard::nccl {
@@ -11,12 +12,16 @@ struct Queued {
   const Route* route = nullptr;
   Handle communicator = 0;
   Stream stream;
+  StreamCall::Effect effect = StreamCall::Effect::none;
   std::array<libraries::Operand, 2> operands;
 };
 
 // Forwards the call. Within a Scope.
 Status queue(ThreadState& thread, const libraries::Invocation& invocation, const Queued& work,
              const UpperLibrary& terms);
+
+// Notes that none of the open group will run. False outside any.
+bool fail_group();
 
 Status start_group(const libraries::Invocation& invocation);
 Status end_group(const libraries::Invocation& invocation);

@@ -28,13 +28,17 @@ constexpr std::string_view kLetters = std::is_same_v<T, const void*>      ? "s"
 template <class... Theirs>
 constexpr bool fits(const Collective& row, ncclResult_t (*)(Theirs...)) {
   size_t i = 0;
-  return row.words == sizeof...(Theirs) &&
+  return row.words >= sizeof...(Theirs) && row.parameters.size() == sizeof...(Theirs) &&
          ((kLetters<Theirs>.find(row.parameters[i++]) != std::string_view::npos) && ...);
 }
 
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
 #define CHECK_ROW(symbol, row) static_assert(fits(row, ::symbol))
 MEMGUARD_COLLECTIVES(CHECK_ROW);
+#endif
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 29, 0)
+static_assert(fits(kPutSignal, ::ncclPutSignal) && fits(kSignal, ::ncclSignal) &&
+              fits(kWaitSignal, ::ncclWaitSignal));
 #endif
 static_assert(!fits(kReduce, ::ncclAllReduce), "the comparison must be able to fail");
 

@@ -97,6 +97,30 @@ void try_each_call(Rank& rank, Communicator c, std::size_t ranks, bool is_root) 
           [&](void* a, void* b) { return ncclScatter(a, b, kCount, f, 0, c, s); });
 }
 
+// Two ranks of one process share a buffer, and only a signal orders their streams.
+void hand_over(bool signals, bool puts, bool grouped) {
+  Rank rank;
+  Communicator pair[2];
+  OK(ncclCommInitAll(pair, 2, nullptr));
+  const Address first = rank.device(kBytes), shared = rank.device(kBytes), out = rank.device(kBytes);
+  const auto call = [&](auto function) {
+    if (!signals) return;
+    if (grouped) OK(ncclGroupStart());
+    OK(function());
+    if (grouped) OK(ncclGroupEnd());
+  };
+  NcclSignals one{.count = 1, .peer = 0};
+  rank.delay(rank.stream);
+  OK(rank.copy(first, shared, rank.stream));
+  call([&] {
+    return puts ? ncclPutSignal(pointer(first), 0, kNcclBytes, 1, pointer(out), 0, 0, 0, 0, pair[0],
+                                rank.stream)
+                : ncclSignal(1, 0, 0, 0, pair[0], rank.stream);
+  });
+  call([&] { return ncclWaitSignal(1, &one, pair[1], rank.other); });
+  rank.finish(rank.copy(shared, out, rank.other));
+}
+
 }  // namespace
 
 CASE_AND_TWIN(count_in_bytes) {
@@ -121,9 +145,51 @@ CASE_AND_TWIN(receive_in_a_group) {
   OK(ncclGroupStart());
   const int status = ncclRecv(pointer(to), kBytes, kNcclBytes, 0, rank.communicator, rank.stream);
   if (status == 0) OK(ncclSend(pointer(from), kBytes, kNcclBytes, 0, rank.communicator, rank.stream));
-  OK(ncclGroupEnd());
+  CHECK_EQ(ncclGroupEnd(), status);
   rank.finish(status);
 }
+
+// Many programs look only at the end's result. The next group is not affected.
+CASE_AND_TWIN(one_of_a_group) {
+  Rank rank;
+  const Address from = rank.device(kBytes);
+  OK(ncclGroupStart());
+  OK(rank.reduce(from, rank.device(kBytes), rank.stream));
+  OK(ncclGroupStart());
+  rank.reduce(from, rank.device(faulty ? kBytes - 4 : kBytes), rank.stream);
+  OK(ncclGroupEnd());
+  OK(rank.reduce(from, rank.device(kBytes), rank.stream));
+  rank.finish(ncclGroupEnd());
+  OK(ncclGroupStart());
+  OK(all_reduce(from, from, rank.communicator, rank.stream));
+  OK(ncclGroupEnd());
+}
+
+CASE(group_with_an_invalid_type) {
+  Rank rank;
+  const Address first = rank.device(kBytes), from = rank.device(kBytes);
+  rank.delay(rank.other);
+  OK(cuMemcpyDtoDAsync(allocate_device(kBytes), from, kBytes, rank.other));
+  OK(ncclGroupStart());
+  OK(rank.reduce(first, from, rank.stream));  // it would race, if it ran
+  const int status = ncclBcast(pointer(first), kCount, 99, 0, rank.communicator, rank.stream);
+  CHECK_EQ(ncclGroupEnd(), status);
+  rank.finish(status);
+}
+
+CASE_AND_TWIN(put_overrun) {
+  Rank rank;
+  Communicator pair[2];
+  OK(ncclCommInitAll(pair, 2, nullptr));
+  const Address from = rank.device(faulty ? kBytes - 4 : kBytes), window = rank.device(kBytes);
+  rank.model.copy(on_device(window), on_device(from), {kBytes});
+  rank.finish(ncclPutSignal(pointer(from), kCount, kNcclFloats, 1, pointer(window), 0, 0, 0, 0, pair[0],
+                            rank.stream));
+}
+
+CASE_AND_TWIN(missing_signal) { hand_over(/*signals=*/!faulty, /*puts=*/false, /*grouped=*/false); }
+CASE(put_awaited) { hand_over(true, true, false); }
+CASE(signals_in_groups) { hand_over(true, false, true); }
 
 CASE(found_by_dlsym) {
   Rank rank;

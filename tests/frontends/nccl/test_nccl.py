@@ -22,8 +22,8 @@ def refused(name, call, *says, rule="out-of-bounds", bare=ACCEPTED, guarded=REFU
     return Fault(name, rule, "refused", call, bare, guarded, says=says, only="simulator", **details)
 
 
-def race(name, call, *says):
-    return Fault(name, "stream-race", "fixed", call, OLD_BYTES, says=says)
+def race(name, call, *says, **details):
+    return Fault(name, "stream-race", "fixed", call, OLD_BYTES, says=says, **details)
 
 
 class TestNccl(CaseTests):
@@ -40,6 +40,9 @@ class TestNccl(CaseTests):
             guarded=FAILS,
         ),
         refused("receive_in_a_group", "ncclRecv", 400, 399),
+        refused("one_of_a_group", "ncclAllReduce", 400, 396),
+        refused("put_overrun", "ncclPutSignal", "send buffer", 400, 396),
+        race("missing_signal", "cuMemcpyDtoDAsync", only="simulator"),
         refused("found_by_dlsym", "ncclAllGather", "for each of 1 rank", guarded=FAILS, twin=None),
         race("result_read_too_early", "cuMemcpyDtoDAsync", "ncclAllReduce"),
         race("input_not_yet_written", "ncclAllReduce", "cuMemcpyDtoDAsync"),
@@ -49,6 +52,9 @@ class TestNccl(CaseTests):
         Correct("captured_overrun.twin"),
         Correct("group_before_its_input.twin"),
         Correct("one_communicator_on_two_streams", only="simulator"),
+        Correct("group_with_an_invalid_type", REFUSED),
+        Correct("put_awaited", only="simulator"),
+        Correct("signals_in_groups", only="simulator"),
         Correct("root_reads_what_it_broadcasts"),
     ]
     tested_elsewhere += ["captured_overrun", "group_before_its_input"]

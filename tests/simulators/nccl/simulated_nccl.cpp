@@ -1,6 +1,7 @@
 // A stand-in for libnccl over the simulated driver. A rank delivers only its own part, by a copy that
 // memguard does not see, so one rank gets NCCL's results. As in NCCL, a group's work is queued at its end,
 // and a communicator's operations follow each other whatever their streams. An invalid call fails its group.
+// A window is a plain pointer, and a rank can signal only one other.
 #include <cuda.h>
 
 #include <algorithm>
@@ -15,6 +16,9 @@ struct ncclComm {
   int ranks;
   CUevent last = nullptr;
   const void* sent = nullptr;  // to itself
+  CUdeviceptr signals = 0;     // a word for each rank, which all ranks share
+  unsigned signalled = 0;
+  unsigned awaited = 0;
 };
 
 namespace {
@@ -28,6 +32,7 @@ struct Work {
   const void* from;
   void* to;
   size_t bytes;
+  CUstreamBatchMemOpParams signal{};
 };
 
 thread_local int group_depth = 0;
@@ -38,6 +43,8 @@ size_t bytes_of(size_t count, int type) { return count * (type == kNcclFloats ? 
 
 void launch_group() {
   static auto* const copy = memguard::test::unwrapped<decltype(cuMemcpyAsync)>("cuMemcpyAsync");
+  static auto* const on_words =
+      memguard::test::unwrapped<decltype(cuStreamBatchMemOp)>("cuStreamBatchMemOp_v2");
   for (const Work& work : std::exchange(group, {})) {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     cuStreamIsCapturing(work.stream, &capture);
@@ -46,6 +53,8 @@ void launch_group() {
     if (work.from != work.to && work.from != nullptr && work.to != nullptr)
       copy(reinterpret_cast<CUdeviceptr>(work.to), reinterpret_cast<CUdeviceptr>(work.from), work.bytes,
            work.stream);
+    if (CUstreamBatchMemOpParams signal = work.signal; signal.waitValue.address != 0)
+      on_words(work.stream, 1, &signal, 0);
     if (runs_now) cuEventRecord(work.communicator->last, work.stream);
   }
 }
@@ -65,11 +74,28 @@ int deliver(Communicator communicator, CUstream stream, const void* from, int fr
   return 0;
 }
 
+// Writes and waits have one layout.
+int on_signal(Communicator c, CUstream stream, CUstreamBatchMemOpType operation, int rank, unsigned value) {
+  Work& work = group.emplace_back(Work{c, stream});
+  work.signal.waitValue = {operation, c->signals + rank * sizeof value, {value}};
+  if (group_depth == 0) launch_group();
+  return 0;
+}
+
 }  // namespace
 
+int ncclGetVersion(int* version) {
+  *version = 22900;
+  return 0;
+}
+
 int ncclCommInitAll(Communicator* made, int count, const int*) {
+  void* signals = nullptr;
+  cuMemAllocHost(&signals, count * sizeof(unsigned));
+  std::fill_n(static_cast<unsigned*>(signals), count, 0);
   for (int rank = 0; rank < count; ++rank) {
-    made[rank] = new ncclComm{rank, count};
+    made[rank] =
+        new ncclComm{.rank = rank, .ranks = count, .signals = reinterpret_cast<CUdeviceptr>(signals)};
     cuEventCreate(&made[rank]->last, CU_EVENT_DISABLE_TIMING);
   }
   return 0;
@@ -139,4 +165,15 @@ int ncclSend(const void* from, size_t count, int type, int peer, Communicator c,
 int ncclRecv(void* to, size_t count, int type, int peer, Communicator c, NcclStream stream) {
   return deliver(c, stream, peer == c->rank ? std::exchange(c->sent, nullptr) : nullptr, 0, to, 0, count,
                  type);
+}
+int ncclSignal(int peer, int, int, unsigned, Communicator c, NcclStream stream) {
+  return on_signal(c, stream, CU_STREAM_MEM_OP_WRITE_VALUE_32, peer, ++c->signalled);
+}
+int ncclPutSignal(const void* from, size_t count, int type, int peer, void* window, size_t offset, int, int,
+                  unsigned, Communicator c, NcclStream stream) {
+  const int status = deliver(c, stream, from, 0, static_cast<char*>(window) + offset, 0, count, type);
+  return status != 0 ? status : on_signal(c, stream, CU_STREAM_MEM_OP_WRITE_VALUE_32, peer, ++c->signalled);
+}
+int ncclWaitSignal(int, NcclSignals* awaited, Communicator c, NcclStream stream) {
+  return on_signal(c, stream, CU_STREAM_MEM_OP_WAIT_VALUE_32, c->rank, c->awaited += awaited->count);
 }
