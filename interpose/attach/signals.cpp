@@ -54,10 +54,11 @@ class Slot {
 
   bool taken() const { return front_.load() != nullptr; }
 
-  void take(SignalHandler front) {
+  void take(SignalHandler front, void (*on_set)()) {
     const Locked locked;
     Disposition found{};
     if (taken() || g_sigaction.get()(signal_, nullptr, &found) != 0) return;
+    on_set_ = on_set;
     front_ = front;
     remember(found);
     install(found);
@@ -105,6 +106,7 @@ class Slot {
     g_sigaction.get()(signal_, nullptr, &stored);
     stored.sa_handler = wanted->sa_handler;
     stored.sa_flags = static_cast<int>((stored.sa_flags & ~kOwnFlags) | (wanted->sa_flags & kOwnFlags));
+    if (on_set_ != nullptr) on_set_();
     remember(stored);
     return 0;
   }
@@ -142,6 +144,7 @@ class Slot {
   std::atomic<SignalHandler> front_{nullptr};
   std::atomic<uintptr_t> delivery_{0};  // the program's handler, and kOnce
   Disposition program_{};               // under the lock
+  void (*on_set_)() = nullptr;
 };
 
 constinit Slot g_fault(SIGSEGV);
@@ -194,10 +197,10 @@ PlainHandler set_or_hold(int signal, PlainHandler handler) {
 
 }  // namespace
 
-void take_signal(int signal, SignalHandler front) {
+void take_signal(int signal, SignalHandler front, void (*on_set)()) {
   if (is_taken(signal)) return;
   if (g_owner.exchange(getpid()) == 0) pthread_atfork(nullptr, nullptr, [] { g_owner = getpid(); });
-  slot_of(signal)->take(front);
+  slot_of(signal)->take(front, on_set);
 }
 
 bool is_fatal(int signal, const siginfo_t& info) { return ends_process(slot_of(signal)->handler(), info); }

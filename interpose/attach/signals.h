@@ -11,8 +11,9 @@ namespace memguard {
 using SignalHandler = void (*)(int, siginfo_t*, void*);
 
 // For SIGSEGV, SIGTRAP and SIGTERM. `front` runs with the program's mask, and on the stack that the program
-// chose. For SIGTERM it stands in only for the default action.
-void take_signal(int signal, SignalHandler front);
+// chose. For SIGTERM it stands in only for the default action. `on_set` runs whenever the program sets
+// an action from then on, which may be in a signal handler.
+void take_signal(int signal, SignalHandler front, void (*on_set)() = nullptr);
 // Whether pass_on() would end the process.
 bool is_fatal(int signal, const siginfo_t& info);
 // Does what the kernel would have done without memguard. The program's handler need not return.

@@ -96,6 +96,8 @@ Fault fault_of(const siginfo_t& info, const ucontext_t& context) {
   return fault;
 }
 
+Address pc_of(const ucontext_t& context) { return get(context, REG_RIP); }
+
 // Near its start glibc's function has set its result, and still has its arguments in their registers. Its
 // paths for shorter sizes count the size down.
 Range source_of_memcpy(const Fault& fault, const ucontext_t& context) {
@@ -197,6 +199,8 @@ Fault fault_of(const siginfo_t& info, const ucontext_t& context) {
   if (fault.address == fault.pc) fault.access = Access::none;
   return fault;
 }
+
+Address pc_of(const ucontext_t& context) { return context.uc_mcontext.pc; }
 
 // No access is completed here, so no detour ever begins.
 Range source_of_memcpy(const Fault&, const ucontext_t&) { return {}; }

@@ -24,6 +24,8 @@ struct Fault {
   bool unmapped = false;         // the kernel has no page there, not even a closed one
 };
 Fault fault_of(const siginfo_t& info, const ucontext_t& context);
+// Where the thread goes on when its handler returns.
+Address pc_of(const ucontext_t& context);
 
 // The whole source, if this is the first load of a memcpy or memmove of at least 32 bytes; otherwise empty.
 Range source_of_memcpy(const Fault& fault, const ucontext_t& context);

@@ -29,11 +29,14 @@ struct Progress {
   // A fault that is worth explaining only if the process dies of it, since the program's handler may expect
   // it.
   Fault doubtful;
+  Fault declined;         // one that the program's handler has seen, and has returned to
   uint64_t openings = 0;  // of watched pages, when the thread last tried an instruction again
 };
 constinit thread_local Progress t_progress __attribute__((tls_model("initial-exec")));
 
 constinit std::array<std::atomic<Library*>, 2> g_libraries{};  // by Vendor
+// The table's ticket when the program last set its action for SIGSEGV.
+constinit std::atomic<uint64_t> g_handler_ticket{0};
 
 void on_signal(int signal, siginfo_t* info, void* context);
 
@@ -122,7 +125,14 @@ class Incident {
 
   void explain(std::vector<Address> frames) {
     capture_stack(std::move(frames));
-    if (library_ != nullptr) Pipeline(call()).before_call();
+    if (library_ == nullptr) return;
+    const auto too_late = [] {
+      return RepairResult{
+          "the program set its handler for SIGSEGV after the allocation, so that had the fault first"};
+    };
+    Call call = this->call();
+    call.own_repair = too_late;
+    Pipeline(call).before_call();
   }
 
  private:
@@ -278,6 +288,16 @@ bool pass_watched_page(ThreadState& thread, Watches& watches, const Fault& fault
   return passed;
 }
 
+// A program that sets a handler once it has the memory may be asking whether the CPU can reach that. Crash
+// reporters are set at the start. What memguard learned from the driver may be of any age.
+bool handler_goes_first(const siginfo_t& info, const Fault& fault, const Record& record) {
+  const Fault declined = std::exchange(t_progress.declined, {});
+  const uint64_t ticket = g_handler_ticket;
+  const bool is_later = record.kind == Kind::external ? ticket != 0 : record.serial <= ticket;
+  return is_later && !is_fatal(SIGSEGV, info) && !t_progress.detour.active() &&
+         (declined.pc != fault.pc || declined.address != fault.address);
+}
+
 // True if the access was completed.
 [[gnu::noinline]] bool handle_fault(const siginfo_t& info, ucontext_t& context, bool in_call) {
   const Fault fault = fault_of(info, context);
@@ -286,7 +306,7 @@ bool pass_watched_page(ThreadState& thread, Watches& watches, const Fault& fault
   const bool known = suspect.owner != nullptr;
   // A wrapper that lets a call with a dead device address through has said so already.
   if (known && in_call && suspect.target.what != What::within) return false;
-  if (!known || !suspect.target.certain) {
+  if (!known || !suspect.target.certain || handler_goes_first(info, fault, suspect.target.record)) {
     if (known || in_call) t_progress.doubtful = fault;
     return false;
   }
@@ -346,14 +366,26 @@ bool pass_watched_page(ThreadState& thread, Watches& watches, const Fault& fault
 }
 
 void on_signal(int signal, siginfo_t* info, void* context) {
-  if (!consume(signal, *info, *static_cast<ucontext_t*>(context))) pass_on(signal, info, context);
+  ucontext_t& interrupted = *static_cast<ucontext_t*>(context);
+  if (consume(signal, *info, interrupted)) return;
+  pass_on(signal, info, context);
+  if (signal == SIGSEGV && pc_of(interrupted) == t_progress.doubtful.pc)
+    t_progress.declined = t_progress.doubtful;
+}
+
+void note_handler() {
+  uint64_t ticket = 0;
+  for (const Runtime* runtime : {Runtime::current(), Runtime::inherited()}) {
+    if (runtime != nullptr) ticket = std::max(ticket, runtime->table.ticket());
+  }
+  g_handler_ticket = ticket;
 }
 
 void start_watching() {
   // A child must not inherit open pages, nor the duty to close them.
   const auto before_fork = [] { around_gpu_call(); };
   pthread_atfork(before_fork, nullptr, [] { g_around_gpu_call = nullptr; });
-  take_signal(SIGSEGV, on_signal);
+  take_signal(SIGSEGV, on_signal, note_handler);
 }
 
 }  // namespace

@@ -149,6 +149,48 @@ CASE(handler_after) {
   restore_defaults();
 }
 
+// The program asks whether the CPU can reach a pointer. Every answer must be no.
+CASE(probe_by_jump) {
+  const Buffer buffer(8);
+  const Address hole = reserve_blocks(1);
+  static int refused = 0;
+  for (const Address at : {buffer.at, buffer.at, buffer.at + 8, hole}) {
+    sysv_signal(SIGSEGV, [](int) { siglongjmp(g_escape, ++refused); });
+    if (sigsetjmp(g_escape, 1) == 0) note("loaded", *cpu<volatile char>(at));
+  }
+  CHECK_EQ(refused, 4);
+  restore_defaults();
+}
+
+#if defined(__x86_64__)
+// A JVM's SafeFetch sends the thread on behind the load.
+CASE(probe_by_context) {
+  const Buffer buffer(8);
+  install(
+      SIGSEGV,
+      [](int, siginfo_t*, void* context) {
+        static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP] += 2;
+      },
+      0);
+  for (int round = 0; round < 3; ++round) {
+    int value = -1;
+    asm volatile("movl (%%rdx), %%eax" : "+a"(value) : "d"(buffer.at));  // 2 bytes long
+    CHECK_EQ(value, -1);
+  }
+  restore_defaults();
+}
+#endif
+
+// A handler that only returns has no use for the fault. Without memguard it would be called for ever.
+CASE(later_handler_declines) {
+  Buffer buffer(8);
+  g_calls = 0;
+  signal(SIGSEGV, [](int) { CHECK(++g_calls < 10); });
+  for (const int value : {5, 6}) *cpu<volatile std::uint8_t>(buffer.at) = buffer.expected[0] = value;
+  CHECK_EQ(g_calls, 2);
+  CHECK(buffer.is_as_expected());
+}
+
 CASE(flags) {
   use_small_alternate_stack();
   for (const int number : {SIGSEGV, SIGTRAP}) {

@@ -67,6 +67,7 @@ SIGNALS = [
     "vfork_child",
     "handled_inside_copy",
 ]
+PROBES = ["probe_by_jump", "probe_by_context"]
 
 
 @pytest.fixture
@@ -80,6 +81,7 @@ def run_of(once):
 
 def test_every_case_is_run():
     alone = {"dies_on_freed", "dies_in_driver", "dies_of_short_buffer", "caught_signals"}
+    alone |= {"dies_in_later_handler", "later_handler_declines", *PROBES}
     assert set(case_runner.case_names("host_cases")) == {*COMPLETED, *UNSAFE, *SIGNALS, *alone}
 
 
@@ -148,6 +150,7 @@ def test_unsafe_is_explained(run_of, name):
     [
         ("dies_on_freed", REFUSED, "was freed"),
         ("dies_in_driver", REFUSED, "inside the driver"),
+        ("dies_in_later_handler", REFUSED, "had the fault first"),
         ("dies_of_short_buffer", ("out-of-bounds", "reported"), "A host buffer that the call names"),
     ],
 )
@@ -163,6 +166,19 @@ def test_signals_are_unchanged(run_of, name):
     assert bare.status == 0, str(bare)
     assert (guarded.status, guarded.stdout) == (0, bare.stdout), f"{bare}\n{guarded}"
     assert set(guarded.verdicts) <= {FIXED}, str(guarded)
+
+
+@pytest.mark.parametrize("mode", ["fix", "strict"])
+@pytest.mark.parametrize("name", PROBES)
+def test_a_handler_that_is_set_after_the_allocation_goes_first(name, mode):
+    assert harness.bare("host_cases", name).status == 0
+    run = harness.guarded("host_cases", name, mode=mode)
+    assert (run.status, run.verdicts) == (0, []), str(run)
+
+
+def test_a_fault_that_such_a_handler_returns_to_is_completed():
+    run = harness.guarded("host_cases", "later_handler_declines")
+    assert (run.status, run.verdicts) == (0, [FIXED] * 2), str(run)
 
 
 @pytest.mark.simulator

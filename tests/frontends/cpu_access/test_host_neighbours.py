@@ -30,12 +30,18 @@ ctypes.string_at(8, 5)
 """
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_faulthandler(when):
-    run = harness.guarded(sys.executable, "-c", SCRIPT, when)
+def test_faulthandler():
+    run = harness.guarded(sys.executable, "-c", SCRIPT, "before")
     assert (run.status, run.facts) == (-signal.SIGSEGV, {"text": "hello"}), str(run)
     assert run.stderr.count("Fatal Python error: Segmentation fault") == 1, str(run)
     assert [finding["call"] for finding in run.findings] == ["store", "load"], str(run)
+    assert run.findings[0]["python"][0]["line"] == 12
+
+
+def test_faulthandler_that_is_enabled_after_the_allocation_ends_the_process():
+    run = harness.guarded(sys.executable, "-c", SCRIPT, "after")
+    assert (run.status, run.verdicts) == (-signal.SIGSEGV, [("host-access", "refused")]), str(run)
+    assert "Fatal Python error" in run.stderr and "had the fault first" in run.stderr, str(run)
     assert run.findings[0]["python"][0]["line"] == 12
 
 

@@ -14,16 +14,23 @@ namespace {
 
 thread_local sigjmp_buf t_escape;
 
+// Make it before the memory: a handler that is set later gets the fault first, and then nothing is explained.
+class Catcher {
+ public:
+  Catcher() = default;
+  Catcher(const Catcher&) = delete;
+  Catcher& operator=(const Catcher&) = delete;
+  ~Catcher() { signal(SIGSEGV, before_); }
+
+ private:
+  sighandler_t before_ = signal(SIGSEGV, [](int) { siglongjmp(t_escape, 1); });
+};
+
 template <class Work>
 bool faults(Work work) {
-  const auto before = signal(SIGSEGV, [](int) { siglongjmp(t_escape, 1); });
-  if (sigsetjmp(t_escape, 1) == 0) {
-    work();
-    signal(SIGSEGV, before);
-    return false;
-  }
-  signal(SIGSEGV, before);
-  return true;
+  if (sigsetjmp(t_escape, 1) != 0) return true;
+  work();
+  return false;
 }
 
 bool load_faults(Address at) {
@@ -36,6 +43,7 @@ bool store_faults(Address at) {
 }  // namespace
 
 CASE(past_the_end) {
+  const Catcher catcher;
   const Buffer buffer(24);
   CHECK(store_faults(buffer.at + 24));
   CHECK(buffer.is_as_expected());
@@ -43,6 +51,7 @@ CASE(past_the_end) {
 
 // By then the earlier pages stay open, but the last must not.
 CASE(loop_past_the_end) {
+  const Catcher catcher;
   Buffer buffer(3 * kHostPage + 24);
   CHECK(faults([&] {
     for (std::size_t i = 0; i < 3 * kHostPage + 32; i += 8) *cpu<std::uint64_t>(buffer.at + i) = 0;
@@ -52,12 +61,14 @@ CASE(loop_past_the_end) {
 }
 
 CASE(memcpy_past_the_end) {
+  const Catcher catcher;
   const Buffer buffer(36);
   Bytes host(144);
   CHECK(faults([&] { std::memcpy(host.data(), cpu(buffer.at), host.size()); }));
 }
 
 CASE(freed_beside_live) {
+  const Catcher catcher;
   const Buffer before(24);
   const Address at = allocate_device(24);
   const Buffer after(24);
@@ -65,9 +76,13 @@ CASE(freed_beside_live) {
   CHECK(load_faults(at));
 }
 
-CASE(never_mapped) { CHECK(load_faults(reserve_blocks(1) + 8)); }
+CASE(never_mapped) {
+  const Catcher catcher;
+  CHECK(load_faults(reserve_blocks(1) + 8));
+}
 
 CASE(unmapped) {
+  const Catcher catcher;
   const Address at = reserve_blocks(1);
   map_block(at);
   unmap_block(at);
@@ -75,6 +90,7 @@ CASE(unmapped) {
 }
 
 CASE(read_only) {
+  const Catcher catcher;
   const Address at = reserve_blocks(1);
   map_block(at);
   OK(cuMemsetD8(at, 7, 1));
@@ -87,6 +103,7 @@ CASE(read_only) {
 
 // The handler must find the thread as it would be without memguard: with its own mask and return address.
 CASE(memcpy_into_hole) {
+  const Catcher catcher;
   const Address at = reserve_blocks(2);
   map_block(at);
   const Bytes host = patterned(kHostPage * 4);
@@ -97,6 +114,7 @@ CASE(memcpy_into_hole) {
 }
 
 CASE(in_callback) {
+  const Catcher catcher;
   static bool faulted = false;
   const Buffer buffer(8);
   const auto callback = [](void* at) {
@@ -119,6 +137,7 @@ CASE(in_forked_child) {
 }
 
 CASE(in_capture) {
+  const Catcher catcher;
   const Buffer buffer(8);
   CUstream stream = nullptr;
   OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
@@ -139,6 +158,15 @@ CASE(dies_on_freed) {
 CASE(dies_in_driver) {
   const Buffer buffer(8);
   note("result", cuMemGetInfo(cpu<std::size_t>(buffer.at), cpu<std::size_t>(buffer.at)));
+}
+
+CASE(dies_in_later_handler) {
+  const Buffer buffer(8);
+  signal(SIGSEGV, [](int number) {
+    signal(number, SIG_DFL);
+    raise(number);
+  });
+  *cpu(buffer.at) = 1;
 }
 
 // With a crash reporter, which prints and then dies of the same signal.
