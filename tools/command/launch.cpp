@@ -66,9 +66,6 @@ void add_preload(const std::string& library) {
   // AddressSanitizer's shared runtime refuses to start behind any preload, lest that replace malloc. memguard
   // does not.
   append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
-  // Kokkos tells only a tool of its allocations. memguard listens in on one that the user has set.
-  if (std::getenv("KOKKOS_PROFILE_LIBRARY") == nullptr && library.find(';') == std::string::npos)
-    setenv("KOKKOS_TOOLS_LIBS", library.c_str(), 0);
   const char* current = std::getenv("LD_PRELOAD");
   if (current != nullptr && std::string_view(current).find(kLibraryName) != std::string_view::npos) return;
   // The loader cuts LD_PRELOAD at spaces and colons, and LD_LIBRARY_PATH at colons and semicolons.

@@ -1,5 +1,5 @@
 // Kokkos loads one tool, and asks it for its callbacks with dlsym. memguard answers for two of them, and
-// passes the calls on to the tool's own. Where the user has no tool, this library is named as one.
+// passes the calls on to the tool's own. A user who has no tool may name this library as one.
 #include <array>
 #include <atomic>
 

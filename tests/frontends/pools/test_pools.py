@@ -201,7 +201,13 @@ def test_kokkos_is_heard_beside_the_users_tool():
     assert run.facts == {"fences": "False", "tool_saw_x": "Cuda 1024", "tool_saw_y": "Cuda 1024"}
 
 
-def test_the_command_names_memguard_as_kokkos_tool_unless_there_is_one():
+def test_the_command_names_no_kokkos_tool():
+    names = {"KOKKOS_TOOLS_LIBS": None, "KOKKOS_PROFILE_LIBRARY": None}
+    run = harness.bare(harness.COMMAND, "run", "--", "env", env=names)
+    assert "LD_PRELOAD" in run.facts and not names.keys() & run.facts.keys(), str(run)
+
+
+def test_the_user_may_name_memguard_as_kokkos_tool():
     def run(**env):
         return harness.bare(
             harness.COMMAND,
@@ -216,6 +222,6 @@ def test_the_command_names_memguard_as_kokkos_tool_unless_there_is_one():
             env=env,
         )
 
-    alone, beside = run(KOKKOS_TOOLS_LIBS=None), run(KOKKOS_TOOLS_LIBS=stand_in("kokkos_tool"))
+    alone, beside = run(KOKKOS_TOOLS_LIBS="libmemguard.so"), run(KOKKOS_TOOLS_LIBS=stand_in("kokkos_tool"))
     assert alone.verdicts == beside.verdicts == [OVERRUN, FREED], str(alone)
     assert alone.facts == {"fences": "False"} and "tool_saw_x" in beside.facts
