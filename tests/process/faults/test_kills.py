@@ -1,5 +1,6 @@
 """SIGKILL at random moments, in processes that share their log with one that goes on."""
 
+import contextlib
 import glob
 import json
 import mmap
@@ -20,6 +21,7 @@ RECORDS_FOR_A_SITE = 100
 
 class Victim:
     def __init__(self, folder, name, *args):
+        self.spares = {}
         path = folder / name
         path.write_bytes(bytes(16))
         with open(path, "r+b") as file:
@@ -35,8 +37,9 @@ class Victim:
 
     def __exit__(self, *_):
         self.kill()
-        for table in self.tables():
-            os.unlink(table)
+        for table in [*self.tables(), *self.spares.values()]:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(table)
 
     @property
     def returned(self):
@@ -48,8 +51,27 @@ class Victim:
             time.sleep(0.0001)
 
     def kill(self):
+        self.keep_tables()
         self.process.kill()
         self.process.wait()
+        self.keep_tables()
+
+    def keep_tables(self):
+        """Any guarded process that starts may remove a dead one's table, but not under a second name."""
+        for table in set(self.tables()) - set(self.spares):
+            with contextlib.suppress(FileNotFoundError):
+                os.link(table, spare := table.replace("/memguard.", "/spare-memguard."))
+                self.spares[table] = spare
+
+    def inspect(self):
+        """Tries again until the table has lasted for a whole inspection."""
+        while True:
+            for table, spare in self.spares.items():
+                with contextlib.suppress(FileExistsError):
+                    os.link(spare, table)
+            run = harness.bare(harness.COMMAND, "inspect", self.process.pid)
+            if all(map(os.path.exists, self.spares)):
+                return run
 
     def tables(self):
         return glob.glob(f"/dev/shm/memguard.{self.process.pid}.*")
@@ -80,7 +102,7 @@ def folded(count):
 
 
 def check_inspection(victim):
-    run = harness.bare(harness.COMMAND, "inspect", victim.process.pid)
+    run = victim.inspect()
     if victim.returned:
         assert run.status == 0 and "killed or crashed" in run.stdout and "not mapped" in run.stdout, str(run)
     elif run.status != 0:
