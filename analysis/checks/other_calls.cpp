@@ -22,6 +22,14 @@ bool is_just_in_case(const Table::View& table, const FreeCall& free) {
   return ended.empty() || ended[0].kind != Kind::registration || ended[0].address != free.address;
 }
 
+// Transports try to export whatever they are given, and take another way if that fails. A mapping is the
+// exception: it looks like plain memory, and has a call of its own.
+bool is_export_probe(const Table::View& table, const MappingCall& call) {
+  if (call.what != MappingCall::What::ipc_export) return false;
+  const Record* record = table.at(call.range.begin);
+  return record == nullptr || (record->live() && record->kind != Kind::mapping);
+}
+
 }  // namespace
 
 Found second_free(const Subject& subject, Side) {
@@ -46,7 +54,11 @@ Found rejected_free(const Subject& subject, Side) {
   return Verdict{Rule::bad_free, Cause::unexplained};
 }
 
-Found rejected_mapping(const Subject&, Side) { return Verdict{Rule::bad_mapping, Cause::unexplained}; }
+Found rejected_mapping(const Subject& subject, Side) {
+  const MappingCall& call = *subject.operation.as<MappingCall>();
+  if (is_export_probe(subject.table.view(), call)) return std::nullopt;
+  return Verdict{Rule::bad_mapping, Cause::unexplained};
+}
 
 Found cpu_on_device(const Subject& subject, Side) {
   const CpuAccess& access = *subject.operation.as<CpuAccess>();

@@ -197,7 +197,8 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      {{{Phase::before, {Work::mapping}, check::second_unmap},
        {Phase::after, {Work::mapping}, check::rejected_mapping}}},
      "A map, unmap, set-access or IPC export is rejected.",
-     "memguard names the broken condition, and an earlier failed call if that is the cause.",
+     "memguard names the broken condition, and an earlier failed call if that is the cause. Libraries try an "
+     "export to learn whether it works, so a rejected one is a finding only for a mapping, or for memory that has ended.",
      "cuMemCreate(&handle, size, &properties, 0);  // out of memory, not checked\n"
      "cuMemMap(base, size, 0, handle, 0);",
      "map whole handles into free parts of a reservation, and check each call's result"},

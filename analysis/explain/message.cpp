@@ -28,6 +28,8 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
   return text + columns(rows, "  ");
 }
 
+bool refusal_loses_data(Rule rule) { return rule != Rule::bad_free && rule != Rule::bad_mapping; }
+
 std::string ignored_refusals_text(uint64_t refused) {
   return concat(
       "memguard: WARNING: the exit status is 0, but ", count_text(refused, "call"),

@@ -64,7 +64,7 @@ void write_summary(Runtime& runtime, int exit_status) {
     const bool said_by_run = summed_up != nullptr && runtime.options.log == summed_up && log.has_file();
     log.print(findings.total() != 0 && !said_by_run ? Verbosity::findings : Verbosity::summary,
               "memguard: " + findings_text(findings) + waited + who + where + '\n');
-    const uint64_t refused = findings.by_outcome[static_cast<size_t>(Outcome::refused)];
+    const uint64_t refused = runtime.reporter.refusals_that_lose_data();
     if (refused != 0 && exit_status % 256 == 0 && runtime.options.exit_code == 0 && !said_by_run)
       log.print(Verbosity::findings, ignored_refusals_text(refused));
   });

@@ -102,6 +102,15 @@ FindingCounts Reporter::counts() {
   return counts_;
 }
 
+uint64_t Reporter::refusals_that_lose_data() {
+  const std::lock_guard lock(mutex_);
+  uint64_t count = 0;
+  for (const auto& [key, site] : sites_) {
+    if (site.label.outcome == Outcome::refused && refusal_loses_data(site.label.rule)) count += site.count;
+  }
+  return count;
+}
+
 void Reporter::flush_repeats() {
   const std::lock_guard lock(mutex_);
   for (auto& [key, site] : sites_) {

@@ -46,6 +46,7 @@ class Reporter {
   uint64_t report(Rule rule, Outcome outcome, CallSite& site, FunctionRef<void(Finding&)> describe);
 
   FindingCounts counts();
+  uint64_t refusals_that_lose_data();
   // Writes the totals of sites whose last findings were only counted.
   void flush_repeats();
   // These two are for a signal handler. The first visits those same sites, and is false if a lock is taken.

@@ -263,7 +263,12 @@ int run(const RunArguments& arguments) {
   } else if (!quiet) {
     const Palette palette(arguments.colour, STDERR_FILENO);
     print_summary(report, failed, logs.words(), palette);
-    if (const uint64_t refused = summary.count("refused"); refused != 0 && !failed && options.exit_code == 0)
+    uint64_t refused = 0;
+    for (const logs::Site& site : summary.sites) {
+      const std::optional<Rule> rule = rule_named(site.rule);
+      if (site.action == "refused" && (!rule || refusal_loses_data(*rule))) refused += site.count;
+    }
+    if (refused != 0 && !failed && options.exit_code == 0)
       std::fputs(palette.bad(ignored_refusals_text(refused)).c_str(), stderr);
   }
   if (WIFSIGNALED(ending.status)) {

@@ -149,17 +149,10 @@ class Conditions {
     const Record* owner = table_.live_at(address);
     if (owner == nullptr)
       return already_ended(address) || say(hex_text(address) + " is in no allocation that memguard knows.");
-    std::string sentence = hex_text(address) + " is in the " + range_text(*owner);
-    const char* prefix = vendor_ == Vendor::cuda ? "cu" : "hip";
-    if (owner->kind == Kind::mapping) {
-      append(sentence, ", which this call cannot export. Export its physical handle with ", prefix,
-             "MemExportToShareableHandle");
-    } else if (owner->kind == Kind::pool) {
-      append(sentence, ", which this call cannot export. Use ", prefix, "MemPoolExportPointer");
-    } else if (owner->kind != Kind::plain && owner->kind != Kind::pitched) {
-      sentence += ", and only plain device allocations can be exported";
-    }
-    return say(sentence + '.', owner);
+    return say(concat(hex_text(address), " is in the ", range_text(*owner),
+                      ", which this call cannot export. Export its physical handle with ",
+                      vendor_ == Vendor::cuda ? "cu" : "hip", "MemExportToShareableHandle."),
+               owner);
   }
 
  private:

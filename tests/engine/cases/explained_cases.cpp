@@ -155,6 +155,21 @@ CASE_AND_TWIN(ipc_export_of_a_mapping) {
   note("result", cuIpcGetMemHandle(&handle, faulty ? scene.blocks("#") : scene.device(kGranule)));
 }
 
+CASE_AND_TWIN(ipc_export_of_freed_memory) {
+  const Address block = allocate_device(kGranule);
+  if (faulty) free_device(block);
+  CUipcMemHandle handle;
+  note("result", cuIpcGetMemHandle(&handle, block));
+}
+
+CASE(ipc_export_as_a_question) {
+  Scene scene;
+  CUipcMemHandle handle;
+  CHECK(cuIpcGetMemHandle(&handle, scene.pinned(64)) != CUDA_SUCCESS);
+  CHECK(cuIpcGetMemHandle(&handle, scene.pageable(64)) != CUDA_SUCCESS);
+  note("result", cuIpcGetMemHandle(&handle, scene.pool(64)));
+}
+
 // Both ends are fine; the driver wants words to be aligned.
 CASE_AND_TWIN(misaligned_fill) {
   Scene scene;

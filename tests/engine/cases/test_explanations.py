@@ -1,5 +1,7 @@
 """bad-pitch, bad-free, bad-mapping and driver-error."""
 
+import harness
+import pytest
 from case_checks import DELIVERED, REJECTED, CaseTests, Correct, Fault
 
 MIB = 1 << 20
@@ -72,6 +74,7 @@ class TestExplanations(CaseTests):
         bad_mapping("access_over_a_hole", "cuMemSetAccess", "at_hole", 6 * MIB),
         bad_mapping("unmap_half_a_mapping", "cuMemUnmap", 2 * MIB, 4 * MIB, "map_whole"),
         bad_mapping("ipc_export_of_a_mapping", "cuIpcGetMemHandle", "cuMemExportToShareableHandle"),
+        bad_mapping("ipc_export_of_freed_memory", "cuIpcGetMemHandle", "was freed", "free_device"),
         driver_error(
             "misaligned_fill",
             "cuMemsetD32",
@@ -84,8 +87,22 @@ class TestExplanations(CaseTests):
     ]
     correct = [
         Correct("unmap_of_mappings_and_holes", SUCCEEDS),
+        Correct("ipc_export_as_a_question", INVALID),
         Correct("free_of_null", SUCCEEDS),
         Correct("pitch_0_means_dense_rows"),
         Correct("handled_out_of_memory", {"result": 2}),
     ]
     tested_elsewhere = ["kernel_fault_after_unmap"]
+
+    @pytest.mark.parametrize("under_run", [False, True])
+    @pytest.mark.parametrize(
+        ("case", "loses_data"),
+        [("ipc_export_of_a_mapping", False), ("double_free", False), ("misaligned_fill", True)],
+    )
+    def test_only_a_call_that_moves_data_casts_doubt_on_the_results(self, case, loses_data, under_run):
+        if under_run:
+            run = harness.bare(harness.COMMAND, "run", "--", harness.program(self.program), case)
+        else:
+            run = harness.guarded(self.program, case)
+        assert run.status == 0 and [action for _, action in run.verdicts] == ["refused"], str(run)
+        assert ("results may be wrong" in run.stderr) == loses_data, str(run)
