@@ -25,14 +25,15 @@ T* at(Address address) {
   return static_cast<T*>(pointer_to(address));
 }
 
-void replace(Address slot, Range read_only, const Search& search) {
+void replace(Address slot, Range library, Range read_only, const Search& search) {
   const Size page = sysconf(_SC_PAGESIZE);
   void* start = pointer_to(slot - slot % page);
   // The loader leaves a last, partial page writable.
   const bool closed = slot >= read_only.begin && slot < read_only.end - read_only.end % page;
   if (closed && mprotect(start, page, PROT_READ | PROT_WRITE) != 0) return;
   const std::atomic_ref entry(*at<void*>(slot));
-  entry = search.replacement(entry);
+  // Until it is bound, the slot leads to a stub in the library itself.
+  entry = search.replacement(library.contains(address_of(entry.load())) ? nullptr : entry.load());
   if (closed) mprotect(start, page, PROT_READ);
 }
 
@@ -61,11 +62,8 @@ int visit(dl_phdr_info* library, size_t, void* data) {
   for (const Elf64_Rela& call :
        std::span(at<Elf64_Rela>(tags[DT_JMPREL]), tags[DT_PLTRELSZ] / sizeof(Elf64_Rela))) {
     const Elf64_Sym& symbol = at<Elf64_Sym>(tags[DT_SYMTAB])[ELF64_R_SYM(call.r_info)];
-    const Address slot = base + call.r_offset;
-    // Until it is bound, the slot leads to a stub in the library itself.
-    if (std::strcmp(at<char>(tags[DT_STRTAB]) + symbol.st_name, search.symbol) == 0 &&
-        !whole.contains(*at<Address>(slot)))
-      replace(slot, read_only, search);
+    if (std::strcmp(at<char>(tags[DT_STRTAB]) + symbol.st_name, search.symbol) == 0)
+      replace(base + call.r_offset, whole, read_only, search);
   }
   return 1;
 }

@@ -12,6 +12,10 @@ add_dependencies(loader_cases attach_plugin)
 add_executable(stream_cases stream_cases.cpp)
 target_link_libraries(stream_cases PRIVATE cuda_scene ${CMAKE_DL_LIBS})
 
+add_executable(assert_cases assert_cases.cpp ${PROJECT_SOURCE_DIR}/interpose/frontends/cuda/assert_text.cpp
+               ${PROJECT_SOURCE_DIR}/interpose/attach/import_slots.cpp)
+target_link_libraries(assert_cases PRIVATE cuda_scene memguard_analysis ${CMAKE_DL_LIBS})
+
 # The runtime needs the real driver's private tables, so these programs run only on a GPU.
 cmake_path(GET CUDA_INCLUDE_DIR PARENT_PATH toolkit)
 find_library(CUDART_static libcudart_static.a PATHS ${toolkit} PATH_SUFFIXES lib64 lib NO_DEFAULT_PATH)

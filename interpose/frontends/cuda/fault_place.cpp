@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "interpose/attach/import_slots.h"
+#include "interpose/frontends/cuda/assert_text.h"
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/util/errno_keeper.h"
 
@@ -105,9 +106,10 @@ void listen_for_faults() {
   void* in_driver = g_library.find("cuInit");
   if (in_driver == nullptr || tried.exchange(true)) return;
   replace_import(in_driver, "ioctl", [](void* bound) {
-    g_next = reinterpret_cast<Ioctl>(bound);
+    g_next = reinterpret_cast<Ioctl>(bound != nullptr ? bound : reinterpret_cast<void*>(::ioctl));
     return reinterpret_cast<void*>(listen);
   });
+  listen_for_asserts(in_driver);
 }
 
 std::optional<FaultPlace> take_fault_place() {

@@ -8,7 +8,7 @@
 
 namespace memguard::cuda {
 
-// Call once the driver has started.
+// Call once the driver has started. It listens for asserts too.
 void listen_for_faults();
 // That of the last fault, once.
 std::optional<FaultPlace> take_fault_place();
