@@ -80,9 +80,32 @@ std::string without_types(std::string_view rest) {
   return name;
 }
 
+bool holds_any(std::string_view text, std::span<const std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != kNone; });
+}
+
+// Inductor's cache may be anywhere, but it names a file "xy/cxy....py", after a hash in base 32.
+bool is_inductors(std::string_view path) {
+  constexpr size_t kHashLetters = 52;
+  const std::string_view name = file_name(path);
+  return name.starts_with('c') &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz234567") == kHashLetters &&
+         path.ends_with(concat('/', name.substr(1, 2), '/', name));
+}
+
+bool is_generated(const Frame& frame) {
+  constexpr auto kPlaces = std::to_array<std::string_view>(
+      {"/torchinductor_", "/.triton/", "/__triton_launcher", "<eval_with_key>", "/.cupy/"});
+  // Inductor's launcher of Triton kernels, and Triton's binder of arguments.
+  if (frame.file == "<string>") return frame.function == "launcher" || frame.function == "dynamic_func";
+  return holds_any(frame.file, kPlaces) || holds_any(frame.module, kPlaces) || is_inductors(frame.file);
+}
+
 }  // namespace
 
-bool is_users(const Frame& frame) {
+Author author_of(const Frame& frame) {
+  if (is_generated(frame)) return Author::generator;
+  if (frame.file == "<string>") return Author::unknown;
   constexpr auto kModules = std::to_array<std::string_view>(
       {"libmemguard", "libc.so", "libffi", "libstdc++", "libgomp", "libomp", "libpython", "libc10",
        "libtorch", "libkokkos",
@@ -104,16 +127,19 @@ bool is_users(const Frame& frame) {
   constexpr auto kFolders = std::to_array<std::string_view>(
       {"/usr/include/", "/include/c++/", "/include/cuda", "/include/thrust/", "/include/cccl/",
        "/include/hip/", "/include/crt/", "/lib/python3", "/site-packages/", "/dist-packages/", "<frozen ",
-       "/lib64/python3", "/torchinductor_", "<eval_with_key>", kNoPythonFrames});
-  const auto holds_source = [&](std::string_view folder) {
-    return frame.file.find(folder) != std::string::npos;
-  };
+       "/lib64/python3", kNoPythonFrames,
+       // What compiles and launches kernels, also where it runs from a checkout
+       "/torch/_dynamo/", "/torch/_functorch/", "/torch/_inductor/", "/triton/backends/", "/triton/compiler/",
+       "/triton/runtime/", "cupy/_core/", "cupy/cuda/", "cupy_backends/"});
+  constexpr auto kModuleFolders =
+      std::to_array<std::string_view>({"/cupy/_core/", "/cupy/cuda/", "/cupy_backends/", "/triton/_C/"});
   const auto starts = [](std::string_view text, const auto& prefixes) {
     return std::any_of(prefixes.begin(), prefixes.end(),
                        [&](auto prefix) { return text.starts_with(prefix); });
   };
-  return !starts(file_name(frame.module), kModules) && !starts(frame.function, kFunctions) &&
-         std::none_of(kFolders.begin(), kFolders.end(), holds_source);
+  const bool in_library = starts(file_name(frame.module), kModules) || starts(frame.function, kFunctions) ||
+                          holds_any(frame.file, kFolders) || holds_any(frame.module, kModuleFolders);
+  return in_library ? Author::library : Author::user;
 }
 
 std::string call_written(const Stack& stack) {
@@ -155,17 +181,16 @@ std::span<const Frame> frames_of_site(const Stack& stack) {
 const Frame* own_frame(const Stack& stack) {
   const auto [python, native] = by_language(stack);
   const std::span<const Frame> frames = python && !python->empty() ? *python : native;
+  if (frames.empty()) return stack.empty() ? nullptr : stack.data();
   auto own = std::ranges::find_if(frames, is_users);
+  if (own == frames.end()) return &*std::ranges::max_element(frames, {}, author_of);
   // nvcc puts a host function with the kernel's name and line between the launch and its stub.
   if (own != frames.begin() && frames.end() - own > 1 && own[-1].function.find("__device_stub_") != kNone) {
     const std::string name = function_text(*own);
     const std::string last = name.substr(name.rfind(':') + 1);
     if (own[-1].function.find(concat(last.size(), last)) != kNone) ++own;
   }
-  return own != frames.end() ? &*own
-         : !frames.empty()   ? frames.data()
-         : stack.empty()     ? nullptr
-                             : stack.data();
+  return &*own;
 }
 
 std::vector<SiteLine> lines_of_site(std::string_view label, const Stack& stack) {

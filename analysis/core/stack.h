@@ -54,10 +54,16 @@ Languages by_language(const Stack& stack);
 bool is_interpreter(std::string_view module);
 std::span<const Frame> frames_of_site(const Stack& stack);
 
-// Whether the frame is the user's, and not in a vendor's runtime, a system header or an installed package.
-bool is_users(const Frame& frame);
-// The first such frame, or failing that the first frame; in Python if there are Python frames. Null for an
-// empty stack.
+// Who wrote a frame's code. The later, the more its line tells a reader.
+enum class Author : uint8_t {
+  generator,  // such as torch.compile or Triton
+  library,    // a vendor's runtime, a system header or an installed package
+  unknown,    // Python that was run from a string: by `python -c`, or by a library
+  user,
+};
+Author author_of(const Frame& frame);
+inline bool is_users(const Frame& frame) { return author_of(frame) == Author::user; }
+// The first of the frames that tell the most; in Python if there are Python frames. Null for an empty stack.
 const Frame* own_frame(const Stack& stack);
 
 // The runtime's or MPI's function that the user's native code called, such as "cudaMemcpy2D". Empty if the

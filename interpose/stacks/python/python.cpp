@@ -135,7 +135,8 @@ uint32_t PythonStack::read(size_t most, Stack& stack) const {
   if (python_ == nullptr) return 0;
   const PythonLayout& layout = python_->layout;
   size_t kept = 0;
-  bool has_users = false;
+  Author best = Author::generator;
+  bool from_multiprocessing = false;
   uint32_t reach = 0;
   for (Address frame = frame_; frame != 0; frame = field(frame, layout.previous)) {
     ++reach;
@@ -143,16 +144,19 @@ uint32_t PythonStack::read(size_t most, Stack& stack) const {
     if (code == 0) continue;
     met(code) = true;
     Frame found{.file = text_of(layout, field(code, layout.file))};
-    const bool users = is_users(found);
-    if (kept >= most && !users) continue;
+    // multiprocessing starts its children with a `python -c` of its own.
+    if (found.file == "<string>" && from_multiprocessing) continue;
+    from_multiprocessing = found.file.find("/multiprocessing/") != std::string::npos;
+    found.function = text_of(layout, field(code, layout.file + sizeof(Address)));
+    const Author author = author_of(found);
+    if (kept >= most && author <= best) continue;
     // The interpreter's own stubs have no lines.
     const int line = line_of(*python_, frame, code);
     if (line <= 0 || found.file.empty()) continue;
     found.line = line;
-    found.function = text_of(layout, field(code, layout.file + sizeof(Address)));
     stack.push_back(std::move(found));
-    has_users = has_users || users;
-    if (++kept >= most && has_users) return reach;
+    best = std::max(best, author);
+    if (++kept >= most && best == Author::user) return reach;
   }
   if (kept == 0) stack.push_back({.file = std::string(kNoPythonFrames)});
   return reach + 1;  // it matters that nothing follows

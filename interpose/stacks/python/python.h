@@ -52,8 +52,8 @@ class PythonStack {
     return python_->layout.position_is_index ? digest<true>(reach) : digest<false>(reach);
   }
 
-  // Appends the `most` innermost frames, and the user's if that is further out; or the frame that stands for
-  // none. Returns the reach that a digest needs to stand for them.
+  // Appends the `most` innermost frames, and each further one that tells more, up to the user's; or the frame
+  // that stands for none. Returns the reach that a digest needs to stand for them.
   uint32_t read(size_t most, Stack& stack) const;
 
   template <class T = Address>

@@ -84,6 +84,30 @@ TEST(Stacks, LeadWithTheUsersFrameAndNameTheCallThatItMade) {
   }
 }
 
+TEST(Stacks, GeneratedCodeIsNeverTheUsersLine) {
+  const auto at = [](std::string file, std::string function = "call") {
+    return Frame{.function = std::move(function), .file = std::move(file), .line = 5};
+  };
+  const Frame library = at("/venv/lib/python3.12/site-packages/torch/_inductor/utils.py");
+  const Frame command_line = at("<string>", "step");
+  const std::string hashed = "/cab" + std::string(49, 'x') + ".py";
+  for (const Frame& generated : {at("<string>", "launcher"), at("<string>", "dynamic_func"),
+                                 at("<eval_with_key>.3"), at("/tmp/torchinductor_me/ab" + hashed),
+                                 at("/scratch/cache/ab" + hashed), at("/home/me/.triton/cache/launch.py")}) {
+    SCOPED_TRACE(generated.file);
+    for (const char* own :
+         {"/src/triton/train.py", "<stdin>", "/tmp/ipykernel_7/42.py", "<ipython-input-3-ab>"})
+      EXPECT_EQ(own_frame({generated, library, command_line, at(own), at("/src/main.py")})->file, own);
+    EXPECT_EQ(own_frame({generated, library, command_line, at("<string>", "<module>")})->function, "step");
+    EXPECT_EQ(own_frame({generated, library})->file, library.file);
+  }
+  EXPECT_TRUE(is_users(at("/scratch/cache" + hashed)));
+  EXPECT_FALSE(is_users(at("/src/triton/python/triton/runtime/jit.py")));
+  for (const char* module : {"/cache/A7/__triton_launcher.cpython-312-x86_64-linux-gnu.so",
+                             "/venv/site-packages/cupy/cuda/function.cpython-312-x86_64-linux-gnu.so"})
+    EXPECT_EQ(own_frame({{.module = module}, {.module = "/app"}})->module, "/app");
+}
+
 TEST(Picture, ShowsBlocksHolesAndRows) {
   TestTable table;
   for (const Size block : {0, 2, 4}) table.map(kBase + block * kGranule, kGranule);

@@ -103,6 +103,45 @@ def test_messages_and_logs_have_the_users_line_and_the_librarys(release, tmp_pat
     assert places(run.summary["held"][0]["made_python"])[-1] == "train.py:9"
 
 
+THROUGH_A_LAUNCHER = """\
+import sys
+sys.path.append("site-packages")
+import framework
+exec("def launcher(call, *arguments):\\n    return call(*arguments)")
+def step():
+    return launcher(framework.allocate)
+framework.start()
+buffer = step()
+framework.free(buffer)
+launcher(framework.free, buffer)
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [(["train.py"], "train.py"), (["-c", THROUGH_A_LAUNCHER], "<string>")],
+    ids=["file", "command"],
+)
+def test_a_generated_launcher_is_passed_over(arguments, name, tmp_path):
+    install_framework(tmp_path)
+    (tmp_path / "train.py").write_text(THROUGH_A_LAUNCHER)
+    run = harness.guarded(sys.executable, *arguments, folder=tmp_path)
+    check_leads(run.stderr, "called", f"<module> +{name}:10", "free +framework.py:15")
+    check_leads(run.stderr, "allocated", f"step +{name}:6", "allocate +framework.py:12")
+
+
+def test_the_command_line_of_a_spawned_child_is_not_the_users(tmp_path):
+    install_framework(tmp_path)
+    (tmp_path / "site-packages/worker.py").write_text(
+        "from framework import *\ndef work():\n    start(); buffer = allocate(); free(buffer); free(buffer)\n"
+    )
+    script = "import multiprocessing as m, worker; m.get_context('spawn').Process(target=worker.work).start()"
+    run = harness.guarded(sys.executable, "-c", script, folder=tmp_path, env={"PYTHONPATH": "site-packages"})
+    assert re.search(r"called at +free +\S*framework.py:15", run.stderr) and "<string>" not in run.stderr, (
+        str(run)
+    )
+
+
 HOT_LINE = """\
 import ctypes, sys
 sys.path.append("site-packages")
