@@ -10,7 +10,7 @@
 namespace memguard::bench {
 
 // The driver's own function, and the one that dlsym gives. They are the same if memguard is not loaded.
-std::array<void*, 2> look_up(const char* symbol);
+std::array<void*, 2> look_up(const char* symbol, const char* library = "libcuda.so.1");
 
 template <class Function>
 struct Entry {
@@ -26,9 +26,15 @@ void check(CUresult result, const char* call);
 
 // Makes the primary context current, and gives a new stream.
 CUstream begin_thread();
+// Of 512 B each.
+std::vector<CUdeviceptr> allocate(size_t count);
+// It takes two pointers.
+CUfunction idle_kernel();
+
+// Under callgrind: makes `calls` calls in each of `windows` windows, which start with empty caches.
+void count(const std::string& work, size_t windows, size_t calls);
 
 void hot_copies();
-void count_hot_copies(bool guarded, size_t calls);
 void random_copies();
 void threaded_copies();
 void pool_pairs();
@@ -36,7 +42,9 @@ void blocks();
 void launches();
 void launches_in_streams();
 void endurance();
-void count_launches(bool guarded, size_t calls);
+void slices_in_streams();
+void batch_beside_batch();
+void graph_updates();
 void repairs();
 void sparse_batches();
 

@@ -16,13 +16,6 @@ constexpr int kRounds = 101;
 constexpr size_t kHotRanges = 4;
 constexpr std::array<char, 64> kPayload{};
 
-std::vector<CUdeviceptr> allocate(size_t count) {
-  const auto allocate_one = ENTRY(cuMemAlloc)[true];
-  std::vector<CUdeviceptr> ranges(count);
-  for (CUdeviceptr& range : ranges) check(allocate_one(&range, 512), "cuMemAlloc");
-  return ranges;
-}
-
 // 64 B uploads from pageable memory.
 struct Uploads {
   CUstream stream = begin_thread();
@@ -90,15 +83,7 @@ struct Launches {
   CUstream stream = begin_thread();
   std::vector<CUdeviceptr> ranges = allocate(10'000);
   Entry<decltype(cuLaunchKernel)> launch = ENTRY(cuLaunchKernel);
-  CUfunction kernel = nullptr;
-
-  Launches() {
-    CUmodule module = nullptr;
-    CALL(cuModuleLoadData, &module,
-         ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry idle(.param .u64 a, .param .u64 b) "
-         "{ ret; }\n");
-    CALL(cuModuleGetFunction, &kernel, module, "idle");
-  }
+  CUfunction kernel = idle_kernel();
 
   double time(bool guarded, size_t calls) const {
     const auto function = launch[guarded];
@@ -151,11 +136,6 @@ void hot_copies() {
   const std::vector<CUdeviceptr> ranges = allocate(10'000);
   print("hot",
         take_turns(3 * kRounds, [&](bool guarded) { return uploads.time_hot(guarded, 500, ranges.data()); }));
-}
-
-void count_hot_copies(bool guarded, size_t calls) {
-  const Uploads uploads;
-  uploads.time_hot(guarded, calls, allocate(10'000).data());
 }
 
 void random_copies() {
@@ -265,7 +245,5 @@ void endurance() {
   print("endurance", times);
   print("endurance-bytes", bytes);
 }
-
-void count_launches(bool guarded, size_t calls) { Launches().time(guarded, calls); }
 
 }  // namespace memguard::bench

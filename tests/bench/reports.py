@@ -1,4 +1,4 @@
-"""Times `memguard report` on logs of 10,000 and of 100,000 sites. Usage: reports.py COMMAND
+"""Times `memguard report` on a log of many sites. Usage: reports.py COMMAND SITES FORMAT
 
 Each site is another address in the command's own code, so each needs a source line looked up.
 """
@@ -33,20 +33,14 @@ def write_log(path, binary, sites):
             print(json.dumps(origin | label | own, separators=(",", ":")), file=log)
 
 
-def main(command):
+def main(command, sites, form):
     with tempfile.TemporaryDirectory() as folder:
-        for sites in (10_000, 100_000):
-            write_log(f"{folder}/log", command, sites)
-            for form in ("text", "json", "sarif", "html"):
-                words = [command, "report", "-f", form, "-o", os.devnull, f"{folder}/log"]
-                _, status, usage = os.wait4(os.posix_spawn(command, words, os.environ), 0)
-                assert os.waitstatus_to_exitcode(status) == 1
-                cpu = usage.ru_utime + usage.ru_stime
-                print(
-                    json.dumps(dict(form=form, sites=sites, seconds=cpu, megabytes=usage.ru_maxrss / 1024)),
-                    flush=True,
-                )
+        write_log(f"{folder}/log", command, sites)
+        words = [command, "report", "-f", form, "-o", os.devnull, f"{folder}/log"]
+        _, status, usage = os.wait4(os.posix_spawn(command, words, os.environ), 0)
+    assert os.waitstatus_to_exitcode(status) == 1
+    print(json.dumps(dict(seconds=usage.ru_utime + usage.ru_stime, megabytes=usage.ru_maxrss / 1024)))
 
 
 if __name__ == "__main__":
-    main(os.path.abspath(sys.argv[1]))
+    main(os.path.abspath(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

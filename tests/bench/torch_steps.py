@@ -1,9 +1,13 @@
-"""PyTorch steps, timed on request: each line `NAME STEPS` on stdin gets the nanoseconds of one step."""
+"""PyTorch steps, timed on request: each line `NAME STEPS` on stdin gets the nanoseconds of one step,
+or `nan` if it fails."""
 
+import ctypes
 import functools
+import gc
 import os
 import sys
 import time
+import traceback
 
 import torch
 from torch import nn
@@ -72,6 +76,30 @@ def generation():
     return step
 
 
+def llama():
+    """One token from transformers' Llama with random weights, over a cache of 32 tokens."""
+    import transformers
+
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 4, "num_attention_heads": 4}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=1000, **sizes)).cuda().eval()
+    with torch.no_grad():
+        cache = model(torch.randint(1000, (1, 32)).cuda(), use_cache=True).past_key_values
+    token = [1]
+
+    @torch.no_grad()
+    def step():
+        logits = model(torch.tensor([token]).cuda(), past_key_values=cache, use_cache=True).logits
+        token[0] = logits[0, -1].argmax().item()
+        cache.crop(-1)
+
+    return step
+
+
+def compiled():
+    """The training step, with the model's forward and backward passes from Inductor."""
+    return training(wrap=torch.compile)
+
+
 def graph():
     tensors, replayed = [torch.zeros(1024, device="cuda").add_(1) for _ in range(100)], torch.cuda.CUDAGraph()
     with torch.cuda.graph(replayed):
@@ -88,7 +116,7 @@ def graph():
 def race():
     """An upload of 16 MiB on a side stream, and its use. Only the bare program waits for it."""
     side, host = torch.cuda.Stream(), torch.randn(2048, 2048).pin_memory()
-    ordered = "libmemguard" not in os.environ.get("LD_PRELOAD", "")
+    ordered = not hasattr(ctypes.CDLL(None), "memguard_block_made")
 
     def step():
         with torch.cuda.stream(side):
@@ -105,17 +133,33 @@ def warm(name):
     step = globals()[name]()
     for _ in range(3):
         step()
+    gc.freeze()  # or a collection would walk all that the imports made
     return step
 
 
-torch.set_num_threads(1)
-for line in sys.stdin:
-    name, steps = line.split()
+def time_steps(name, steps):
     step = warm(name)
     step()
     start = time.perf_counter_ns()
-    for _ in range(int(steps)):
+    for _ in range(steps):
         step()
-    print(f"took {(time.perf_counter_ns() - start) / int(steps)}", flush=True)
-if torch.distributed.is_initialized():
-    torch.distributed.destroy_process_group()
+    return (time.perf_counter_ns() - start) / steps
+
+
+def main():
+    # What libraries print goes to stderr.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    torch.set_num_threads(1)
+    for name, steps in map(str.split, sys.stdin):
+        try:
+            took = time_steps(name, int(steps))
+        except Exception:
+            traceback.print_exc()
+            torch.cuda.synchronize()  # ends the process if its context is lost
+            took = "nan"
+        print(took, file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

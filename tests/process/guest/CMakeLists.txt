@@ -33,7 +33,7 @@ endforeach()
 
 # The library's own stack store, for a test or a benchmark to call.
 guest_library(stack_probe stack_probe.cpp memguard_analysis Threads::Threads)
-target_sources(stack_probe PRIVATE "$<FILTER:$<TARGET_OBJECTS:memguard_preload>,INCLUDE,/unity_(attach|stacks|util)_[^/]*$>")
+target_sources(stack_probe PRIVATE "$<FILTER:$<TARGET_OBJECTS:memguard_preload>,INCLUDE,/unity_(attach|stacks|python|util)_[^/]*$>")
 target_compile_options(stack_probe PRIVATE -O2)
 file(CONFIGURE OUTPUT stack_probe.map CONTENT "{ global: probe_*; local: *; };")
 target_link_options(stack_probe PRIVATE LINKER:--gc-sections LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/stack_probe.map)
