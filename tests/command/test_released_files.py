@@ -1,6 +1,6 @@
-"""A log that release 0.1.0 wrote still gives all that its reports held, and its table is still read.
+"""A log that a release wrote still gives all that its reports held, and its table is still read.
 
-Only the paths in it were changed. The SARIF report is kept without the table of rules, which grows.
+Only the paths and hosts were changed. The SARIF report is kept without the table of rules, which grows.
 """
 
 import json
@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from command_support import HERE, memguard
+from command_support import HERE, memguard, report
 
 RELEASED = HERE / "release-0.1.0"
 
@@ -41,6 +41,14 @@ def test_the_report_keeps_every_key_and_value(form):
     done = memguard("report", "--format", form, "--source-root", "/src", "log.jsonl", cwd=RELEASED)
     assert done.returncode == 1, done.stderr
     check_holds(json.loads(done.stdout), json.loads((RELEASED / f"report.{form}").read_text()), form)
+
+
+def test_races_faults_and_stale_arguments_keep_every_key_and_value():
+    folder = HERE / "release-bc75c5d"
+    now, then = report("log.jsonl", cwd=folder, status=1), json.loads((folder / "report.json").read_text())
+    rules = {"stream-race", "ended-in-use", "host-race", "stale-argument", "driver-error"}
+    assert {site["rule"] for site in then["findings"]} == rules
+    check_holds(now, then, "json")
 
 
 def test_a_table_of_the_first_version_is_read():
