@@ -1,13 +1,11 @@
 // Who has the memory, as plain values: the library logs them, and the command reads and shows them.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "analysis/core/record.h"
-#include "analysis/core/text/json.h"
 
 namespace memguard {
 
@@ -62,11 +60,5 @@ struct Shortage {
   std::vector<Holder> holders;
   std::vector<Neighbour> others;  // guarded processes on the same device
 };
-
-// Logs and reports differ in what they say of a frame.
-using AddStack = std::function<void(JsonWriter&, std::string_view key, const Stack&)>;
-void add_holder(JsonWriter& json, const Holder& holder, const AddStack& add_stack);
-void add_usage(JsonWriter& json, const Usage& usage, const AddStack& add_stack);
-void add_shortage(JsonWriter& json, const Shortage& shortage, const AddStack& add_stack);
 
 }  // namespace memguard

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/core/log/schema.h"
 #include "analysis/core/stack.h"
 #include "analysis/repair/plan.h"
 
@@ -31,6 +32,7 @@ struct WorkNote {
   std::string_view use;
   Range bytes;
   StackId stack = kNoStack;
+  std::optional<size_t> node;  // in a graph
 };
 
 struct Race {
@@ -38,14 +40,17 @@ struct Race {
   WorkNote later;
   bool learned = false;  // it rests on an argument that was learned to be an output
   uint64_t waited_microseconds = 0;
-  bool latent = false;  // the earlier work happened to be over
+  bool latent = false;   // the earlier work happened to be over
+  bool certain = false;  // the bytes of both sides are known
 };
 
 // What is known of the place where a GPU faulted.
 struct FaultNote {
-  std::string_view rests_on;  // "address" or "arguments"
+  std::string_view rests_on;  // what the choice of launches rests on, such as "address"
   std::optional<Access> access;
-  std::vector<WorkNote> launches;  // those in flight, the likely one first
+  std::vector<WorkNote> launches;  // all that may have been running
+  size_t fitting = 0;              // how many of the first could be the cause
+  std::optional<logs::Assertion> assertion;
 };
 
 struct Finding {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "analysis/core/geometry.h"
+#include "analysis/core/log/key_writer.h"
 #include "analysis/core/log_format.h"
-#include "analysis/core/text/json.h"
 
 namespace memguard {
 namespace {
@@ -14,41 +14,26 @@ constexpr size_t kMostHoldings = 64;
 // Up to this many ranges each spell out their stacks.
 constexpr size_t kFewRanges = 8;
 
-JsonWriter& add_identity(JsonWriter& json, const ProcessInfo& process) {
+std::string run_text(const ProcessInfo& process) {
   const std::string digits = hex_text(process.run).substr(2);
-  json.add("run", std::string(16 - digits.size(), '0') + digits);
-  return json.add("pid", process.pid).add("host", process.host).add("rank", process.rank);
+  return std::string(16 - digits.size(), '0') + digits;
 }
 
-JsonWriter start(const Origin& origin, std::string_view type) {
+logs::Identity identity_of(const ProcessInfo& process, std::string_view run) {
+  return {run, static_cast<uint64_t>(process.pid), process.host, process.rank};
+}
+
+template <class... Parts>
+std::string object_of(const Parts&... parts) {
   JsonWriter json;
-  add_identity(json.add("v", kLogVersion).add("type", type), origin.process).add("time", origin.time);
-  return json;
+  (logs::KeyWriter(json, logs::Document::log).add(parts), ...);
+  return json.finish();
 }
 
-JsonWriter start(const Origin& origin, std::string_view type, const SiteLabel& site) {
-  JsonWriter json = start(origin, type);
-  json.add("rule", name(site.rule)).add("action", name(site.outcome));
-  json.add("call", site.call).add("site", site.number);
-  return json;
-}
-
-void add_stack(JsonWriter& json, std::string_view key, Stack stack) {
-  std::erase_if(stack, [](const Frame& frame) { return frame.inlined; });
-  const auto [python, native] = by_language(stack);
-  json.add_objects(key, native, [](JsonWriter& item, const Frame& frame) {
-    item.add("module", frame.module).add("build_id", frame.build_id).add_hex("offset", frame.offset);
-    item.add_unless_empty("function", frame.function);
-    if (!frame.file.empty()) item.add("file", frame.file).add("line", frame.line);
-  });
-  if (!python) return;
-  json.add_objects(python_key(key), *python, [](JsonWriter& item, const Frame& frame) {
-    item.add("file", frame.file).add("line", frame.line).add("function", frame.function);
-  });
-}
-
-JsonWriter& add_extent(JsonWriter& json, const Extent& extent) {
-  return json.add("width", extent.width).add("height", extent.height).add("depth", extent.depth);
+template <class... Parts>
+std::string record_of(const Origin& origin, std::string_view type, const Parts&... parts) {
+  const std::string run = run_text(origin.process);
+  return object_of(logs::Header{kLogVersion, type, identity_of(origin.process, run), origin.time}, parts...);
 }
 
 Address first_of(const Transfer& transfer, Side side) {
@@ -56,74 +41,95 @@ Address first_of(const Transfer& transfer, Side side) {
                                     : transfer[side].base;
 }
 
-void add_transfer(JsonWriter& json, const Transfer& transfer, const BothSides<std::string_view>& memory) {
-  add_extent(json.open("transfer"), transfer.extent).add_if(transfer.is_fill(), "fill", true);
-  for (const Side side : kSides) {
-    if (side == Side::source && transfer.is_fill()) continue;
+logs::Transfer logged(const Transfer& transfer, const BothSides<std::string_view>& memory) {
+  const auto end_at = [&](Side side) {
     const Endpoint& end = transfer[side];
-    json.open(name(side)).add_hex("base", end.base).add_hex("first", first_of(transfer, side));
-    json.add("pitch", end.pitch).add("slice_pitch", (Checked(end.pitch) * end.slice_rows).saturated());
-    json.add("claimed", name(end.claim)).add("memory", memory[side]).close();
-  }
-  json.close();
+    return logs::End{.base = end.base,
+                     .first = first_of(transfer, side),
+                     .pitch = end.pitch,
+                     .slice_pitch = logs::capped_product(end.pitch, end.slice_rows),
+                     .claimed = std::string(name(end.claim)),
+                     .memory = std::string(memory[side])};
+  };
+  return {transfer.extent, transfer.is_fill(),
+          transfer.is_fill() ? std::nullopt : std::optional(end_at(Side::source)), end_at(Side::destination)};
 }
 
-void add_piece(JsonWriter& json, const Step& step) {
-  add_extent(json, step.transfer.extent).add("step", step.name());
-  for (const Side side : kSides) {
+logs::Piece logged(const Step& step) {
+  const auto first_at = [&](Side side) {
     const bool absent =
         step.transfer[side].claim == Claim::scratch || (side == Side::source && step.transfer.is_fill());
-    if (!absent) json.add_hex(name(side), first_of(step.transfer, side));
-  }
+    return absent ? std::nullopt : std::optional(first_of(step.transfer, side));
+  };
+  return {step.transfer.extent, std::string(step.name()), first_at(Side::source),
+          first_at(Side::destination)};
 }
 
-void add_ranges(JsonWriter& json, const std::vector<RangeNote>& ranges, const StackSource& stacks) {
-  std::map<std::pair<std::string_view, StackId>, size_t> spelled_at;
-  json.add_objects("ranges", ranges, [&](JsonWriter& item, const RangeNote& note) {
-    const Record& record = note.record;
-    item.add("kind", name(record.kind)).add_hex("address", record.address).add("size", record.size);
-    item.add("state", name(record.state)).add("serial", record.serial);
-    if (note.side) item.add("side", name(*note.side));
-    if (record.device != kNoDevice) item.add("device", record.device);
-    if (record.kind == Kind::mapping) item.add("access", name(record.access()));
-    if (record.kind == Kind::pitched) item.add("pitch", record.pitch);
-    if (record.kind == Kind::block) item.add_hex("stream", record.stream());
-    if (note.owner_pid != 0) item.add("owner_pid", note.owner_pid);
-    for (const auto& [key, id] : {std::pair("made", record.made), std::pair("ended", record.ended)}) {
-      if (id == kNoStack) continue;
-      const auto [earlier, is_new] = spelled_at.try_emplace({key, id}, &note - ranges.data());
-      if (is_new || ranges.size() <= kFewRanges) {
-        add_stack(item, key, stacks(id));
-      } else {
-        item.add(key, earlier->second);
-      }
+std::vector<logs::Range> logged(const std::vector<RangeNote>& notes, const StackSource& stacks) {
+  std::vector<logs::Range> ranges;
+  std::map<StackId, size_t> first_made, first_ended;
+  const auto give = [&](StackId id, auto& spelled_at, Stack& stack, std::optional<uint64_t>& like) {
+    if (id == kNoStack) return;
+    const auto [earlier, is_new] = spelled_at.try_emplace(id, ranges.size());
+    if (is_new || notes.size() <= kFewRanges) {
+      stack = stacks(id);
+    } else {
+      like = earlier->second;
     }
-  });
+  };
+  for (const RangeNote& note : notes) {
+    logs::Range range = logs::range_of(note.record);
+    if (note.side) range.side = name(*note.side);
+    if (note.owner_pid != 0) range.owner_pid = note.owner_pid;
+    give(note.record.made, first_made, range.made, range.made_like);
+    give(note.record.ended, first_ended, range.ended, range.ended_like);
+    ranges.push_back(std::move(range));
+  }
+  return ranges;
 }
 
-void add_work(JsonWriter& json, const WorkNote& work, const StackSource& stacks) {
-  json.add("call", work.call).add_unless_empty("kernel", work.kernel).add_unless_empty("stream", work.stream);
-  if (!work.use.empty())
-    json.add("use", work.use).add_hex("address", work.bytes.begin).add("size", work.bytes.size());
-  add_stack(json, "stack", stacks(work.stack));
+logs::Work logged(const WorkNote& work, const StackSource& stacks) {
+  return {.call = work.call,
+          .kernel = work.kernel,
+          .node = work.node,
+          .stream = work.stream,
+          .use = std::string(work.use),
+          .address = work.use.empty() ? std::nullopt : std::optional(work.bytes.begin),
+          .size = work.bytes.size(),
+          .stack = stacks(work.stack)};
 }
 
-void add_race(JsonWriter& json, const Race& race, const StackSource& stacks) {
-  json.open("race")
-      .add("learned", race.learned)
-      .add("waited_us", race.waited_microseconds)
-      .add("latent", race.latent);
-  add_work(json.open("earlier"), race.earlier, stacks);
-  add_work(json.close().open("later"), race.later, stacks);
-  json.close().close();
+logs::Race logged(const Race& race, const StackSource& stacks) {
+  return {logged(race.earlier, stacks), logged(race.later, stacks), race.waited_microseconds, race.latent,
+          race.certain};
 }
 
-void add_fault(JsonWriter& json, const FaultNote& fault, const StackSource& stacks) {
-  json.open("fault").add("rests_on", fault.rests_on);
-  if (fault.access) json.add("access", fault.access == Access::write ? "write" : "read");
-  json.add_objects("launches", fault.launches,
-                   [&](JsonWriter& item, const WorkNote& work) { add_work(item, work, stacks); });
-  json.close();
+logs::Fault logged(const FaultNote& note, const StackSource& stacks) {
+  logs::Fault fault{
+      .rests_on = std::string(note.rests_on), .assertion = note.assertion, .fitting = note.fitting};
+  if (note.access) fault.access = note.access == Access::write ? "write" : "read";
+  for (const WorkNote& launch : note.launches) fault.launches.push_back(logged(launch, stacks));
+  return fault;
+}
+
+logs::Detail logged(const Finding& finding, const StackSource& stacks) {
+  logs::Detail detail;
+  detail.runtime_call = finding.runtime_call;
+  detail.message = finding.message;
+  detail.result = finding.result;
+  detail.address = finding.address;
+  detail.kernel = finding.kernel;
+  detail.stack = stacks(finding.stack);
+  if (finding.race) detail.race = logged(*finding.race, stacks);
+  if (finding.fault) detail.fault = logged(*finding.fault, stacks);
+  if (finding.transfer) detail.transfer = logged(*finding.transfer, finding.memory);
+  for (const Step& step : finding.pieces) detail.pieces.push_back(logged(step));
+  detail.piece_count = finding.piece_count;
+  detail.ranges = logged(finding.ranges, stacks);
+  detail.ranges_omitted = finding.ranges_omitted;
+  if (const auto& failure = finding.earlier_failure)
+    detail.earlier_failure = {std::string(failure->call), failure->status, stacks(failure->stack)};
+  return detail;
 }
 
 }  // namespace
@@ -149,95 +155,72 @@ std::vector<Holding> holdings(const Table::View& table) {
 }
 
 std::string identity_members(const ProcessInfo& process) {
-  JsonWriter json;
-  const std::string object = add_identity(json, process).finish();
+  const std::string object = object_of(identity_of(process, run_text(process)));
   return object.substr(1, object.rfind('}') - 1);
 }
 
+logs::Label label_of(const SiteLabel& site, uint64_t count) {
+  return {name(site.rule), name(site.outcome), site.call, site.number, count};
+}
+
+logs::ProcessEnd counts_at_end(const CallCounts& calls, const FindingCounts& findings) {
+  return {.totals = {.copies = calls.copies,
+                     .fills = calls.fills,
+                     .allocations = calls.allocations,
+                     .frees = calls.frees,
+                     .suppressed = findings.suppressed,
+                     .waited_us = calls.waited_microseconds,
+                     .not_judged = calls.not_judged},
+          .by_outcome = findings.by_outcome,
+          .blocks = calls.blocks,
+          .audit = calls.audit};
+}
+
 std::string process_record(const Origin& origin, std::string_view version, Mode mode) {
-  JsonWriter json = start(origin, "process");
-  return json.add("version", version).add("mode", name(mode)).add("program", origin.process.program).finish();
+  return record_of(origin, "process", logs::ProcessStart{version, name(mode), origin.process.program});
 }
 
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
                                  const StackSource& stacks) {
-  JsonWriter json = start(origin, "finding", site);
-  json.add_unless_empty("runtime_call", finding.runtime_call).add("message", finding.message);
-  json.add("result", finding.result)
-      .add_hex("address", finding.address)
-      .add_unless_empty("kernel", finding.kernel);
-  if (finding.race) add_race(json, *finding.race, stacks);
-  if (finding.fault) add_fault(json, *finding.fault, stacks);
-  if (finding.transfer) add_transfer(json, *finding.transfer, finding.memory);
-  if (finding.piece_count != 0)
-    json.add_objects("pieces", finding.pieces, add_piece).add("piece_count", finding.piece_count);
-  add_ranges(json, finding.ranges, stacks);
-  if (finding.ranges_omitted != 0) json.add("ranges_omitted", finding.ranges_omitted);
-  if (const auto& failure = finding.earlier_failure) {
-    json.open("earlier_failure").add("call", failure->call).add("result", failure->status);
-    add_stack(json, "stack", stacks(failure->stack));
-    json.close();
-  }
-  add_stack(json, "stack", stacks(finding.stack));
-  return json.finish();
+  return record_of(origin, "finding", label_of(site), logged(finding, stacks));
 }
 
 std::string later_finding_record(const Origin& origin, const SiteLabel& site) {
-  return start(origin, "finding", site).finish();
+  return record_of(origin, "finding", label_of(site));
 }
 
 std::string repeats_record(const Origin& origin, const SiteLabel& site, uint64_t count) {
-  return start(origin, "repeats", site).add("count", count).finish();
+  return record_of(origin, "repeats", label_of(site, count));
 }
 
 std::string memory_record(const Origin& origin, const ShortageLabel& site, const Shortage& shortage,
                           const Usage& usage) {
-  JsonWriter json = start(origin, "memory");
-  add_shortage(json.add("site", site.number).add("count", site.count), shortage, add_stack);
-  add_usage(json, usage, add_stack);
-  return json.finish();
+  return record_of(origin, "memory", logs::Label{.site = site.number, .count = site.count}, shortage, usage);
 }
 
 std::string memory_repeats_record(const Origin& origin, const ShortageLabel& site) {
-  return start(origin, "memory").add("site", site.number).add("count", site.count).finish();
+  return record_of(origin, "memory", logs::Label{.site = site.number, .count = site.count});
 }
 
 std::string warning_record(const Origin& origin, std::string_view message) {
-  return start(origin, "warning").add("message", message).finish();
+  return record_of(origin, "warning", logs::OwnTrouble{message});
 }
 
 std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
                            const std::vector<Holding>& held, const Usage& usage,
                            const std::vector<std::string>& notes, const StackSource& stacks) {
-  JsonWriter json = start(origin, "summary");
-  json.add("copies", calls.copies).add("fills", calls.fills);
-  json.add("allocations", calls.allocations).add("frees", calls.frees);
-  if (calls.blocks != 0) json.add("blocks", calls.blocks);
-  if (!notes.empty()) json.add("notes", notes);
-  for (size_t i = 0; i < kOutcomeNames.size(); ++i) json.add(kOutcomeNames[i], findings.by_outcome[i]);
-  json.add("suppressed", findings.suppressed);
-  json.add_if(calls.waited_microseconds != 0, "waited_us", calls.waited_microseconds);
-  if (calls.audit)
-    json.open("audit").add("seen", calls.audit->seen).add("bypassed", calls.audit->bypassed).close();
-
-  uint64_t count = 0;
-  Size bytes = 0;
+  logs::ProcessEnd end = counts_at_end(calls, findings);
+  end.notes = notes;
   for (const Holding& group : held) {
+    if (end.held.size() < kMostHoldings) {
+      end.held.push_back({std::string(name(group.kind)), group.count, group.bytes, group.address,
+                          stacks(group.made), group.reset});
+    }
     if (!is_memory(group.kind)) continue;
-    count += group.count;
-    bytes += group.bytes;
+    end.totals.held_count += group.count;
+    end.totals.held_bytes += group.bytes;
   }
-  json.add("held_count", count).add("held_bytes", bytes);
-  const auto largest = std::span(held).first(std::min(held.size(), kMostHoldings));
-  json.add_objects("held", largest, [&](JsonWriter& item, const Holding& group) {
-    item.add("kind", name(group.kind))
-        .add("count", group.count)
-        .add("bytes", group.bytes)
-        .add_if(group.reset, "reset", true);
-    add_stack(item.add_hex("address", group.address), "made", stacks(group.made));
-  });
-  add_usage(json, usage, add_stack);
-  return json.finish();
+  return record_of(origin, "summary", end, usage);
 }
 
 }  // namespace memguard

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/core/memory_use.h"
+#include "analysis/core/log/schema.h"
 #include "analysis/core/options/options.h"
 #include "analysis/core/process.h"
 #include "analysis/explain/finding.h"
@@ -28,11 +28,7 @@ struct ShortageLabel {
   uint64_t count = 0;
 };
 
-// The driver's copy and fill calls as CUPTI saw them.
-struct AuditCounts {
-  uint64_t seen = 0;
-  uint64_t bypassed = 0;  // those that came through no wrapper
-};
+using AuditCounts = logs::Audit;
 
 struct CallCounts {
   uint64_t copies = 0;
@@ -42,6 +38,7 @@ struct CallCounts {
   uint64_t blocks = 0;
   uint64_t waited_microseconds = 0;  // to repair races
   std::optional<AuditCounts> audit;
+  uint64_t not_judged = 0;  // pairs of lines whose wait was given up
 };
 
 struct FindingCounts {
@@ -72,6 +69,10 @@ struct Origin {
 
 // The members that name the process in each record, as they stand there.
 std::string identity_members(const ProcessInfo& process);
+// These two allocate nothing.
+logs::Label label_of(const SiteLabel& site, uint64_t count = 0);
+logs::ProcessEnd counts_at_end(const CallCounts& calls, const FindingCounts& findings);
+
 std::string process_record(const Origin& origin, std::string_view version, Mode mode);
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
                                  const StackSource& stacks);

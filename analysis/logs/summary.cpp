@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "analysis/core/rules.h"
+#include "analysis/core/text/text.h"
 #include "analysis/logs/lines.h"
 
 namespace memguard::logs {
@@ -52,34 +53,73 @@ bool allows(const std::vector<std::string>& wanted, const std::string& value) {
   return wanted.empty() || std::ranges::find(wanted, value) != wanted.end();
 }
 
-// A refused call did not happen, and a reported one did its damage; a fixed one did no harm.
+// Nothing works once the context is lost. A refused call did not happen, and a reported one did its damage; a
+// fixed one did no harm.
 auto badness(const Site& site) {
   const std::optional<Rule> rule = rule_named(site.rule);
-  return std::tuple(site.action != "fixed", rule ? info(*rule).severity : Severity::wrong_data,
-                    site.action == "reported", site.count, UINT64_MAX - site.first_time);
+  return std::tuple(site.lost_context, site.action != "fixed",
+                    rule ? info(*rule).severity : Severity::wrong_data, site.action == "reported", site.count,
+                    UINT64_MAX - site.first_time);
 }
 
-template <class Value>
-Value read_again(const Spool& records, Spool::Entry entry, Value (RecordParser::*part)() const) {
+// Without launches to follow, a log has only the error. CUDA and HIP number these alike.
+bool loses_context(const Label& label, const Calls& calls) {
+  constexpr std::array kGpuFaults = {700, 702, 710, 714, 715, 716, 717, 718, 719};
+  return rule_named(label.rule) == Rule::driver_error &&
+         (calls.fault || std::ranges::count(kGpuFaults, calls.result.value_or(0)) != 0);
+}
+
+uint64_t highest_peak(const RecordParser& record) {
+  uint64_t most = 0;
+  for (const Peak& peak : record.read<Usage>().peaks) most = std::max(most, peak.bytes);
+  return most;
+}
+
+template <class Part>
+Part read_again(const Spool& records, Spool::Entry entry) {
   const std::string padded = records.read(entry).append(kLinePadding, ' ');
   RecordParser parser;
   parser.parse({padded.data(), entry.size});
-  return (parser.*part)();
+  return parser.read<Part>();
 }
 
 }  // namespace
 
+void append_stack_key(const Stack& stack, std::string& key) {
+  for (const Frame& frame : frames_of_site(stack)) {
+    // One build may lie at another path on each host, so the path matters only without a build id.
+    const std::string& name = is_python(frame)         ? frame.file
+                              : frame.build_id.empty() ? frame.module
+                                                       : frame.build_id;
+    append(key, name, '\0', is_python(frame) ? frame.line : frame.offset, '\0');
+  }
+}
+
+std::string site_key(const Label& label, const Calls& calls) {
+  std::string stacks;
+  // Which call notices a fault is a matter of chance, so its launches decide alone.
+  for (const Work& launch : calls.fitting())
+    append_stack_key(launch.stack, stacks.append(launch.kernel).append("|"));
+  const std::string_view call = stacks.empty() ? label.call : "";
+  if (stacks.empty()) append_stack_key(calls.stack, stacks);
+  // One line may race with several others.
+  if (calls.race) append_stack_key(calls.race->earlier.stack, stacks += '|');
+  std::string key = concat(label.rule, '\0', label.action, '\0', call, '\0');
+  // 64 bits stand for the stacks. Among a million sites, two collide in one job in 30 million.
+  return stacks.empty() ? key : concat(key, std::hash<std::string>()(stacks));
+}
+
 std::optional<Detail> Summary::detail(const Site& site) const {
   if (!site.first_record) return std::nullopt;
-  return read_again(records, *site.first_record, &RecordParser::detail);
+  return read_again<Detail>(records, *site.first_record);
 }
 
 Shortage Summary::shortage(const Failures& failures) const {
-  return read_again(records, failures.record, &RecordParser::shortage);
+  return read_again<Shortage>(records, failures.record);
 }
 
 Usage Summary::usage(const Process& process) const {
-  return process.usage_record ? read_again(records, *process.usage_record, &RecordParser::usage) : Usage{};
+  return process.usage_record ? read_again<Usage>(records, *process.usage_record) : Usage{};
 }
 
 std::vector<size_t> Summary::by_peak() const {
@@ -180,13 +220,14 @@ class Summarizer::State {
   }
 
   size_t process_of(const Header& header) {
-    key_ = header.run;
-    if (header.run.empty()) key_.append(header.host).append(" ").append(std::to_string(header.pid));
+    key_ = header.process.run;
+    if (header.process.run.empty())
+      key_.append(header.process.host).append(" ").append(std::to_string(header.process.pid));
     return readings_.find_or_add(key_, [&] {
-      return Reading{{.run = std::string(header.run),
-                      .host = std::string(header.host),
-                      .pid = header.pid,
-                      .rank = header.rank,
+      return Reading{{.run = std::string(header.process.run),
+                      .host = std::string(header.process.host),
+                      .pid = header.process.pid,
+                      .rank = header.process.rank,
                       .first_time = header.time}};
     });
   }
@@ -194,28 +235,20 @@ class Summarizer::State {
   void add_process(const RecordParser& record) {
     Reading& reading = readings_.values[process_of(record.header())];
     // The same log again, say a file beside its gzipped copy: count afresh, and keep the larger count.
-    if (std::exchange(reading.announced, true) && !record.header().run.empty()) {
+    if (std::exchange(reading.announced, true) && !record.header().process.run.empty()) {
       reading.repeated = true;
       for (auto& entry : reading.tallies) entry.second.records = 0;
     }
-    reading.process.program = record.text("program");
-    reading.process.mode = record.text("mode");
-    reading.process.version = record.text("version");
+    const auto start = record.read<ProcessStart>();
+    reading.process.program = start.program;
+    reading.process.mode = start.mode;
+    reading.process.version = start.version;
   }
 
-  size_t site_of(const RecordParser& record, bool with_stack) {
-    const Header& header = record.header();
-    key_.assign(header.rule).append(1, '\0').append(header.action).append(1, '\0').append(header.call);
-    key_.push_back('\0');
-    if (with_stack) {
-      // 64 bits stand for the stack. Among a million sites, two collide in one job in 30 million.
-      const size_t start = key_.size();
-      record.append_stack_key(key_);
-      if (key_.size() != start)
-        key_.replace(start, key_.size(), std::to_string(std::hash<std::string>()(key_)));
-    }
-    return sites_.find_or_add(key_, [&] {
-      return Site{std::string(header.rule), std::string(header.action), std::string(header.call)};
+  size_t site_of(const Label& label, const Calls& calls = {}) {
+    return sites_.find_or_add(site_key(label, calls), [&] {
+      return Site{std::string(label.rule), std::string(label.action), std::string(label.call),
+                  loses_context(label, calls)};
     });
   }
 
@@ -223,27 +256,29 @@ class Summarizer::State {
     const Header& header = record.header();
     const size_t process = process_of(header);
     // A record without a site number can only be told from others by its own stack.
-    const uint64_t number = header.site ? *header.site : UINT64_MAX - site_of(record, true);
+    const uint64_t number =
+        header.label.site ? *header.label.site : UINT64_MAX - site_of(header.label, record.read<Calls>());
     const auto [entry, added] = readings_.values[process].tallies.try_emplace(number);
     Tally& tally = entry->second;
-    if (added) tally.label = site_of(record, false);
+    if (added) tally.label = site_of(header.label);
     tally.records += header.type == "finding";
-    tally.count = std::max({tally.count, tally.records, header.type == "repeats" ? header.count : 0});
+    tally.count = std::max({tally.count, tally.records, header.type == "repeats" ? header.label.count : 0});
     tally.first_time = std::min(tally.first_time, header.time);
     tally.last_time = std::max(tally.last_time, header.time);
-    if (header.has_detail && tally.site == kNoSite) add_detail(record, process, tally);
+    if (tally.site == kNoSite && record.has_detail()) add_detail(record, process, tally);
   }
 
   void add_detail(const RecordParser& record, size_t process, Tally& tally) {
-    tally.site = site_of(record, true);
+    tally.site = site_of(record.header().label, record.read<Calls>());
     if (!wanted(readings_.values[process].process)) return;
     if (filter_.address) {
-      tally.touches_address = note_address(record.detail(), process);
+      tally.touches_address = note_address(record.read<Detail>(), process);
       if (!tally.touches_address) return;
     }
     Site& site = sites_.values[tally.site];
     if (site.first_record && site.detail_time <= record.header().time) return;
     site.first_record = records_.add(record.json());
+    site.call = record.header().label.call;
     site.detail_process = process;
     site.detail_time = record.header().time;
   }
@@ -273,15 +308,16 @@ class Summarizer::State {
     const size_t index = process_of(record.header());
     Process& process = readings_.values[index].process;
     if (process.totals) return;
-    process.totals = record.totals();
-    process.signal = record.text("signal");
+    auto end = record.read<ProcessEnd>();
+    process.totals = end.totals;
+    process.signal = end.signal;
     if (!wanted(process)) return;
-    if (const uint64_t peak = filter_.address ? 0 : record.peak()) {
+    if (const uint64_t peak = filter_.address ? 0 : highest_peak(record)) {
       // The short summary of a signal handler has less to tell than a failed allocation's record.
       if (process.signal.empty() || !process.usage_record) process.usage_record = records_.add(record.json());
       process.peak = peak;
     }
-    for (Held& held : record.held()) {
+    for (Held& held : end.held) {
       if (filter_.address && !note_held_address(held, index)) continue;
       key_ = held.kind + (held.reset ? " reset" : "");
       append_stack_key(held.made, key_);
@@ -316,20 +352,20 @@ class Summarizer::State {
     const size_t index = process_of(header);
     Process& process = readings_.values[index].process;
     if (!wanted(process) || filter_.address) return;
-    Failures& failures = shortages_[{index, header.site.value_or(0)}];
-    failures.count = std::max({failures.count, header.count, uint64_t{1}});
-    if (!header.has_detail || header.time < failures.time) return;
+    Failures& failures = shortages_[{index, header.label.site.value_or(0)}];
+    failures.count = std::max({failures.count, header.label.count, uint64_t{1}});
+    if (!record.has_detail() || header.time < failures.time) return;
     failures.time = header.time;
     failures.record = records_.add(record.json());
     if (process.totals) return;
-    process.peak = record.peak();
+    process.peak = highest_peak(record);
     process.usage_record = failures.record;
   }
 
   void add_warning(const RecordParser& record) {
     const size_t process = process_of(record.header());
     if (!wanted(readings_.values[process].process)) return;
-    key_ = record.text("message");
+    key_ = record.read<OwnTrouble>().message;
     if (warnings_.values.size() >= kMostWarnings && !warnings_.indices.contains(key_)) {
       key_ = "further warnings, which are not shown";
     }
@@ -371,7 +407,7 @@ class Summarizer::State {
   std::map<std::pair<size_t, uint64_t>, Failures> shortages_;  // by process and site
   std::set<std::pair<size_t, size_t>> warned_;
   std::map<size_t, std::map<uint64_t, Range>> sightings_;  // by process and serial
-  std::string key_;                                        // kept, so that a known site allocates nothing
+  std::string key_;                                        // kept, so that a known process allocates nothing
 };
 
 Summarizer::Summarizer(Filter filter) : state_(std::make_unique<State>(std::move(filter))) {}

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "analysis/logs/parser.h"
-#include "analysis/logs/records.h"
 #include "analysis/logs/spool.h"
 
 namespace memguard::logs {
@@ -41,11 +40,17 @@ struct Process {
 // Indices into Summary::processes, ascending.
 using ProcessSet = std::vector<size_t>;
 
+// Appends what tells a stack from others, whichever process or host wrote it.
+void append_stack_key(const Stack& stack, std::string& key);
+// Equal for the findings of one site. Without `calls`, for all that have the label's rule, action and call.
+std::string site_key(const Label& label, const Calls& calls = {});
+
 // The findings with one rule, action, call and stack, from every process.
 struct Site {
   std::string rule;
   std::string action;
   std::string call;
+  bool lost_context = false;
   uint64_t count = 0;
   uint64_t first_time = UINT64_MAX;
   uint64_t last_time = 0;

@@ -22,6 +22,17 @@ class Line {
                               text_.size() - std::min(size_, text_.size()), format, values...)
                  .size;
   }
+  // For each_key(). It takes numbers and names, and leaves out lists and objects.
+  template <class Value>
+  void operator()(std::string_view key, const Value& value, logs::Form form = logs::Form::plain) {
+    if constexpr (std::same_as<Value, std::optional<uint64_t>>) {
+      if (value) (*this)(key, *value);
+    } else if constexpr (std::same_as<Value, uint64_t> || std::same_as<Value, std::string_view>) {
+      if (form == logs::Form::if_set && value == Value{}) return;
+      const std::string_view comma = size_ <= text_.size() && text_[size_ - 1] == '{' ? "" : ",";
+      add(R"({0}"{1}":{2}{3}{2})", comma, key, std::integral<Value> ? "" : "\"", value);
+    }
+  }
   void write(Log& log) {
     add("}}\n");
     if (size_ <= text_.size()) log.record_in_handler({text_.data(), size_});
@@ -42,21 +53,22 @@ void persist(FunctionRef<bool()> attempt) {
   for (int left = 50; left > 0 && !attempt(); --left) pause_briefly();
 }
 
-void add_memory(Line& line, const Table::View& table) {
+// The peaks go into the line, and what is held into `totals`.
+void add_memory(Line& line, logs::Totals& totals, const Table::View& table) {
   constexpr int kMostDevices = 16;
-  uint64_t count = 0;
-  Size bytes = 0;
   table.each_live([&](const Record& record) {
     if (!is_memory(record.kind) || record.kind == Kind::external) return;
-    ++count;
-    bytes += record.size;
+    ++totals.held_count;
+    totals.held_bytes += record.size;
   });
-  line.add(R"(,"held_count":{},"held_bytes":{},"peaks":[)", count, bytes);
+  line.add(R"(,"peaks":[)");
   int listed = 0;
   for (const auto& [ordinal, device] : table.ledger().devices()) {
     if (ordinal == kNoDevice || ++listed > kMostDevices) continue;
-    line.add(R"({}{{"device":{},"bytes":{},"time":{}}})", listed > 1 ? "," : "", ordinal, device.peak,
-             device.peak_time);
+    const Peak peak{static_cast<uint64_t>(ordinal), device.peak, device.peak_time};
+    line.add("{}{{", listed > 1 ? "," : "");
+    logs::each_key(peak, line);
+    line.add("}}");
   }
   line.add("]");
 }
@@ -65,29 +77,22 @@ void write_totals(Runtime& runtime) {
   persist([&] {
     return runtime.reporter.try_each_unlogged([&](const SiteLabel& site, uint64_t count) {
       Line line(runtime.log, "repeats");
-      line.add(R"(,"rule":"{}","action":"{}","call":"{}","site":{},"count":{})", name(site.rule),
-               name(site.outcome), site.call, site.number, count);
+      const logs::Label label = label_of(site, count);
+      each_key(label, line);
       line.write(runtime.log);
     });
   });
+  std::optional<CallCounts> calls;
+  persist([&] { return (calls = runtime.try_call_counts()).has_value(); });
+  logs::ProcessEnd end = counts_at_end(calls.value_or(CallCounts{}), runtime.reporter.counts_without_lock());
+  end.signal = "SIGTERM";
   Line line(runtime.log, "summary");
-  line.add(R"(,"signal":"SIGTERM")");
-  persist([&] {
-    const std::optional<CallCounts> calls = runtime.try_call_counts();
-    if (calls)
-      line.add(R"(,"copies":{},"fills":{},"allocations":{},"frees":{})", calls->copies, calls->fills,
-               calls->allocations, calls->frees);
-    return calls.has_value();
-  });
-  const FindingCounts findings = runtime.reporter.counts_without_lock();
-  for (size_t i = 0; i < kOutcomeNames.size(); ++i)
-    line.add(R"(,"{}":{})", kOutcomeNames[i], findings.by_outcome[i]);
-  line.add(R"(,"suppressed":{})", findings.suppressed);
   persist([&] {
     const std::optional<Table::View> table = runtime.table.try_view();
-    if (table) add_memory(line, *table);
+    if (table) add_memory(line, end.totals, *table);
     return table.has_value();
   });
+  each_key(end, line);
   line.write(runtime.log);
 }
 

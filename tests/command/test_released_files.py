@@ -48,6 +48,11 @@ def test_races_faults_and_stale_arguments_keep_every_key_and_value():
     now, then = report("log.jsonl", cwd=folder, status=1), json.loads((folder / "report.json").read_text())
     rules = {"stream-race", "ended-in-use", "host-race", "stale-argument", "driver-error"}
     assert {site["rule"] for site in then["findings"]} == rules
+    # That release ranked a GPU fault lower, and put it at the call that noticed it.
+    then["findings"].sort(key=lambda site: site["rule"] != "driver-error")
+    for site in then["findings"]:
+        if "fault" in site and "kernel" in site:
+            del site["location"]
     check_holds(now, then, "json")
 
 

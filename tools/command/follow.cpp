@@ -23,8 +23,7 @@ class Follower {
         full_(arguments.full) {}
 
   void take(const logs::RecordParser& record) {
-    const logs::Header& header = record.header();
-    if (!header.has_detail && header.type != "repeats") return;
+    if (!record.has_detail() && record.header().type != "repeats") return;
     logs::Summarizer one(filter_);
     one.add(record);
     report_.summary = std::move(one).finish();
@@ -41,11 +40,11 @@ class Follower {
  private:
   void show(const logs::Site& site, const logs::RecordParser& record) {
     g_status = kExitFindings;
-    size_t& number = own_numbers_[{std::string(record.header().run), record.header().site.value_or(0)}];
+    const logs::Header& header = record.header();
+    size_t& number = own_numbers_[{std::string(header.process.run), header.label.site.value_or(0)}];
     if (site.first_record) {
-      std::string key = concat(site.rule, ' ', site.action, ' ', site.call, ' ');
-      record.append_stack_key(key);
-      const auto [entry, is_new] = numbers_.try_emplace(std::hash<std::string>()(key), numbers_.size() + 1);
+      const auto [entry, is_new] =
+          numbers_.try_emplace(site_key(header.label, record.read<logs::Calls>()), numbers_.size() + 1);
       number = entry->second;
       if (is_new) return write_output(site_text(report_, site, number, palette_, full_));
     }
@@ -58,9 +57,9 @@ class Follower {
   Report report_;
   Palette palette_;
   bool full_;
-  std::map<size_t, size_t> numbers_;  // by the digest of a site
-  std::map<std::pair<std::string, uint64_t>, size_t>
-      own_numbers_;  // by a process, and its number for the site
+  std::map<std::string, size_t> numbers_;  // by the key of a site
+  // By a process, and its number for the site.
+  std::map<std::pair<std::string, uint64_t>, size_t> own_numbers_;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "analysis/logs/records.h"
+#include "analysis/core/log/schema.h"
 
 namespace memguard::command {
 

@@ -164,7 +164,7 @@ class MapWriter {
     add_table(json.add("version", 1), table_, snapshot_);
     json.add("time", std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1));
     json.add_objects("holders", holders_, [&](JsonWriter& item, const Holder& holder) {
-      add_holder(item, holder, add_located_stack);
+      keys_of(item).add(holder);
       if (!growth_.empty()) item.add("growth", growth_[&holder - holders_.data()]);
     });
     if (!holders_only_) add_ranges(json, address);
@@ -188,24 +188,23 @@ class MapWriter {
     if (address) keep_those_at(*address);
     std::map<StackId, size_t> numbers;
     std::vector<StackId> used;
+    const auto number_of = [&](StackId id) -> std::optional<uint64_t> {
+      if (id == kNoStack) return std::nullopt;
+      const auto [entry, is_new] = numbers.try_emplace(id, used.size());
+      if (is_new) used.push_back(id);
+      return entry->second;
+    };
     json.add_objects("ranges", snapshot_.records, [&](JsonWriter& item, const Record& record) {
-      logs::Range range = plain_range(record);
-      range.serial = record.serial;
-      if (record.kind == Kind::mapping) range.access = name(record.access());
-      if (record.kind == Kind::pitched) range.pitch = record.pitch;
-      add_range(item, range);
+      logs::Range range = logs::range_of(record);
+      range.made_like = number_of(record.made);
+      range.ended_like = number_of(record.ended);
+      keys_of(item).add(range);
       item.add("vendor", record.vendor == Vendor::hip ? "hip" : "cuda")
           .add_if(record.shared != 0, "shared", true);
-      if (record.kind == Kind::block) item.add_hex("stream", record.stream());
-      for (const auto& [key, id] : {std::pair("made", record.made), std::pair("ended", record.ended)}) {
-        if (id == kNoStack) continue;
-        const auto [entry, is_new] = numbers.try_emplace(id, used.size());
-        if (is_new) used.push_back(id);
-        item.add(key, entry->second);
-      }
     });
-    json.add_objects("stacks", used,
-                     [&](JsonWriter& item, StackId id) { add_located_stack(item, "stack", stack(id)); });
+    json.add_objects("stacks", used, [&](JsonWriter& item, StackId id) {
+      keys_of(item)("stack", stack(id), logs::Form::located);
+    });
   }
 
   void keep_those_at(uint64_t address) {
@@ -259,7 +258,7 @@ class MapWriter {
 
     std::vector<Row> sites;
     add_stack_rows(concat(made_verb(name(record.kind)), " at"), stack(record.made), palette_, full_, sites);
-    add_stack_rows(concat(ended_verb(plain_range(record)), " at"), stack(record.ended), palette_, full_,
+    add_stack_rows(concat(ended_verb(logs::range_of(record)), " at"), stack(record.ended), palette_, full_,
                    sites);
     sites.resize(std::max<size_t>(sites.size(), 1));
     Row head = {concat(indent, hex_text(record.address)), short_size(record.size),
@@ -268,13 +267,6 @@ class MapWriter {
       rows.push_back(std::exchange(head, Row(head.size())));
       rows.back().insert(rows.back().end(), site.begin(), site.end());
     }
-  }
-
-  static logs::Range plain_range(const Record& record) {
-    logs::Range range{std::string(name(record.kind)), record.address, record.size,
-                      std::string(name(record.state))};
-    if (record.device != kNoDevice) range.device = record.device;
-    return range;
   }
 
   void write_live() {
@@ -327,7 +319,7 @@ class MapWriter {
     keep_those_at(address);
     if (snapshot_.records.empty()) text_ += "  No range in the table holds it, live or ended.\n";
     for (const Record& record : snapshot_.records) {
-      logs::Range range = plain_range(record);
+      logs::Range range = logs::range_of(record);
       range.made = stack(record.made);
       range.ended = stack(record.ended);
       append(text_, "  ", sighting_text(range, address), '\n', range_sites(range, palette_, full_, "    "));

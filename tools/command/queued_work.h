@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/logs/records.h"
+#include "analysis/core/log/schema.h"
 
 namespace memguard::command {
 

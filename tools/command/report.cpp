@@ -139,12 +139,11 @@ std::optional<logs::Detail> Report::detail(const logs::Site& site) {
   std::optional<logs::Detail> found = summary.detail(site);
   if (!found) return found;
   const uint64_t time = summary.processes[site.detail_process].first_time;
-  symbolizer.resolve(found->stack, time);
+  for (Stack* stack : found->stacks()) symbolizer.resolve(*stack, time);
   // The process may have had no symbols.
   if (found->runtime_call.empty()) found->runtime_call = call_written(found->stack);
   if (found->runtime_call == site.call) found->runtime_call.clear();
   if (found->earlier_failure) symbolizer.resolve(found->earlier_failure->stack, time);
-  for (Stack* stack : found->work_stacks()) symbolizer.resolve(*stack, time);
   for (logs::Range& range : found->ranges) {
     symbolizer.resolve(range.made, time);
     symbolizer.resolve(range.ended, time);

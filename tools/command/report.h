@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/core/text/json.h"
+#include "analysis/core/log/key_writer.h"
 #include "analysis/logs/reader.h"
 #include "analysis/logs/summary.h"
 #include "tools/command/symbols.h"
@@ -57,10 +57,8 @@ void add_stack_rows(std::string_view label, const Stack& stack, const Palette& p
                     std::vector<Row>& rows);
 // The lines that say where a range was made and ended.
 std::string range_sites(const logs::Range& range, const Palette& palette, bool full, std::string_view indent);
-// Parts of the JSON report that `inspect` shares. The first also adds the `location` to look at.
-void add_located_stack(JsonWriter& json, std::string_view key, const Stack& stack);
-JsonWriter& add_stack(JsonWriter& json, std::string_view key, const Stack& stack);
-void add_range(JsonWriter& json, const logs::Range& range);
+// For the parts of a JSON report that have the log's keys.
+inline logs::KeyWriter keys_of(JsonWriter& json) { return {json, logs::Document::report}; }
 void json_report(Report& report, const TextSink& sink);
 void sarif_report(Report& report, const std::string& source_root, const TextSink& sink);
 void html_report(Report& report, const TextSink& sink);

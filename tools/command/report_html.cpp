@@ -234,14 +234,15 @@ class PageWriter {
   }
 
   void write_detail(const logs::Site& site, const logs::Detail& detail) {
+    const Stack native = native_part(detail.stack);
     html_ += "<div class=\"message\">";
     for (const std::string& line : detail.message) {
       if (!is_text_picture(line)) append(html_, "<p>", escaped(line), "</p>");
     }
     append(html_, "</div>", detail.race ? race_drawing(*detail.race, site.action == "fixed") : "",
-           drawings(detail), "<h3>The call</h3>", event_html("in Python", detail.python),
-           event_html("called at", detail.stack));
-    if (!detail.stack.empty()) html_ += source_html(report_.symbolizer, *own_frame(detail.stack));
+           drawings(detail), "<h3>The call</h3>", event_html("in Python", python_part(detail.stack)),
+           event_html("called at", native));
+    if (!native.empty()) html_ += source_html(report_.symbolizer, *own_frame(native));
     if (detail.earlier_failure)
       html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
     for (const OtherWork& other : other_work(detail)) {

@@ -141,8 +141,8 @@ class SarifWriter {
       json_.open_list("locations");
       open_location({}, *frame).close().close();
       json_.open_list("stacks");
-      add_stack("Python stack", detail->python);
-      add_stack("Call stack", detail->stack);
+      add_stack("Python stack", python_part(detail->stack));
+      add_stack("Call stack", native_part(detail->stack));
       json_.close();
     }
     add_related(*detail);

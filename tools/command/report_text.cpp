@@ -93,13 +93,13 @@ class TextWriter {
     for (const std::string& line : detail.message) append(text_, "  ", printable(line), '\n');
 
     std::vector<Row> rows;
-    add_call_stack("in Python", detail.python, rows);
-    add_call_stack("called at", without_startup(detail.stack), rows);
+    add_call_stack("in Python", python_part(detail.stack), rows);
+    add_call_stack("called at", without_startup(native_part(detail.stack)), rows);
     if (const auto& failure = detail.earlier_failure) {
       add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
     }
     append(text_, rows.empty() ? "" : "\n", columns(rows, "  "));
-    write_source_line(detail.stack);
+    write_source_line(native_part(detail.stack));
     write_other_work(detail);
     write_history(detail);
     std::string when = concat("first in ", printable(process_text(summary_.processes[site.detail_process])));

@@ -146,14 +146,18 @@ std::string held_text(const logs::Summary& summary) {
 }
 
 const Frame* culprit(const logs::Detail& detail) {
-  const auto python = by_language(detail.python).python;
-  return own_frame(python && !python->empty() ? detail.python : detail.stack);
+  const Frame* frame = own_frame(detail.stack);
+  return frame != nullptr && frame->file == kNoPythonFrames ? nullptr : frame;
 }
 
 std::string_view frame_remark(const Frame& frame) {
   if (frame.resolution == Resolution::kChanged) return "binary has changed";
   return frame.inlined ? "inlined" : "";
 }
+
+Stack python_part(const Stack& stack) { return {stack.begin(), std::ranges::find_if_not(stack, is_python)}; }
+
+Stack native_part(const Stack& stack) { return {std::ranges::find_if_not(stack, is_python), stack.end()}; }
 
 Stack without_startup(Stack stack) {
   while (stack.size() > 1 &&

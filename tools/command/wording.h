@@ -39,6 +39,8 @@ std::string held_text(const logs::Summary& summary);
 const Frame* culprit(const logs::Detail& detail);
 // "inlined", "binary has changed", or nothing.
 std::string_view frame_remark(const Frame& frame);
+Stack python_part(const Stack& stack);
+Stack native_part(const Stack& stack);
 // Without the C library's start-up frames at its end.
 Stack without_startup(Stack stack);
 

@@ -1,15 +1,29 @@
-#include "analysis/logs/records.h"
+#include "analysis/core/log/schema.h"
 
 #include <algorithm>
 
 namespace memguard::logs {
 
-std::vector<Stack*> Detail::work_stacks() {
-  std::vector<Stack*> stacks;
-  if (race) stacks = {&race->earlier.stack, &race->later.stack};
-  if (!fault) return stacks;
-  for (Work& launch : fault->launches) stacks.push_back(&launch.stack);
-  return stacks;
+Range range_of(const Record& record) {
+  Range range{std::string(name(record.kind)), record.address, record.size, std::string(name(record.state)),
+              record.serial};
+  if (record.device != kNoDevice) range.device = record.device;
+  if (record.kind == Kind::mapping) range.access = name(record.access());
+  if (record.kind == Kind::pitched) range.pitch = record.pitch;
+  if (record.kind == Kind::block) range.stream = record.stream();
+  return range;
+}
+
+std::span<const Work> Calls::fitting() const {
+  return fault ? std::span(fault->launches).first(fault->fitting) : std::span<const Work>();
+}
+
+std::vector<Stack*> Calls::stacks() {
+  std::vector<Stack*> all = {&stack};
+  if (race) all.insert(all.end(), {&race->earlier.stack, &race->later.stack});
+  if (!fault) return all;
+  for (Work& launch : fault->launches) all.push_back(&launch.stack);
+  return all;
 }
 
 void Totals::add(const Totals& other) {
