@@ -1,6 +1,8 @@
-"""Includes point one way: a folder may use its own headers, and those of the layers before it."""
+"""Includes point one way: a folder may use its own headers, and those of the layers before it. Folders are
+small, and a file's name says which one it is."""
 
 import re
+from collections import Counter, defaultdict
 from pathlib import PurePath
 
 import harness
@@ -19,9 +21,9 @@ LAYERS = [
     ["analysis/logs", "interpose/util"],
     ["interpose/heap"],
     ["interpose/attach", "tools/command"],
-    ["interpose/stacks"],
-    ["interpose/process"],
-    ["interpose/vendor"],
+    ["interpose/stacks", "tools/command/report"],
+    ["interpose/process", "tools/command/run", "tools/command/html", "tools/command/live"],
+    ["interpose/vendor", "tools/command/report_command.cpp"],
     ["interpose/repair"],
     ["interpose/pipeline"],
     ["interpose/races"],
@@ -38,19 +40,26 @@ LAYERS = [
     ["interpose/frontends/cublas", "interpose/frontends/cupti", "interpose/frontends/nccl"],
 ]
 RANK = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}
+MOST_FILES = 14
+FRONT_ENDS = "interpose/frontends"
 
 
-def includes():
+def sources():
     for top in ("analysis", "interpose", "tools/command"):
         for path in (harness.ROOT / top).rglob("*"):
             if path.suffix in (".h", ".cpp", ".inc"):
-                for header in re.findall(r'^#include "(.*/.*)"', path.read_text(), re.MULTILINE):
-                    yield str(path.relative_to(harness.ROOT)), header
+                yield PurePath(path.relative_to(harness.ROOT))
+
+
+def includes():
+    for path in sources():
+        for header in re.findall(r'^#include "(.*/.*)"', (harness.ROOT / path).read_text(), re.MULTILINE):
+            yield path, PurePath(header)
 
 
 def folder_of(path):
-    """A folder that LAYERS does not name belongs to its parent."""
-    folder = next((str(parent) for parent in PurePath(path).parents if str(parent) in RANK), None)
+    """A file or folder that LAYERS does not name belongs to its parent."""
+    folder = next((str(parent) for parent in (path, *path.parents) if str(parent) in RANK), None)
     assert folder, f"give the folder of {path} its place in LAYERS"
     return folder
 
@@ -64,3 +73,24 @@ def test_no_include_points_upward():
         if folder_of(path) != folder_of(header) and RANK[folder_of(header)] >= RANK[folder_of(path)]
     ]
     assert upward == []
+
+
+def test_no_folder_outside_the_front_ends_is_crowded():
+    sizes = Counter(str(path.parent) for path in sources() if not path.is_relative_to(FRONT_ENDS))
+    assert len(sizes) > 15
+    assert {folder: size for folder, size in sizes.items() if size > MOST_FILES} == {}
+
+
+def test_only_vendors_twins_share_a_name():
+    """Twins do one job for different vendors or libraries, and interpose/vendor may have its interface."""
+    by_name = defaultdict(list)
+    for path in sources():
+        by_name[path.name].append(path)
+
+    def may_be_twin(path):
+        if path.is_relative_to(FRONT_ENDS):
+            return RANK[folder_of(path)] >= RANK[f"{FRONT_ENDS}/cuda"]
+        return path.is_relative_to("interpose/vendor")
+
+    shared = [paths for paths in by_name.values() if len(paths) > 1 and not all(map(may_be_twin, paths))]
+    assert [list(map(str, paths)) for paths in shared] == []

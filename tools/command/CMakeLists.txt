@@ -2,8 +2,14 @@ find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 find_library(LIBDW dw REQUIRED)
 find_library(LIBELF elf REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# The page's style becomes a string literal.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS html/page.css)
+file(READ html/page.css css)
+file(CONFIGURE OUTPUT generated/page.css.inc CONTENT "R\"css(\n@css@)css\"\n" @ONLY)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(memguard_command ${sources})
+target_include_directories(memguard_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(memguard_command SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 # It finds the functions of libdw by name, as the library does.
 target_link_libraries(memguard_command PRIVATE

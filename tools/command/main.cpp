@@ -5,7 +5,6 @@
 #include "analysis/core/text/text.h"
 #include "tools/command/commands.h"
 #include "tools/command/reference.h"
-#include "tools/command/report.h"
 
 namespace memguard::command {
 namespace {

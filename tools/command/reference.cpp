@@ -94,7 +94,7 @@ std::string default_text(const RuleInfo& rule) {
 
 std::string rules_page() {
   std::string page =
-      generated_notice("rules", "checks/rules.cpp") + "# Rules\n\n" +
+      generated_notice("rules", "checks/rule_table.cpp") + "# Rules\n\n" +
       wrapped(
           "Every finding names one rule. `memguard explain RULE` prints the same text, and "
           "[`MEMGUARD_RULES`](options.md) changes a rule's action. A call that the driver itself "
@@ -118,7 +118,7 @@ std::string rules_page() {
 
 std::string options_page() {
   std::string page =
-      generated_notice("options", "options.inc") + "# Options\n\n" +
+      generated_notice("options", "core/options/options.inc") + "# Options\n\n" +
       wrapped(
           "Each option is an environment variable, and a flag of `memguard run`; the flag wins. "
           "Values other than paths ignore letter case and spaces. `memguard run` stops at a bad "

@@ -1,4 +1,4 @@
-#include "tools/command/symbols.h"
+#include "tools/command/report/symbolizer.h"
 
 #include <dlfcn.h>
 

@@ -1,4 +1,4 @@
-// The parts of the HTML report.
+// The figures of the HTML report.
 #pragma once
 
 #include <string>
@@ -8,20 +8,15 @@
 
 namespace memguard::command {
 
-// Safe between tags and inside a quoted attribute. Everything from a log goes through it.
-std::string escaped(std::string_view text);
-
 // A <figure> for each end of the finding's copy, or one for its ranges if it has no copy.
-std::string drawings(const logs::Detail& detail);
+std::string copy_drawings(const logs::Detail& detail);
 // A <figure> with the two sides over time, and with memguard's wait if that repaired the race.
 std::string race_drawing(const logs::Race& race, bool repaired);
 // The fill patterns that the drawings refer to; once in a page.
 extern const std::string_view kDrawingPatterns;
 
 // A <figure> in which site N has the class bandN. The scale reaches at least to `peak`.
-std::string plot(const Timeline& timeline, Size peak);
+std::string memory_plot(const Timeline& timeline, Size peak);
 inline constexpr size_t kBandColours = 6;
-
-extern const std::string_view kPageStyle;
 
 }  // namespace memguard::command

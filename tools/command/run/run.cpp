@@ -17,10 +17,11 @@
 #include "analysis/explain/message.h"
 #include "analysis/memory/shared/snapshot.h"
 #include "tools/command/commands.h"
-#include "tools/command/deep_level.h"
-#include "tools/command/launch.h"
-#include "tools/command/memory_text.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/formats.h"
+#include "tools/command/report/phrases.h"
+#include "tools/command/report/text_rows.h"
+#include "tools/command/run/child_process.h"
+#include "tools/command/run/deep_level.h"
 
 namespace memguard::command {
 namespace {

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "analysis/core/rules.h"
-#include "tools/command/queued_work.h"
-#include "tools/command/report.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/blamed_work.h"
+#include "tools/command/report/formats.h"
+#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/command/queued_work.h"
+#include "tools/command/report/blamed_work.h"
 
 #include "analysis/core/text/text.h"
 

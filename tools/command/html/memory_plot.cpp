@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "tools/command/canvas.h"
-#include "tools/command/wording.h"
+#include "tools/command/html/canvas.h"
+#include "tools/command/html/drawings.h"
+#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {
@@ -30,7 +31,7 @@ Size step_for(Size most) {
 
 }  // namespace
 
-std::string plot(const Timeline& timeline, Size peak) {
+std::string memory_plot(const Timeline& timeline, Size peak) {
   std::vector<Timeline::Sample> samples = timeline.samples;
   std::ranges::stable_sort(samples, {}, &Timeline::Sample::time);
   for (const Timeline::Sample& sample : samples) peak = std::max(peak, sample.total);

@@ -1,4 +1,5 @@
-// `memguard report --follow`: shows each site when its first record arrives.
+#include "tools/command/live/follow.h"
+
 #include <unistd.h>
 
 #include <csignal>
@@ -6,8 +7,9 @@
 #include <set>
 #include <thread>
 
-#include "tools/command/memory_text.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/formats.h"
+#include "tools/command/report/phrases.h"
+#include "tools/command/report/text_rows.h"
 
 namespace memguard::command {
 namespace {

@@ -6,8 +6,7 @@
 #include <algorithm>
 
 #include "analysis/core/address.h"
-#include "tools/command/html.h"
-#include "tools/command/terminal.h"
+#include "tools/command/html/escape.h"
 
 namespace memguard::command {
 

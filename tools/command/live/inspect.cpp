@@ -8,8 +8,9 @@
 #include "analysis/explain/holders.h"
 #include "analysis/memory/shared/snapshot.h"
 #include "tools/command/commands.h"
-#include "tools/command/memory_text.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/formats.h"
+#include "tools/command/report/phrases.h"
+#include "tools/command/report/text_rows.h"
 
 namespace memguard::command {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/command/deep_level.h"
+#include "tools/command/run/deep_level.h"
 
 #include <algorithm>
 #include <array>

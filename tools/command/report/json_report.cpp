@@ -1,7 +1,7 @@
 // The JSON report.
 #include "analysis/core/rules.h"
-#include "tools/command/report.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/formats.h"
+#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {

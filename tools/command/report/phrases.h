@@ -35,6 +35,13 @@ std::string holding_text(const logs::Held& held);
 // "6 MiB in 3 ranges, not counting reservations".
 std::string held_text(const logs::Summary& summary);
 
+// "120 blocks", "cached by a pool".
+std::string holder_text(const Holder& holder);
+// "device 0", "host".
+std::string device_text(std::optional<uint64_t> device);
+// "cuMemAlloc of 2 GiB failed on device 0, 3 times; 12 MiB of 80 GiB were free".
+std::string shortage_text(const Shortage& shortage, uint64_t count);
+
 // The line to look at: in Python if there is a Python stack.
 const Frame* culprit(const logs::Detail& detail);
 // "inlined", "binary has changed", or nothing.

@@ -1,4 +1,4 @@
-#include "tools/command/launch.h"
+#include "tools/command/run/child_process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "analysis/core/text/text.h"
-#include "tools/command/canvas.h"
-#include "tools/command/queued_work.h"
+#include "tools/command/html/canvas.h"
+#include "tools/command/html/drawings.h"
+#include "tools/command/report/blamed_work.h"
 
 namespace memguard::command {
 namespace {

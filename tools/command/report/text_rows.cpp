@@ -1,6 +1,6 @@
-#include "tools/command/memory_text.h"
+#include "tools/command/report/text_rows.h"
 
-#include "tools/command/wording.h"
+#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {
@@ -20,21 +20,36 @@ std::string holder_lines(const std::vector<Holder>& holders, Size all, size_t mo
 
 }  // namespace
 
-std::string holder_text(const Holder& holder) {
-  return holder.kind == "cached" ? "cached by a pool" : kind_text(holder.kind, holder.count);
+Row frame_row(std::string_view label, const Frame& frame, const Palette& palette, bool stressed) {
+  const std::string function = printable(function_text(frame));
+  const std::string place = printable(place_text(frame));
+  const std::string_view remark = frame_remark(frame);
+  return {printable(label), stressed ? palette.bold(function) : function,
+          concat(is_users(frame) ? palette.place(place) : palette.faint(place),
+                 remark.empty() ? "" : palette.faint(concat(" (", remark, ')')))};
 }
 
-std::string device_text(std::optional<uint64_t> device) {
-  return device ? concat("device ", *device) : "host";
+void add_stack_rows(std::string_view label, const Stack& stack, const Palette& palette, bool full,
+                    std::vector<Row>& rows) {
+  if (stack.empty()) return;
+  if (!full) {
+    for (const SiteLine& line : lines_of_site(label, stack))
+      rows.push_back(frame_row(line.label, line.frame, palette, false));
+    if (const std::string call = call_written(stack); !call.empty())
+      rows.back().back() += palette.faint(printable(concat(" (", call, ')')));
+    return;
+  }
+  for (const Frame& frame : without_startup(stack)) {
+    rows.push_back(frame_row(std::exchange(label, ""), frame, palette, false));
+  }
 }
 
-std::string shortage_text(const Shortage& shortage, uint64_t count) {
-  std::string text = concat(shortage.call, " of ", short_size(shortage.requested), " failed on ",
-                            shortage.device ? "" : "the ", device_text(shortage.device));
-  if (count > 1) append(text, ", ", counted(count, "time"));
-  if (shortage.free && shortage.total)
-    append(text, "; ", short_size(*shortage.free), " of ", short_size(*shortage.total), " were free");
-  return text;
+std::string range_sites(const logs::Range& range, const Palette& palette, bool full,
+                        std::string_view indent) {
+  std::vector<Row> rows;
+  add_stack_rows(concat(made_verb(range.kind), " at"), range.made, palette, full, rows);
+  add_stack_rows(concat(ended_verb(range), " at"), range.ended, palette, full, rows);
+  return columns(rows, indent);
 }
 
 Row holder_row(const Holder& holder, const std::string& remark, const Palette& palette) {

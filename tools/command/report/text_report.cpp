@@ -1,25 +1,17 @@
-// The text report, and the parts of it that `run` and `inspect` share.
+// The text report.
 #include <algorithm>
 
 #include "analysis/core/text/text.h"
-#include "tools/command/memory_text.h"
-#include "tools/command/queued_work.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/blamed_work.h"
+#include "tools/command/report/formats.h"
+#include "tools/command/report/phrases.h"
+#include "tools/command/report/text_rows.h"
 
 namespace memguard::command {
 namespace {
 
 constexpr size_t kBriefFrames = 12;
 constexpr size_t kBriefItems = 8;
-
-Row frame_row(std::string_view label, const Frame& frame, const Palette& palette, bool stressed) {
-  const std::string function = printable(function_text(frame));
-  const std::string place = printable(place_text(frame));
-  const std::string_view remark = frame_remark(frame);
-  return {printable(label), stressed ? palette.bold(function) : function,
-          concat(is_users(frame) ? palette.place(place) : palette.faint(place),
-                 remark.empty() ? "" : palette.faint(concat(" (", remark, ')')))};
-}
 
 class TextWriter {
  public:
@@ -233,29 +225,6 @@ class TextWriter {
 };
 
 }  // namespace
-
-void add_stack_rows(std::string_view label, const Stack& stack, const Palette& palette, bool full,
-                    std::vector<Row>& rows) {
-  if (stack.empty()) return;
-  if (!full) {
-    for (const SiteLine& line : lines_of_site(label, stack))
-      rows.push_back(frame_row(line.label, line.frame, palette, false));
-    if (const std::string call = call_written(stack); !call.empty())
-      rows.back().back() += palette.faint(printable(concat(" (", call, ')')));
-    return;
-  }
-  for (const Frame& frame : without_startup(stack)) {
-    rows.push_back(frame_row(std::exchange(label, ""), frame, palette, false));
-  }
-}
-
-std::string range_sites(const logs::Range& range, const Palette& palette, bool full,
-                        std::string_view indent) {
-  std::vector<Row> rows;
-  add_stack_rows(concat(made_verb(range.kind), " at"), range.made, palette, full, rows);
-  add_stack_rows(concat(ended_verb(range), " at"), range.ended, palette, full, rows);
-  return columns(rows, indent);
-}
 
 std::string site_lines(Report& report, const Palette& palette, size_t most) {
   const logs::Summary& summary = report.summary;

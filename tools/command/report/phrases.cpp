@@ -1,4 +1,4 @@
-#include "tools/command/wording.h"
+#include "tools/command/report/phrases.h"
 
 #include <fmt/chrono.h>
 
@@ -10,7 +10,6 @@
 #include "analysis/core/rules.h"
 #include "analysis/core/stack.h"
 #include "analysis/core/text/text.h"
-#include "tools/command/terminal.h"
 
 namespace memguard::command {
 namespace {
@@ -143,6 +142,23 @@ std::string held_text(const logs::Summary& summary) {
   });
   return concat(short_size(summary.totals.held_bytes), " in ", counted(summary.totals.held_count, "range"),
                 others ? ", not counting reservations and handles" : "");
+}
+
+std::string holder_text(const Holder& holder) {
+  return holder.kind == "cached" ? "cached by a pool" : kind_text(holder.kind, holder.count);
+}
+
+std::string device_text(std::optional<uint64_t> device) {
+  return device ? concat("device ", *device) : "host";
+}
+
+std::string shortage_text(const Shortage& shortage, uint64_t count) {
+  std::string text = concat(shortage.call, " of ", short_size(shortage.requested), " failed on ",
+                            shortage.device ? "" : "the ", device_text(shortage.device));
+  if (count > 1) append(text, ", ", counted(count, "time"));
+  if (shortage.free && shortage.total)
+    append(text, "; ", short_size(*shortage.free), " of ", short_size(*shortage.total), " were free");
+  return text;
 }
 
 const Frame* culprit(const logs::Detail& detail) {

@@ -12,12 +12,12 @@
 #include "analysis/core/options/options.h"
 #include "analysis/core/options/suppressions.h"
 #include "analysis/core/text/text.h"
+#include "analysis/logs/reader.h"
 #include "analysis/memory/shared/layout.h"
 #include "analysis/memory/shared/snapshot.h"
 #include "tools/command/commands.h"
-#include "tools/command/launch.h"
-#include "tools/command/report.h"
-#include "tools/command/wording.h"
+#include "tools/command/report/phrases.h"
+#include "tools/command/run/child_process.h"
 
 namespace memguard::command {
 namespace {

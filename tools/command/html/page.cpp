@@ -1,15 +1,20 @@
-// One page with no script and nothing to fetch, so that it can be mailed, archived and trusted.
+#include "tools/command/html/page.h"
+
 #include <algorithm>
 
 #include "analysis/core/rules.h"
 #include "analysis/core/text/text.h"
-#include "tools/command/html.h"
-#include "tools/command/memory_text.h"
-#include "tools/command/queued_work.h"
-#include "tools/command/wording.h"
+#include "tools/command/html/drawings.h"
+#include "tools/command/html/escape.h"
+#include "tools/command/report/blamed_work.h"
+#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {
+
+constexpr std::string_view kPageStyle =
+#include "page.css.inc"
+    ;
 
 // A browser slows to a halt long before a report runs out of sites.
 constexpr size_t kMostSections = 500;
@@ -240,7 +245,7 @@ class PageWriter {
       if (!is_text_picture(line)) append(html_, "<p>", escaped(line), "</p>");
     }
     append(html_, "</div>", detail.race ? race_drawing(*detail.race, site.action == "fixed") : "",
-           drawings(detail), "<h3>The call</h3>", event_html("in Python", python_part(detail.stack)),
+           copy_drawings(detail), "<h3>The call</h3>", event_html("in Python", python_part(detail.stack)),
            event_html("called at", native));
     if (!native.empty()) html_ += source_html(report_.symbolizer, *own_frame(native));
     if (detail.earlier_failure)
@@ -338,7 +343,7 @@ class PageWriter {
       const Usage usage = report_.usage(by_peak_[i]);
       append(html_,
              "<section class=\"usage\"><div class=\"title\"><h2>Memory over time</h2><span class=\"soft\">",
-             escaped(process_text(process)), "</span></div>", plot(usage.timeline, process.peak));
+             escaped(process_text(process)), "</span></div>", memory_plot(usage.timeline, process.peak));
       write_holders(usage.timeline.sites, true);
       for (const Peak& peak : usage.peaks) {
         append(html_, "<details class=\"more\"><summary>Device ", peak.device, " peaked at ",
@@ -411,18 +416,6 @@ class PageWriter {
 };
 
 }  // namespace
-
-std::string escaped(std::string_view text) {
-  std::string html;
-  for (const char letter : printable(text)) {
-    if (std::string_view("<>&\"'").find(letter) == std::string_view::npos) {
-      html += letter;
-    } else {
-      append(html, "&#", static_cast<int>(letter), ';');
-    }
-  }
-  return html;
-}
 
 void html_report(Report& report, const TextSink& sink) { PageWriter(report).write(sink); }
 

@@ -3,10 +3,9 @@
 
 #include "analysis/core/log_format.h"
 #include "analysis/core/text/text.h"
-#include "tools/command/canvas.h"
-#include "tools/command/html.h"
-#include "tools/command/terminal.h"
-#include "tools/command/wording.h"
+#include "tools/command/html/canvas.h"
+#include "tools/command/html/drawings.h"
+#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {
@@ -499,7 +498,7 @@ const std::string_view kDrawingPatterns =
     R"svg(<svg class="patterns" aria-hidden="true"><defs><pattern id="hatch" width="7" height="7" )svg"
     R"svg(patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><path d="M1 0V7"/></pattern></defs></svg>)svg";
 
-std::string drawings(const logs::Detail& detail) {
+std::string copy_drawings(const logs::Detail& detail) {
   if (!detail.transfer) return Drawing(detail, nullptr, "").figure();
   const auto draw = [&](const logs::End& end, std::string_view side) {
     return end.memory == "array" ? std::string() : Drawing(detail, &end, side).figure();
