@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "analysis/explain/log_records.h"
 #include "analysis/logs/lines.h"
 #include "analysis/logs/reader.h"
 #include "tests/command/text_source.h"
@@ -139,6 +140,45 @@ TEST(Rows, NameExactlyTheBytesOfAModel) {
     for (uint64_t byte = 0; byte < named.size(); ++byte)
       ASSERT_EQ(names_byte(shape, end, byte), named[byte]) << byte;
   }
+}
+
+// The record must outlive what is read from it.
+const RecordParser& parsed(std::string& record) {
+  static RecordParser parser;
+  const size_t size = record.size();
+  record.append(kLinePadding, ' ');
+  EXPECT_EQ(parser.parse({record.data(), size}), Parsed::kRecord);
+  return parser;
+}
+
+TEST(Schema, TheLibrarysFaultsAndRacesAreReadBack) {
+  const ProcessInfo process{.pid = 7};
+  Finding finding;
+  finding.race = {.certain = true};
+  finding.fault = {
+      .rests_on = "assert",
+      .launches = {{.kernel = "pick", .stack = 5, .node = 0}, {.kernel = "fill"}, {.kernel = "add"}},
+      .fitting = 2,
+      .assertion = Assertion{"index.cu", 41, "pick", "name[0] != '\"'"}};
+  const StackSource stacks = [](StackId id) { return Stack{{.file = "train.py", .line = id}}; };
+  std::string record =
+      first_finding_record({process, 1}, {Rule::driver_error, Outcome::reported}, finding, stacks);
+
+  const auto calls = parsed(record).read<Calls>();
+  EXPECT_EQ(calls.race.value_or(Race{}).certain, true);
+  ASSERT_EQ(calls.fitting().size(), 2);
+  EXPECT_EQ(calls.fitting()[0].node, 0);
+  EXPECT_EQ(calls.fitting()[0].stack.at(0).line, 5);
+  EXPECT_EQ(calls.fitting()[1].node, std::nullopt);
+  const Assertion failed = calls.fault.value_or(Fault{}).assertion.value_or(Assertion{});
+  EXPECT_EQ(std::tie(failed.file, failed.line, failed.function, failed.condition),
+            std::tuple("index.cu", 41, "pick", "name[0] != '\"'"));
+}
+
+TEST(Schema, TheLibrarysCountOfPairsNotJudgedIsReadBack) {
+  const ProcessInfo process{.pid = 7};
+  std::string record = summary_record({process, 1}, {.not_judged = 3}, {}, {}, {}, {}, {});
+  EXPECT_EQ(parsed(record).read<ProcessEnd>().totals.not_judged, 3);
 }
 
 }  // namespace

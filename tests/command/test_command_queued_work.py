@@ -13,6 +13,7 @@ SOURCE = HERE / "two_streams.cpp"
 FILL = line_of("cuMemsetD8Async(", SOURCE)
 DOWNLOAD = line_of("cuMemcpyDtoHAsync(", SOURCE)
 WAITED = r"; waited \d[\d.]* m?s for queued work"
+LOG = {"MEMGUARD_LOG": "log.jsonl"}
 FORMATS = ["text", "json", "sarif", "html"]
 
 
@@ -41,14 +42,36 @@ def race(earlier, later=None, rank=0, site=1, action="fixed", waited_us=1500):
     return finding(rank, site, "stream-race", action, race=sides, stack=later["stack"])
 
 
-def fault(*kernels, rank=0, blamed=True):
+def fault(*kernels, rank=0, blamed=True, noticed=30, call="cuCtxSynchronize", **more):
     """Each kernel is launched at the line that its name's length gives."""
     launches = [
         dict(call="cuLaunchKernel", kernel=name, stream="stream 0x10", stack=work(len(name))["stack"])
         for name in kernels
     ]
-    keys = dict(fault=dict(rests_on="address", access="write", launches=launches))
-    return finding(rank, 1, "driver-error", "reported", **keys, **({"kernel": kernels[0]} if blamed else {}))
+    keys = dict(fault=dict(rests_on="address", access="write", launches=launches) | more)
+    keys |= dict(stack=work(noticed)["stack"]) | ({"kernel": kernels[0]} if blamed else {})
+    return finding(rank, 1, "driver-error", "reported", **keys) | {"call": call}
+
+
+def summary_of_run(records, folder):
+    """What `memguard run` ends with, for a program that logs these."""
+    (folder / "records").write_bytes(log_bytes(records))
+    return memguard("run", "--", "sh", "-c", 'cat records >>"$MEMGUARD_LOG"', cwd=folder, env=LOG).stderr
+
+
+def lines_in_each_format(one, folder):
+    """The line at which the finding stands: in the summary of `run`, and in text, JSON, SARIF and HTML."""
+    records = [one, finding(1, 2)]
+    log = log_bytes(records)
+    first_row = r"#1 +reported +driver-error +solver.cpp:(\d+) "
+    result = json.loads(text_of(log, "-f", "sarif"))["runs"][0]["results"][0]
+    return [
+        int(re.search(first_row, summary_of_run(records, folder))[1]),
+        int(re.search(first_row, text_of(log))[1]),
+        report(stdin=log)["findings"][0]["location"]["line"],
+        result["locations"][0]["physicalLocation"]["region"]["startLine"],
+        int(re.search(r"solver.cpp:(\d+)", Page(html_of(stdin=log)).text)[1]),
+    ]
 
 
 def text_of(log, *flags):
@@ -137,11 +160,19 @@ def test_an_address_finds_the_races_that_use_it():
     assert found == [0, 1, 1, 0]
 
 
-def test_a_fault_names_the_launch_of_its_likely_kernel():
+def test_a_fault_leads_with_the_launch_of_its_kernel():
     log = log_bytes([fault("attend(float*)", "fill")])
     text = text_of(log)
     assert re.search(r"launched at +solve +/src/solver.cpp:14 +attend\n", text) and "in flight" not in text
-    assert related(log) == [(14, "the likely kernel was launched here: the kernel attend on stream 0x10")]
+    assert "driver-error in the kernel attend, noticed by cuCtxSynchronize: " in text
+    assert re.findall(r"(\w+) at +solve +/src/solver.cpp:(\d+)", text) == [
+        ("launched", "14"),
+        ("noticed", "30"),
+    ]
+    assert related(log) == [
+        (14, "the kernel that failed was launched here: the kernel attend on stream 0x10"),
+        (30, "the error was noticed here: cuCtxSynchronize"),
+    ]
     assert re.search(r"launched at solve\s+solver.cpp:14", Page(html_of(stdin=log)).text)
     (site,) = report(stdin=log)["findings"]
     assert site["kernel"] == "attend(float*)"
@@ -149,7 +180,97 @@ def test_a_fault_names_the_launch_of_its_likely_kernel():
     assert [one["location"]["line"] for one in site["fault"]["launches"]] == [14, 4]
 
 
-def test_a_fault_without_a_likely_kernel_blames_none():
+@pytest.mark.parametrize(
+    ("one", "line"),
+    [
+        (fault("attend", "fill", fitting=1), 6),
+        (fault("attend", "fill"), 6),
+        (fault("attend", "gather", "fill", blamed=False, fitting=2), 6),
+        (fault("attend", "fill", blamed=False, fitting=2), 30),
+        (fault("attend", "fill", blamed=False, fitting=0), 30),
+        (fault("attend", launches=[dict(call="cuLaunchKernel", kernel="attend", stack=[])]), 30),
+    ],
+    ids=["named", "named by an older release", "two at one line", "two lines", "none fits", "no stack"],
+)
+def test_a_fault_stands_at_the_one_line_that_fits(one, line, tmp_path):
+    assert lines_in_each_format(one, tmp_path) == [line] * 5
+
+
+def test_a_fault_stands_at_the_python_line_of_its_launch(tmp_path):
+    one = fault("attend") | {"python": [dict(file="/src/solver.cpp", line=90, function="step")]}
+    one["fault"]["launches"][0]["python"] = [
+        dict(file="/lib/python3/site-packages/torch/nn.py", line=5, function="forward"),
+        dict(file="/src/solver.cpp", line=80, function="step"),
+    ]
+    assert lines_in_each_format(one, tmp_path) == [80] * 5
+
+
+def test_several_launches_that_fit_are_each_listed_and_none_is_blamed(tmp_path):
+    one = fault("attend", "fill", "attend", "innocent", blamed=False, fitting=3)
+    one["fault"]["launches"][1]["node"] = 17
+    log = log_bytes([one])
+    listed = [("6", "attend, 2 launches"), ("4", "fill, node 17 of a graph")]
+    summary, text, page = summary_of_run([one], tmp_path), text_of(log), Page(html_of(stdin=log)).text
+    assert re.findall(r"may be from +solver.cpp:(\d+) +solve +(.*)", summary) == listed
+    assert re.findall(r"may be from +solve +/src/solver.cpp:(\d+) +(.*)", text) == listed
+    assert re.findall(r"may be from solve\s+solver.cpp:(\d+)", page) == ["6", "4"]
+    assert [line for line, _ in related(log)] == [6, 4]
+    for said in (summary, text, page, text_of(log, "-f", "sarif")):
+        assert (
+            "in one of 3 launches that fit" in said and "launched at" not in said and "innocent" not in said
+        )
+    (site,) = report(stdin=log)["findings"]
+    assert "kernel" not in site and site["fault"]["fitting"] == 3
+    assert [launch.get("node") for launch in site["fault"]["launches"]] == [None, 17, None, None]
+
+
+def test_a_failed_assert_is_shown_with_its_own_line():
+    failed = dict(file="/src/index.cu", line=41, function="void pick(T*) [with T = int]", condition="i < n")
+    log = log_bytes([fault("attend", **{"assert": failed})])
+    assert report(stdin=log)["findings"][0]["fault"]["assert"] == failed
+    assert re.search(r"asserted at +pick +/src/index.cu:41 +i < n\n", text_of(log))
+    assert re.search(r"asserted at pick\s+/src/index.cu:41: i < n", Page(html_of(stdin=log)).text)
+    assert (41, "the assert that failed: i < n") in related(log)
+
+
+def test_a_lost_context_ranks_first():
+    others = [finding(1, site, "out-of-bounds", "refused") for site in (1, 1, 2)]
+    failed_call = finding(2, 1, "driver-error", "reported", result=1)
+    unfollowed = finding(3, 3, "driver-error", "reported", result=700)
+    got = report(stdin=log_bytes([*others, failed_call, unfollowed, fault("attend", rank=4)]))
+    assert [site["ranks"] for site in got["findings"]] == [[3], [4], [1], [1], [2]]
+
+
+def test_one_launch_is_one_site_wherever_its_fault_is_noticed():
+    log = [fault("attend", rank=1, noticed=31, call="cuMemcpyDtoH"), fault("attend")]
+    (site,) = report(stdin=log_bytes(log))["findings"]
+    assert (site["ranks"], site["call"], site["stack"][0]["line"]) == ([0, 1], "cuCtxSynchronize", 30)
+
+
+def test_a_race_is_certain_only_where_its_log_says_so():
+    records = [race(work(line), rank=line) for line in (1, 2, 3)]
+    records[0]["race"]["certain"], records[1]["race"]["certain"], records[2]["race"]["learned"] = (
+        True,
+        False,
+        True,
+    )
+    got = [site["race"] for site in report(stdin=log_bytes(records))["findings"]]
+    assert [(one.get("certain"), one["learned"]) for one in got] == [
+        (True, False),
+        (False, False),
+        (None, True),
+    ]
+
+
+def test_pairs_that_were_not_judged_are_counted(tmp_path):
+    records = [record("summary", rank, not_judged=rank) for rank in range(3)]
+    assert "3 pairs of lines were not judged" in summary_of_run(records, tmp_path)
+    assert "3 pairs of lines were not judged" in text_of(log_bytes(records))
+    assert report(stdin=log_bytes(records))["totals"]["not_judged"] == 3
+    assert "judged" not in summary_of_run(records[:1], tmp_path)
+
+
+def test_a_fault_that_no_launch_fits_blames_none():
     log = log_bytes([fault("attend", "fill", blamed=False)])
     text = text_of(log)
     assert re.findall(r"in flight from .*:(\d+) +(\w+)", text) == [("6", "attend"), ("4", "fill")]
@@ -178,7 +299,7 @@ def odd_records():
     """Values of the wrong type, missing keys, and the largest numbers."""
     most = 2**64 - 1
     odd = [None, 5, "x", [], {}, [5, None, {}], dict(earlier=5, later={}, launches=5)]
-    odd += [dict(earlier={}, later={}, launches=[5, {}, dict(stack=7)])]
+    odd += [dict(earlier={}, later={}, launches=[5, {}, dict(stack=7)], fitting=most, **{"assert": 5})]
     records = [finding(n, n, race=value, fault=value, kernel=value) for n, value in enumerate(odd)]
     edges = [(hex(most), most), ("0x0", most), (hex(most - 1), 0), ("nowhere", -1)]
     for n, (address, size) in enumerate(edges, len(odd)):
@@ -197,8 +318,13 @@ def test_odd_values_cost_no_finding(form):
 
 def named(name, rank=0):
     side = work(3, call=name, kernel=name, stream=name, stack=[frame(name, name, 1, name, rank)])
-    launches = dict(rests_on=name, access=name, launches=[side])
-    return [race(side, side | {"use": name}, rank), finding(rank, 2 + rank, kernel=name, fault=launches)]
+    failed = dict(file=name, line=1, function=name, condition=name)
+    launches = dict(rests_on=name, access=name, launches=[side, side], fitting=2, **{"assert": failed})
+    return [
+        race(side, side | {"use": name}, rank),
+        finding(rank, 2 + rank, kernel=name, fault=launches),
+        finding(rank, 20 + rank, fault=launches),
+    ]
 
 
 @pytest.mark.parametrize("form", FORMATS)

@@ -52,7 +52,7 @@ def test_races_faults_and_stale_arguments_keep_every_key_and_value():
     then["findings"].sort(key=lambda site: site["rule"] != "driver-error")
     for site in then["findings"]:
         if "fault" in site and "kernel" in site:
-            del site["location"]
+            site["location"] = site["fault"]["launches"][0]["location"]
     check_holds(now, then, "json")
 
 

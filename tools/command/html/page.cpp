@@ -186,13 +186,16 @@ class PageWriter {
         R"(<th>#</th><th>Action</th><th>Rule</th><th>Where</th><th>Who</th><th class="number">Times</th>)",
         summary_.sites.size(), "", [&](size_t i) {
           const logs::Site& site = summary_.sites[i];
-          const std::optional<Frame> frame = report_.location(site);
+          const logs::Detail detail = report_.detail(site).value_or(logs::Detail{});
+          const Frame* frame = line_to_look_at(detail);
+          const std::string suspects = suspects_text(detail);
           return concat("<td class=\"soft tight\">", i + 1, "</td><td>", badge(site.action),
                         "</td><td class=\"tight\">",
                         i < kMostSections
                             ? concat("<a href=\"#site-", i + 1, "\">", escaped(site.rule), "</a>")
                             : escaped(site.rule),
-                        "</td><td>", frame ? frame_html(*frame, true) : escaped(site.call), "</td><td>",
+                        "</td><td>", frame != nullptr ? frame_html(*frame, true) : escaped(site.call),
+                        suspects.empty() ? "" : ", in ", escaped(suspects), "</td><td>",
                         processes_text(summary_, site.processes), "</td><td class=\"number\">",
                         grouped(site.count), "</td>");
         });
@@ -218,9 +221,8 @@ class PageWriter {
     const std::optional<logs::Detail> detail = report_.detail(site);
     append(html_, "<section class=\"finding ", tone(site.action), "\" id=\"site-", number,
            "\"><div class=\"title\"><h2>", badge(site.action), ' ', escaped(site.rule),
-           " <span class=\"soft\">in ", escaped(site.call),
-           detail && !detail->runtime_call.empty() ? ", from " + escaped(detail->runtime_call) : "",
-           "</span></h2><span class=\"soft\">", spread_text(summary_, site), "</span></div>");
+           " <span class=\"soft\">", escaped(where_text(site, detail)), "</span></h2><span class=\"soft\">",
+           spread_text(summary_, site), "</span></div>");
     write_squares([&](size_t process) { return std::ranges::binary_search(site.processes, process); });
     if (detail) {
       write_detail(site, *detail);
@@ -239,22 +241,14 @@ class PageWriter {
   }
 
   void write_detail(const logs::Site& site, const logs::Detail& detail) {
-    const Stack native = native_part(detail.stack);
     html_ += "<div class=\"message\">";
     for (const std::string& line : detail.message) {
       if (!is_text_picture(line)) append(html_, "<p>", escaped(line), "</p>");
     }
     append(html_, "</div>", detail.race ? race_drawing(*detail.race, site.action == "fixed") : "",
-           copy_drawings(detail), "<h3>The call</h3>", event_html("in Python", python_part(detail.stack)),
-           event_html("called at", native));
-    if (!native.empty()) html_ += source_html(report_.symbolizer, *own_frame(native));
-    if (detail.earlier_failure)
-      html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
-    for (const OtherWork& other : other_work(detail)) {
-      append(html_, "<p class=\"other\">", escaped(work_text(other.work)), "</p>",
-             event_html(other.label, other.work.stack),
-             source_html(report_.symbolizer, *own_frame(other.work.stack)));
-    }
+           copy_drawings(detail));
+    if (detail.fault) write_launches(detail);
+    write_call(detail);
 
     const std::vector<RangeGroup> groups = history(detail.ranges);
     if (!groups.empty()) html_ += "<h3>History of the memory</h3><ul class=\"history\">";
@@ -272,6 +266,41 @@ class PageWriter {
            escaped(process_text(summary_.processes[site.detail_process])), " at ", time_text(site.first_time),
            ".</p>");
     write_pieces(detail);
+  }
+
+  void write_other_work(const std::vector<OtherWork>& others) {
+    for (const OtherWork& other : others) {
+      append(html_, "<p class=\"other\">", escaped(other.text()), "</p>",
+             event_html(other.label, other.work.stack));
+      if (const Frame* frame = own_frame(other.work.stack)) html_ += source_html(report_.symbolizer, *frame);
+    }
+  }
+
+  void write_launches(const logs::Detail& detail) {
+    const std::vector<OtherWork> launches = other_work(detail);
+    const size_t fitting = detail.fitting().size();
+    if (!launches.empty()) {
+      append(html_, "<h3>",
+             fitting == 0   ? "The launches in flight"
+             : fitting == 1 ? "The launch"
+                            : "The launches that fit",
+             "</h3>");
+    }
+    write_other_work(launches);
+    if (const std::optional<Frame> frame = assert_frame(detail)) {
+      append(html_, "<p><b>asserted at</b> ", frame_html(*frame, false), ": <code>",
+             escaped(detail.fault->assertion->condition), "</code></p>");
+    }
+  }
+
+  void write_call(const logs::Detail& detail) {
+    const Stack native = native_part(detail.stack);
+    append(html_, detail.fault ? "<h3>The call that noticed</h3>" : "<h3>The call</h3>",
+           event_html("in Python", python_part(detail.stack)), event_html(call_label(detail), native));
+    if (!native.empty()) html_ += source_html(report_.symbolizer, *own_frame(native));
+    if (detail.earlier_failure)
+      html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
+    if (!detail.fault) write_other_work(other_work(detail));
   }
 
   void write_pieces(const logs::Detail& detail) {

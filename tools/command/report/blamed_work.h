@@ -1,10 +1,11 @@
-// What every format says of queued work: the sides of a race, and the launches behind a GPU fault.
+// What every format says of the work that a finding blames: its own call, the sides of a race, and the
+// launches behind a GPU fault.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "analysis/core/log/schema.h"
+#include "analysis/logs/summary.h"
 
 namespace memguard::command {
 
@@ -17,14 +18,31 @@ std::string use_text(const logs::Work& work);
 // Whether the log has the bytes that it uses. Of a kernel it has only an argument.
 bool has_extent(const logs::Work& work);
 
+// The first launch that fits a fault, if all that fit have one line. The finding then stands there.
+const logs::Work* leading_launch(const logs::Calls& calls);
+// The line to look at: that launch's, or else the call's. In Python if there are Python frames.
+const Frame* line_to_look_at(const logs::Calls& calls);
+// "the kernel attend", "one of 3 launches that fit"; empty unless a launch fits a fault.
+std::string suspects_text(const logs::Calls& calls);
+// "in cuMemcpy, from cudaMemcpy", "in the kernel attend, noticed by cuCtxSynchronize".
+std::string where_text(const logs::Site& site, const std::optional<logs::Detail>& detail);
+// "called at", or for the call that only met a fault, "noticed at".
+std::string_view call_label(const logs::Calls& calls);
+// The place of the assert that failed in a kernel, if the log has one.
+std::optional<Frame> assert_frame(const logs::Calls& calls);
+
 // Work that a finding blames besides its own call.
 struct OtherWork {
   std::string_view label;  // "queued at"
   std::string_view role;   // "the earlier work was queued here"
   const logs::Work& work;
+  size_t count = 1;  // of launches with its kernel and line
+
+  // work_name() and work_text(), with the count or else the graph's node.
+  std::string name() const;
+  std::string text() const;
 };
-// The earlier side of a race, or the kernel that is likely to have faulted, or failing that all launches in
-// flight. Each has a stack.
-std::vector<OtherWork> other_work(const logs::Detail& detail);
+// The earlier side of a race, or the launches that fit a fault, or failing that all that were in flight.
+std::vector<OtherWork> other_work(const logs::Calls& calls);
 
 }  // namespace memguard::command

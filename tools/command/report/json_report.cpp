@@ -1,7 +1,7 @@
 // The JSON report.
 #include "analysis/core/rules.h"
+#include "tools/command/report/blamed_work.h"
 #include "tools/command/report/formats.h"
-#include "tools/command/report/phrases.h"
 
 namespace memguard::command {
 namespace {
@@ -12,7 +12,7 @@ void add_site(JsonWriter& json, Report& report, const logs::Site& site) {
   json.add("first_time", site.first_time).add("last_time", site.last_time);
   const std::optional<logs::Detail> detail = report.detail(site);
   if (!detail) return;
-  if (const Frame* frame = culprit(*detail)) keys_of(json)("location", *frame);
+  if (const Frame* frame = line_to_look_at(*detail)) keys_of(json)("location", *frame);
   keys_of(json.add("first_process", site.detail_process)).add(*detail);
 }
 

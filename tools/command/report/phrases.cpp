@@ -122,6 +122,13 @@ std::string headline(const logs::Summary& summary) {
                 parts.empty() ? "" : ": ", joined(parts, ", "), waited);
 }
 
+std::string not_judged_text(const logs::Totals& totals) {
+  if (totals.not_judged == 0) return {};
+  return concat(counted(totals.not_judged, "pair of lines was", "pairs of lines were"),
+                " not judged for races: the earlier kernel may have been waiting for the later call, so "
+                "memguard did not wait for it.");
+}
+
 std::string calls_text(const logs::Totals& totals) {
   return concat(counted(totals.copies, "copy", "copies"), ", ", counted(totals.fills, "fill"), ", ",
                 counted(totals.allocations, "allocation"), " and ", counted(totals.frees, "free"));
@@ -159,11 +166,6 @@ std::string shortage_text(const Shortage& shortage, uint64_t count) {
   if (shortage.free && shortage.total)
     append(text, "; ", short_size(*shortage.free), " of ", short_size(*shortage.total), " were free");
   return text;
-}
-
-const Frame* culprit(const logs::Detail& detail) {
-  const Frame* frame = own_frame(detail.stack);
-  return frame != nullptr && frame->file == kNoPythonFrames ? nullptr : frame;
 }
 
 std::string_view frame_remark(const Frame& frame) {

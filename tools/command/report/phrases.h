@@ -25,6 +25,8 @@ std::string processes_text(const logs::Summary& summary, const logs::ProcessSet&
 std::string spread_text(const logs::Summary& summary, const logs::Site& site);
 // "3 findings at 2 sites in 1 process: 2 refused, 1 fixed; waited 12 ms for queued work".
 std::string headline(const logs::Summary& summary);
+// "2 pairs of lines were not judged: ..."; empty if all were.
+std::string not_judged_text(const logs::Totals& totals);
 // "12 copies, 1 fill, 3 allocations and 3 frees".
 std::string calls_text(const logs::Totals& totals);
 
@@ -42,8 +44,6 @@ std::string device_text(std::optional<uint64_t> device);
 // "cuMemAlloc of 2 GiB failed on device 0, 3 times; 12 MiB of 80 GiB were free".
 std::string shortage_text(const Shortage& shortage, uint64_t count);
 
-// The line to look at: in Python if there is a Python stack.
-const Frame* culprit(const logs::Detail& detail);
 // "inlined", "binary has changed", or nothing.
 std::string_view frame_remark(const Frame& frame);
 Stack python_part(const Stack& stack);

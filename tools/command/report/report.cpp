@@ -47,6 +47,7 @@ std::vector<std::string> reading_notes(const logs::Summary& summary, const std::
   if (summary.totals.suppressed != 0) {
     notes.push_back(concat("Suppressions hid ", counted(summary.totals.suppressed, "finding"), '.'));
   }
+  if (summary.totals.not_judged != 0) notes.push_back(not_judged_text(summary.totals));
   return notes;
 }
 
@@ -94,14 +95,6 @@ Usage Report::usage(size_t process) {
     for (Holder& holder : peak.holders) symbolizer.resolve(holder.made, time);
   }
   return found;
-}
-
-std::optional<Frame> Report::location(const logs::Site& site) {
-  std::optional<logs::Detail> found = summary.detail(site);
-  if (!found) return std::nullopt;
-  symbolizer.resolve(found->stack, summary.processes[site.detail_process].first_time);
-  const Frame* frame = culprit(*found);
-  return frame != nullptr ? std::optional(*frame) : std::nullopt;
 }
 
 std::vector<std::string> Report::notes() const {

@@ -22,8 +22,6 @@ struct Report {
   std::optional<logs::Detail> detail(const logs::Site& site);
   Shortage shortage(const logs::Failures& failures);
   Usage usage(size_t process);
-  // The line to look at.
-  std::optional<Frame> location(const logs::Site& site);
   // What a reader should know about the logs, and about the binaries of the sites that were asked for so far.
   std::vector<std::string> notes() const;
 };

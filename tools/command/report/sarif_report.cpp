@@ -103,7 +103,7 @@ class SarifWriter {
     json_.close();
   }
 
-  void add_related(const logs::Detail& detail) {
+  void add_related(const logs::Site& site, const logs::Detail& detail) {
     size_t count = 0;
     const auto add = [&](const Stack& stack, std::string_view what, const std::string& subject) {
       if (stack.empty()) return;
@@ -111,8 +111,10 @@ class SarifWriter {
       add_message(open_location({}, *own_frame(stack)).add("id", count++), concat(what, ": ", subject))
           .close();
     };
-    for (const OtherWork& other : other_work(detail))
-      add(other.work.stack, other.role, work_text(other.work));
+    for (const OtherWork& other : other_work(detail)) add(other.work.stack, other.role, other.text());
+    if (const auto frame = assert_frame(detail))
+      add({*frame}, "the assert that failed", detail.fault->assertion->condition);
+    if (leading_launch(detail) != nullptr) add(detail.stack, "the error was noticed here", site.call);
     for (const RangeGroup& group : history(detail.ranges)) {
       const logs::Range& range = *group.first;
       add(range.made, concat(made_verb(range.kind), " here"), group_text(group));
@@ -129,23 +131,26 @@ class SarifWriter {
     const bool does_damage = known && info(*known).severity == Severity::corrupts_or_crashes;
     json_.add("level",
               site.action == "refused" || (site.action != "fixed" && does_damage) ? "error" : "warning");
-    std::string text = concat(site.action, ' ', site.rule, " in ", site.call,
-                              detail && !detail->runtime_call.empty() ? ", from " + detail->runtime_call : "",
-                              " (", spread_text(summary, site), ").");
+    std::string text = concat(site.action, ' ', site.rule, ' ', where_text(site, detail), " (",
+                              spread_text(summary, site), ").");
     if (detail) append(text, '\n', joined(detail->message, "\n"));
     add_message(json_, text).add("occurrenceCount", site.count);
     json_.open("properties").add("action", site.action).add("call", site.call);
     json_.add("ranks", summary.ranks(site.processes)).close();
     if (!detail) return;
-    if (const Frame* frame = culprit(*detail)) {
+    if (const Frame* frame = line_to_look_at(*detail)) {
       json_.open_list("locations");
       open_location({}, *frame).close().close();
       json_.open_list("stacks");
+      if (const logs::Work* launch = leading_launch(*detail)) {
+        add_stack("Python stack of the launch", python_part(launch->stack));
+        add_stack("Call stack of the launch", native_part(launch->stack));
+      }
       add_stack("Python stack", python_part(detail->stack));
       add_stack("Call stack", native_part(detail->stack));
       json_.close();
     }
-    add_related(*detail);
+    add_related(site, *detail);
   }
 
   JsonWriter json_;

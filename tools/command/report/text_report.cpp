@@ -13,6 +13,15 @@ namespace {
 constexpr size_t kBriefFrames = 12;
 constexpr size_t kBriefItems = 8;
 
+// Ends `row` with the frame's place, or else `otherwise`; its function; and `remark`.
+Row line_row(Row row, const Frame* frame, std::string_view otherwise, std::string_view remark,
+             const Palette& palette) {
+  row.push_back(frame != nullptr ? palette.place(printable(place_text(*frame, true))) : printable(otherwise));
+  row.push_back(frame != nullptr ? printable(function_text(*frame)) : "");
+  row.push_back(printable(remark));
+  return row;
+}
+
 class TextWriter {
  public:
   TextWriter(Report& report, const Palette& palette, bool full)
@@ -73,10 +82,8 @@ class TextWriter {
   void write_site(const logs::Site& site, size_t number) {
     const std::optional<logs::Detail> found = report_.detail(site);
     append(text_, '\n', palette_.bold(concat('#', number)), ' ',
-           palette_.action(site.action, printable(concat(site.action, ' ', site.rule))), " in ",
-           printable(site.call));
-    if (found && !found->runtime_call.empty()) append(text_, ", from ", printable(found->runtime_call));
-    append(text_, ": ", spread_text(summary_, site), '\n');
+           palette_.action(site.action, printable(concat(site.action, ' ', site.rule))), ' ',
+           printable(where_text(site, found)), ": ", spread_text(summary_, site), '\n');
     if (!found) {
       text_ += "  The logs lack the first record from this site, which has its message and stack.\n";
       return;
@@ -84,15 +91,15 @@ class TextWriter {
     const logs::Detail& detail = *found;
     for (const std::string& line : detail.message) append(text_, "  ", printable(line), '\n');
 
-    std::vector<Row> rows;
-    add_call_stack("in Python", python_part(detail.stack), rows);
-    add_call_stack("called at", without_startup(native_part(detail.stack)), rows);
-    if (const auto& failure = detail.earlier_failure) {
-      add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
+    if (!detail.stack.empty() || detail.earlier_failure || detail.fault) text_ += '\n';
+    if (detail.fault) {
+      write_other_work(detail);
+      write_assert(detail);
+      write_call(detail);
+    } else {
+      write_call(detail);
+      write_other_work(detail);
     }
-    append(text_, rows.empty() ? "" : "\n", columns(rows, "  "));
-    write_source_line(native_part(detail.stack));
-    write_other_work(detail);
     write_history(detail);
     std::string when = concat("first in ", printable(process_text(summary_.processes[site.detail_process])));
     if (site.first_time != 0) append(when, " at ", time_text(site.first_time));
@@ -119,20 +126,46 @@ class TextWriter {
     if (end < stack.size()) rows.push_back({"", palette_.faint(counted(stack.size() - end, "more frame"))});
   }
 
+  void write_call(const logs::Detail& detail) {
+    const Stack native = native_part(detail.stack);
+    std::vector<Row> rows;
+    add_call_stack(detail.fault ? "noticed in Python" : "in Python", python_part(detail.stack), rows);
+    add_call_stack(call_label(detail), without_startup(native), rows);
+    if (const auto& failure = detail.earlier_failure)
+      add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
+    text_ += columns(rows, "  ");
+    write_source_line(native);
+  }
+
+  void write_assert(const logs::Detail& detail) {
+    const std::optional<Frame> frame = assert_frame(detail);
+    if (!frame) return;
+    Row row = frame_row("asserted at", *frame, palette_, false);
+    row.push_back(printable(detail.fault->assertion->condition));
+    text_ += columns({row}, "  ");
+  }
+
+  // Every launch that fits is listed.
   void write_other_work(const logs::Detail& detail) {
     const std::vector<OtherWork> others = other_work(detail);
-    for (const auto& [label, role, work] : others) {
+    const size_t count = detail.fitting().empty() ? shown(others.size()) : others.size();
+    for (const OtherWork& other : std::span(others).first(count)) {
+      const Stack& stack = other.work.stack;
       std::vector<Row> rows;
       // Work is often queued by a helper, whose callers say more.
-      if (others.size() == 1 && !is_python(work.stack.front())) {
-        add_call_stack(label, without_startup(work.stack), rows);
+      if (stack.empty()) {
+        rows.push_back({std::string(other.label), "an unknown line"});
+      } else if (others.size() > 1 || (is_python(stack.front()) && !detail.fault)) {
+        add_stack_rows(other.label, stack, palette_, full_, rows);
       } else {
-        add_stack_rows(label, work.stack, palette_, full_, rows);
+        const bool in_python = is_python(*own_frame(stack)) && !full_;
+        add_call_stack(other.label, in_python ? python_part(stack) : without_startup(stack), rows);
       }
-      rows.front().push_back(palette_.faint(printable(work_name(work))));
+      rows.front().push_back(palette_.faint(printable(other.name())));
       text_ += columns(rows, "  ");
-      write_source_line(work.stack);
+      write_source_line(stack);
     }
+    if (count != others.size()) say_left_out(others.size());
   }
 
   void write_source_line(const Stack& stack) {
@@ -229,17 +262,21 @@ class TextWriter {
 std::string site_lines(Report& report, const Palette& palette, size_t most) {
   const logs::Summary& summary = report.summary;
   std::vector<Row> rows;
-  for (const logs::Site& site : summary.sites) {
-    if (rows.size() == most) {
-      rows.push_back({"and " + counted(summary.sites.size() - most, "more site")});
-      break;
-    }
-    const std::optional<Frame> frame = report.location(site);
-    rows.push_back({concat('#', rows.size() + 1), palette.action(site.action, printable(site.action)),
-                    printable(site.rule),
-                    frame ? palette.place(printable(place_text(*frame, true))) : printable(site.call),
-                    frame ? printable(function_text(*frame)) : "", spread_text(summary, site)});
+  for (size_t i = 0; i < std::min(summary.sites.size(), most); ++i) {
+    const logs::Site& site = summary.sites[i];
+    const logs::Detail detail = report.detail(site).value_or(logs::Detail{});
+    const std::string suspects = suspects_text(detail);
+    rows.push_back(line_row(
+        {concat('#', i + 1), palette.action(site.action, printable(site.action)), printable(site.rule)},
+        line_to_look_at(detail), site.call,
+        concat(spread_text(summary, site), suspects.empty() ? "" : "; in ", suspects), palette));
+    if (detail.fitting().size() < 2) continue;
+    for (const OtherWork& other : other_work(detail))
+      rows.push_back(line_row({"", "", std::string(other.label)}, own_frame(other.work.stack),
+                              "an unknown line", other.name(), palette));
   }
+  if (summary.sites.size() > most)
+    rows.push_back({"and " + counted(summary.sites.size() - most, "more site")});
   return columns(rows, "  ");
 }
 

@@ -199,6 +199,7 @@ void print_summary(Report& report, bool program_failed, const std::string& log_w
     append(text, "; checked ", calls_text(summary.totals));
   if (summary.totals.suppressed != 0) append(text, "; ", grouped(summary.totals.suppressed), " suppressed");
   append(text, '\n', site_lines(report, palette, kMostSiteLines));
+  if (summary.totals.not_judged != 0) append(text, "  ", not_judged_text(summary.totals), '\n');
   const bool ran_short = program_failed && !summary.shortages.empty();
   if (ran_short)
     append(text, palette.bold("memguard: the last allocation that failed for lack of memory"), '\n',
