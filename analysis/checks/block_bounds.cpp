@@ -37,15 +37,12 @@ Found check::outside_block(const Subject& subject, Side side) {
   if (!subject.table.may_hold(span.begin) || subject.table.blocks_clear(span)) return std::nullopt;
 
   const Table::View table = subject.table.view();
-  const Record* block = table.block_at(span.begin);
-  if (block == nullptr || block->has(trait::kUnjudged)) return std::nullopt;
+  const std::optional<Record> block = table.block_at(span.begin);
+  if (!block || block->has(trait::kUnjudged)) return std::nullopt;
   if (span.end > block->range().end && is_whole_pool(table, span)) return std::nullopt;
   if (!block->live()) {
-    // Captured work runs later, when the bytes may have been handed out again. A graph's pool has no free
-    // bytes.
-    const Record* pool = table.live_at(span.begin);
-    if (subject.operation.when != When::now || (pool != nullptr && pool->has(trait::kReplayed)))
-      return std::nullopt;
+    // Captured work runs later, when the bytes may have been handed out again.
+    if (subject.operation.when != When::now) return std::nullopt;
     return Verdict{Rule::block_freed, Cause::block_ended, side, span.begin, *block};
   }
   const Address limit = limit_of(table, *block);

@@ -24,7 +24,7 @@ namespace check {
 Found missing_bytes(const Subject& subject, Side side);
 Found outside_heap_block(const Subject& subject, Side side);
 
-// blocks.cpp
+// block_bounds.cpp
 Found outside_block(const Subject& subject, Side side);
 
 // wrong_data.cpp

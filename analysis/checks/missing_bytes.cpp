@@ -78,7 +78,7 @@ Found missing_bytes(const Table::View& table, const Transfer& transfer, Side sid
 }
 
 Found check::missing_bytes(const Subject& subject, Side side) {
-  if (!subject.use.has(side) || subject.use.kernel != nullptr) return std::nullopt;
+  if (!subject.use.has(side) || subject.use.pointer) return std::nullopt;
   Found verdict = memguard::missing_bytes(subject.table.view(), subject.transfer, side, &subject.under[side]);
   // Memory that a graph allocates for itself is in no range until it runs.
   if (verdict && verdict->cause == Cause::nowhere && subject.operation.when != When::now) return std::nullopt;
@@ -87,7 +87,7 @@ Found check::missing_bytes(const Subject& subject, Side side) {
 
 Found check::outside_heap_block(const Subject& subject, Side side) {
   const bool on_host =
-      subject.use.has(side) && subject.use.kernel == nullptr && subject.transfer[side].claim != Claim::device;
+      subject.use.has(side) && !subject.use.pointer && subject.transfer[side].claim != Claim::device;
   const std::optional<Rows> rows = on_host ? rows_of(subject.transfer, side) : std::nullopt;
   if (!rows) return std::nullopt;
   const Range span = rows->span();

@@ -204,7 +204,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "map whole handles into free parts of a reservation, and check each call's result"},
     {Rule::stale_argument, "stale-argument", Action::report, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::bytes, {Work::launch, Work::graph}, check::stale_argument}}},
-     "A kernel, or a graph's kernel node at launch, is given freed or unmapped memory, or a freed block.",
+     "A kernel is given freed or unmapped memory, or a graph is replayed after a block of its capture has ended.",
      "While the pages are still mapped, the kernel reads or overwrites what lies there now; afterwards it kills its "
      "context. memguard cannot see whether the kernel uses the pointer, so it only reports. With the action `refuse`, "
      "the launch fails and the context lives.",
@@ -228,8 +228,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "cuMemUnmap(segment, size);",
      "make the stream that frees wait for the one that uses the memory, with an event and cudaStreamWaitEvent"},
     {Rule::host_race, "host-race", Action::report, kCanFix, Severity::wrong_data,
-     {{{Phase::before, {Work::queued}, check::hazard},
-       {Phase::after, {Work::queued}, check::hazard}}},
+     {{{Phase::before, {Work::queued}, check::hazard}}},
      "The CPU touches pinned bytes under a queued copy.",
      "An asynchronous copy uses pinned memory when it runs, not when it is called. `standard` samples a few bytes of "
      "an upload, and so learns of a change only afterwards; from then on, uploads from that allocation finish before "
@@ -238,6 +237,15 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "cudaMemcpyAsync(first, staging, size, cudaMemcpyHostToDevice, stream);\n"
      "memcpy(staging, next, size);",
      "record an event after the copy, and synchronise with it before the CPU uses the buffer"},
+    {Rule::not_captured, "not-captured", Action::report, kNoFix, Severity::wrong_data,
+     {{{Phase::before, {Work::queued}, check::hazard}}},
+     "During a capture, its thread gives the legacy stream work on memory that a node of the capture may write.",
+     "Such work runs at once, before the node has ever run, and is missing from every replay. Most often a launch "
+     "names no stream.",
+     "cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);\n"
+     "project<<<blocks, threads, 0, stream>>>(hidden, input);\n"
+     "advance<<<blocks, threads>>>(state, hidden);",
+     "give this work the stream that is being captured"},
     {Rule::kernel_overrun, "kernel-overrun", Action::report, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::after, {Work::overrun}, check::changed_zone}}},
      "At the level `deep`: a kernel has written into the red zone before or after an allocation.",
@@ -250,8 +258,8 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      {{{Phase::after, kTransfers, check::driver_error},
        {Phase::after, {Work::cpu_access, Work::unseen_copy, Work::gpu_fault}, check::driver_error}}},
      "Any other failed copy, and the first fault that kills a GPU context.",
-     "memguard adds what it knows of both ends. For a GPU fault it names the likely kernel with the line that launched "
-     "it, and says what lies at the fault's address.",
+     "memguard adds what it knows of both ends. For a GPU fault it names the launch with its line, or lists those "
+     "that fit, and says what lies at the fault's address.",
      "cuMemUnmap(cache, size);\n"
      "read_cache<<<blocks, threads>>>(cache);  // error 700 at the next synchronisation",
      "start from the error code and the ranges shown"},

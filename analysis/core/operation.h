@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "analysis/core/enum_set.h"
+#include "analysis/core/generic/enum_set.h"
 #include "analysis/core/transfer.h"
 
 namespace memguard {
@@ -47,8 +47,13 @@ struct Use {
   bool read_source_now = false;  // the caller may change the source as soon as the call returns
   std::string arguments;         // a sentence that says it in the terms of the library that was called
 
-  const Kernel* kernel = nullptr;  // set if it is the byte that a word of a kernel's arguments names
-  uint32_t slot = 0;
+  // Set if it is the byte that a kernel's argument names, or a graph's copy.
+  struct Pointer {
+    const Kernel* kernel = nullptr;
+    uint16_t slot = 0;
+    std::optional<Record> captured;  // the block that it named when its graph was made, if that has ended
+  };
+  std::optional<Pointer> pointer;
 
   bool has(Side side) const { return !transfer.extent.empty() && only.value_or(side) == side; }
 };

@@ -72,8 +72,7 @@ namespace trait {
 inline constexpr uint8_t kPool = 1;  // has had blocks
 // Of a block: a framework's array, as opposed to a part of any arena.
 inline constexpr uint8_t kTensor = 1 << 1;
-// Of a block, or of a pool and all its later blocks: a graph uses the bytes, whatever the allocator says by
-// then.
+// Of a block: a graph uses the bytes, whatever the allocator says by then.
 inline constexpr uint8_t kReplayed = 1 << 2;
 inline constexpr uint8_t kDisputed = 1 << 3;  // stands for blocks that overlap
 inline constexpr uint8_t kZoned = 1 << 4;     // the driver has it with padding on both sides
@@ -89,7 +88,7 @@ struct Record {
   // Of a mapping: its physical handle. Of an export or import: a digest of the IPC handle. Of a block: its
   // stream.
   uint64_t handle = 0;
-  Size pitch = 0;  // of a pitched allocation; of an ended block: its place in the order of endings
+  Size pitch = 0;  // of a pitched allocation
   // Of a pitched allocation: the bytes asked for in each row. Of a block: bytes after it that may be its own
   // too.
   Size width = 0;
@@ -98,8 +97,8 @@ struct Record {
   StackId made = kNoStack;
   StackId ended = kNoStack;
   uint32_t launch_epoch = 0;  // tells whether anything was launched since it was made
-  // Of a handle: releases still allowed. Of an import: opens after the first. Of a block: how many it stands
-  // for. Of a zoned allocation: the bytes in front of it.
+  // Of a handle: releases still allowed. Of an import: opens after the first. Of a zoned allocation: the
+  // bytes in front of it.
   uint32_t references = 0;
   int16_t device = kNoDevice;
   Kind kind = Kind::plain;

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "analysis/core/enum_set.h"
+#include "analysis/core/generic/enum_set.h"
 
 namespace memguard {
 
@@ -41,6 +41,7 @@ enum class Rule : uint8_t {
   stream_race,
   ended_in_use,
   host_race,
+  not_captured,
   kernel_overrun,
   driver_error,
 };

@@ -33,6 +33,7 @@ enum class Cause : uint8_t {
   pages_gone,
   past_block,
   block_ended,
+  captured_block_ended,
   // Calls that a runtime rejects.
   row_exceeds_pitch,
   rows_exceed_slice,
@@ -55,12 +56,13 @@ enum class Cause : uint8_t {
   // Work that may run side by side.
   same_bytes,
   pointer_into_written,
-  learned_output,
+  first_use,
   download_too_early,  // or so it seems, until the bytes have been compared
   ended_under_work,
   reused_under_work,
   source_changed,
   cpu_under_copy,
+  missed_capture,
   zone_changed,
   // The CPU's accesses.
   cpu_on_device,
@@ -135,10 +137,12 @@ struct VendorTraits {
   // A call that should fail may crash or go wrong instead, so reasons for a rejection are looked for before
   // every doubtful call.
   bool predicts = false;
-  bool blocking_calls_always_wait = false;  // a blocking copy between device addresses too
-  bool batches_need_own_stream = false;     // neither the legacy stream, nor one under capture
-  bool shows_order = false;                 // its front end passes on all calls that order streams
-  bool hides_padding = false;  // and all that tell an allocation's bounds, so that it can have red zones
+  // Frees of pool memory and small uploads from pageable memory wait too, and so may any blocking copy.
+  bool waits_readily = false;
+  bool batches_need_own_stream = false;  // neither the legacy stream, nor one under capture
+  bool has_marks = false;                // a stream can write a word into host memory
+  bool launches_block = false;           // as the user has asked of the runtime
+  bool hides_padding = false;  // its front end has all calls that tell an allocation's bounds, for red zones
   bool copies_ignore_page_rights = false;  // pinned pages can be closed to the CPU under a copy
 };
 

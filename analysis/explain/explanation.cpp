@@ -24,7 +24,7 @@ void explain_use(Finding& finding, const Table::View& table, const Judged& judge
   if (operation.work == Work::graph)
     finding.say(format("node {} of the graph ({}):", use.number, hex_text(use.node)));
   if (!use.arguments.empty()) finding.say(use.arguments);
-  if (use.kernel != nullptr) {
+  if (use.pointer) {
     explain_stale_argument(finding, use, judged.verdict);
   } else if (!use.transfer.extent.empty()) {
     explain_transfer(finding, table, use.transfer, judged.places, judged.verdict, use.only);
@@ -51,6 +51,9 @@ std::string what_was_done(Finding& finding, const Judged& judged, const Handling
       return format("Refused with {}; nothing was changed.", status);
     case Handling::What::forwarded:
       if (work == Work::graph || work == Work::launch) return "Launched unchanged.";
+      if (const auto* hazard = judged.operation.as<const Hazard*>();
+          hazard != nullptr && (*hazard)->fate == Hazard::Fate::outlasted)
+        return "Forwarded unchanged, since the earlier work was not done within 3 s.";
       if (finding.race && finding.race->latent) return "This time the earlier work was over, by luck.";
       if (judged.verdict.cause == Cause::cpu_under_copy) return "The access went on at once.";
       if (handling.status != 0) return format("Forwarded unchanged. The call failed with {}.", status);
@@ -97,8 +100,7 @@ void explain(Finding& finding, const Table::View& table, const Judged& judged, c
   if (const auto* overrun = operation.as<const Overrun*>()) return explain_overrun(finding, **overrun);
   const auto* fault = operation.as<const GpuFault*>();
   if (fault == nullptr) return explain_use(finding, table, judged);
-  finding.say(format("The call failed with {}.", handling.status_text));
-  explain_gpu_fault(finding, table, **fault);
+  explain_gpu_fault(finding, table, **fault, handling.status_text);
 }
 
 void conclude(Finding& finding, const Judged& judged, const Handling& handling) {
@@ -122,6 +124,12 @@ void conclude(Finding& finding, const Judged& judged, const Handling& handling) 
   if (const auto* hazard = operation.as<const Hazard*>()) return finding.conclude(done, advice_for(**hazard));
   if (handling.what == Handling::What::repaired && judged.verdict.cause == Cause::staging_asked_for)
     return finding.say(done);
+  if (judged.verdict.cause == Cause::captured_block_ended) {
+    return finding.conclude(done,
+                            judged.verdict.owner->has(trait::kTensor)
+                                ? "keep the captured tensor x, and write x.copy_(new) in place of x = new"
+                                : "keep the captured block and copy new data into it, or update the graph");
+  }
   const auto* library = operation.as<LibraryCopy>();
   if (library != nullptr && library->variable && judged.verdict.cause == Cause::past_allocation)
     return finding.conclude(

@@ -38,7 +38,6 @@ struct WorkNote {
 struct Race {
   WorkNote earlier;
   WorkNote later;
-  bool learned = false;  // it rests on an argument that was learned to be an output
   uint64_t waited_microseconds = 0;
   bool latent = false;   // the earlier work happened to be over
   bool certain = false;  // the bytes of both sides are known

@@ -1,183 +1,190 @@
 #include "analysis/memory/blocks.h"
 
-#include <bit>
-#include <vector>
-
 namespace memguard {
-namespace {
 
-// An entry's flags are this, a record's traits, and the low bits of its serial.
-constexpr uint32_t kLive = RangeIndex::kLive;
-constexpr unsigned kTraitShift = 1;
-constexpr unsigned kSerialShift = 9;
-
-constexpr bool has(uint32_t flags, uint8_t traits) { return (flags >> kTraitShift & traits) != 0; }
-
-// An allocator that starts afresh need not end its blocks first.
-bool repeats(const Record& old, const Record& block) {
-  return old.range() == block.range() && !old.has(trait::kDisputed) &&
-         old.has(trait::kTensor) == block.has(trait::kTensor);
-}
-
-}  // namespace
-
-Blocks::~Blocks() {
-  for (const std::atomic<Brief*>& briefs : briefs_) delete[] briefs.load();
-}
-
-// A touch that another thread makes just now is lost, which is no matter for a block that ends.
-void Blocks::hide(RecordId id) {
-  std::atomic<uint64_t>& mark = brief(id).mark;
-  mark.store(mark.load(std::memory_order_relaxed) & ~kSighted, std::memory_order_release);
-}
-
-bool Blocks::try_sight(Address address, std::optional<BlockSighting>& sighting) const {
-  if (BlockSighting found; sight_start(address, found)) {
-    sighting = found;
-    return true;
+Stamp& Blocks::new_stamp(Address address, Stamp& pool, const Record& memory) {
+  constexpr size_t kAtOnce = 128;
+  if (by_start_.size() >= next_count_) forget_older_half();
+  if (spare_.empty()) {
+    auto* more = static_cast<layout::PoolBlock*>(
+        segment_.append(layout::BlockType::pool_blocks, kAtOnce * sizeof(layout::PoolBlock), nullptr));
+    for (size_t i = kAtOnce; i-- > 0;) spare_.push_back(&more[i]);
   }
-  RangeIndex::Sighting seen;
-  if (!index_.try_find(address, seen)) return false;
-  const auto [range, id, flags] = seen.entry;
-  if (id == kNoRecord || has(flags, trait::kDisputed)) return true;
-  const uint64_t serial = brief(id).mark.load(std::memory_order_acquire) >> kMarkBits;
-  if (static_cast<uint32_t>(serial << kSerialShift) >> kSerialShift != flags >> kSerialShift) return false;
-  sighting = {range, serial, (flags & kLive) != 0, has(flags, trait::kTensor), has(flags, trait::kReplayed),
-              id};
-  return true;
+  Stamp& stamp = stamps_.take();
+  by_start_.emplace(address, &stamp);
+  stamp.begin = address;
+  stamp.end = address;
+  stamp.pool = &pool;
+  stamp.shared = spare_.back();
+  spare_.pop_back();
+  *stamp.shared = {.address = address,
+                   .device = is_host(memory.kind) ? int16_t{kNoDevice} : memory.device,
+                   .vendor = memory.vendor};
+  return stamp;
 }
 
-bool Blocks::clears(Range span) const {
-  if (BlockSighting found; sight_start(span.begin, found) && span.end <= found.range.end) return true;
-  RangeIndex::Sighting seen;
-  if (!index_.try_find(span.begin, seen)) return false;
-  const auto [range, id, flags] = seen.entry;
-  return id == kNoRecord || has(flags, trait::kUnjudged) || ((flags & kLive) != 0 && span.end <= range.end);
-}
-
-RecordId Blocks::new_record() {
-  const RecordId id = records_.add({});
-  std::atomic<Brief*>& briefs = briefs_[level_of(id)];
-  if (briefs.load(std::memory_order_relaxed) == nullptr) {
-    briefs = new Brief[std::bit_floor(id)];
-    any_ = true;
-  }
-  return id;
-}
-
-void Blocks::drop(const RangeIndex::Entry& entry) {
-  if ((entry.flags & kLive) == 0) --ended_;
-  hide(entry.record);
-  index_.erase(entry.range.begin);
-  records_.discard(entry.record);
-}
-
-// Live blocks that overlap are one allocator's within another's, or an end was missed. They become one
-// disputed range, until as many blocks have ended in it as were made.
-void Blocks::make(const Record& block, const Record& pool) {
+// Live blocks that begin together are one allocator's within another's, or an end was missed. They become one
+// disputed range, until as many have ended as were made. An allocator that starts afresh need not end its
+// blocks first.
+void Blocks::make(NewBlock block, uint64_t serial, Stamp& pool, const Record& memory, bool accessible) {
   if (block.size == 0) {
     ++empty_[block.address];
     return;
   }
-  const Range asked = block.range();
-  const Address reach = Range::of(asked.end, block.width).end;
-  Range range = asked;
-  uint32_t others = 0;
-  RangeIndex::Entry first;  // the new block takes its record and its entry
-  for (Address at = asked.begin; at < reach;) {
-    const RangeIndex::Cursor cursor = index_.seek(at);
-    if (!cursor) break;
-    const RangeIndex::Entry old = *cursor;
-    const bool live = (old.flags & kLive) != 0;
-    if (old.range.begin >= (live ? asked.end : reach)) break;
-    if (live && !repeats(records_[old.record], block)) {
-      others += records_[old.record].references;
-      range = {std::min(range.begin, old.range.begin), std::max(range.end, old.range.end)};
-    }
-    if (first.record == kNoRecord) {
-      first = old;
-      if (!live) --ended_;
-    } else {
-      drop(old);
-    }
-    at = old.range.end;
+  const auto known = by_start_.find(block.address);
+  Stamp& stamp = known != by_start_.end() ? *known->second : new_stamp(block.address, pool, memory);
+  const bool disputed =
+      stamp.has(Stamp::kLive) && (stamp.has(Stamp::kDisputed) || stamp.range().size() != block.size ||
+                                  stamp.has(Stamp::kTensor) != block.tensor);
+  if (stamp.has(Stamp::kLive)) end_life(stamp, block.made);
+  if (disputed) {
+    block.size = std::max(block.size, stamp.range().size());
+    stamp.extra_blocks += stamp.extra_blocks != UINT8_MAX;
   }
-
-  const RecordId id = first.record != kNoRecord ? first.record : new_record();
-  const auto traits = static_cast<uint8_t>(block.traits | (others != 0 ? trait::kDisputed : 0));
-  records_.edit(id, [&](Record& record) {
-    record = block;
-    record.address = range.begin;
-    record.size = range.size();
-    record.references = others + 1;
-    record.traits = traits;
-  });
-  hide(id);
-  Brief& own = brief(id);
-  own.begin.store(range.begin, std::memory_order_release);
-  own.end.store(range.end, std::memory_order_release);
-  own.pool.store(pool.address, std::memory_order_release);
-  const auto bit_if = [](bool holds, uint64_t bit) { return holds ? bit : 0; };
-  own.mark.store(block.serial << kMarkBits | bit_if(others == 0, kSighted) |
-                     bit_if(block.has(trait::kTensor), kTensor) |
-                     bit_if(block.has(trait::kReplayed), kReplayed) | bit_if(is_host(pool.kind), kOnHost) |
-                     bit_if(pool.kind == Kind::mapping, kMapped),
-                 std::memory_order_release);
-  starts_[start_index(range.begin)].store(id, std::memory_order_release);
-  const RangeIndex::Entry entry{
-      range, id, static_cast<uint32_t>(block.serial << kSerialShift | traits << kTraitShift | kLive)};
-  if (first.record == kNoRecord) return index_.put(entry);
-  index_.replace(first.range.begin, entry);
+  // A framework keeps whole allocations for its graphs, and replays them without a word to its allocator.
+  if (block.captured && block.tensor) pool.flags = pool.flags | Stamp::kReplayed;
+  Size& longest = longest_[&pool];
+  longest = std::max(longest, block.size);
+  // The stamp's room must be accessible as a whole.
+  const bool keeps_room = stamp.room > block.size && stamp.has(Stamp::kAccessible) == accessible;
+  if (!keeps_room) stamp.room = static_cast<uint32_t>(std::min<Size>(block.size, UINT32_MAX));
+  stamp.flags = accessible ? Stamp::kAccessible : 0;
+  begin_life(stamp, block, serial);
+  stamp.flags = stamp.flags | (disputed ? Stamp::kDisputed : 0) | (block.captured ? Stamp::kReplayed : 0);
+  stamps_.remember(block.address, stamp);
 }
 
-void Blocks::end(Address address, StackId stack) {
+void Blocks::end_unusual(Address address, StackId stack) {
+  constexpr size_t kMostKept = 4096;
   if (const auto empty = empty_.find(address); empty != empty_.end()) {
     if (--empty->second == 0) empty_.erase(empty);
     return;
   }
-  const RangeIndex::Cursor cursor = index_.seek(address);
-  const RangeIndex::Entry entry = cursor ? *cursor : RangeIndex::Entry{};
-  if ((entry.flags & kLive) == 0 || !entry.range.contains(address)) return;
-  if (has(entry.flags, trait::kDisputed)) {
-    records_.edit(entry.record, [](Record& block) { --block.references; });
-    if (records_[entry.record].references == 0) drop(entry);
+  const auto place = by_start_.find(address);
+  if (place == by_start_.end() || !place->second->has(Stamp::kLive)) return;
+  Stamp& stamp = *place->second;
+  if (stamp.extra_blocks != 0) {
+    stamp.extra_blocks -= stamp.extra_blocks != UINT8_MAX;
     return;
   }
-  if (entry.range.begin != address) return;
-  if (has(entry.flags, trait::kReplayed)) return drop(entry);
+  end_life(stamp, stack);
+  if (!stamp.has(Stamp::kInGraph)) return;
+  if (ended_in_graphs_.size() == kMostKept) ended_in_graphs_.clear();
+  ended_in_graphs_[stamp.serial] = stamp.shared->record();
+}
 
-  hide(entry.record);
-  records_.edit(entry.record, [&](Record& block) {
-    block.state = State::freed;
-    block.ended = stack;
-    block.pitch = ++endings_;
-  });
-  index_.set_flags(cursor, entry.flags & ~kLive);
-  if (++ended_ > kMostEnded) forget_older_half();
+Blocks::Place Blocks::drop(Place place) {
+  Stamp& stamp = *place->second;
+  if (stamp.has(Stamp::kLive)) end_life(stamp, kNoStack);
+  *stamp.shared = {};
+  spare_.push_back(stamp.shared);
+  stamps_.give_back(stamp);
+  return by_start_.erase(place);
 }
 
 void Blocks::forget_older_half() {
-  std::vector<std::pair<uint64_t, Address>> ended;
-  ended.reserve(ended_);
-  for (RangeIndex::Cursor cursor = index_.seek(0); cursor; cursor.advance()) {
-    const RangeIndex::Entry entry = *cursor;
-    if ((entry.flags & kLive) == 0) ended.emplace_back(records_[entry.record].pitch, entry.range.begin);
+  std::vector<uint64_t> ended;
+  for (const auto& [address, stamp] : by_start_) {
+    if (!stamp->has(Stamp::kLive)) ended.push_back(stamp->serial);
   }
-  const auto middle = ended.begin() + std::ssize(ended) / 2;
-  std::nth_element(ended.begin(), middle, ended.end());
-  for (auto older = ended.begin(); older != middle; ++older) drop(*index_.seek(older->second));
+  if (ended.size() >= kMostEnded) {
+    const auto kept = ended.end() - kMostEnded / 2;
+    std::nth_element(ended.begin(), kept, ended.end());
+    for (auto place = by_start_.cbegin(); place != by_start_.cend();) {
+      const Stamp& stamp = *place->second;
+      place = !stamp.has(Stamp::kLive) && stamp.serial < *kept ? drop(place) : std::next(place);
+    }
+  }
+  next_count_ = by_start_.size() + std::max(kMostEnded / 2, by_start_.size() / 4);
+}
+
+Blocks::Place Blocks::first_near(Address address) const {
+  const auto after = by_start_.upper_bound(address);
+  if (after == by_start_.begin()) return after;
+  const Stamp* pool = std::prev(after)->second->pool;
+  const Size back = std::min(longest_.at(pool) - 1, address - pool->begin);
+  return by_start_.lower_bound(address - back);
 }
 
 void Blocks::clear(Range range) {
   empty_.erase(empty_.lower_bound(range.begin), empty_.lower_bound(range.end));
-  for (RangeIndex::Cursor cursor = index_.seek(range.begin); cursor && (*cursor).range.begin < range.end;
-       cursor = index_.seek(range.begin))
-    drop(*cursor);
+  for (auto place = first_near(range.begin); place != by_start_.end() && place->first < range.end;) {
+    Stamp& stamp = *place->second;
+    if (Range::of(stamp.begin, stamp.room).intersects(range)) stamp.room = 0;
+    place = stamp.range().intersects(range) ? drop(place) : std::next(place);
+  }
 }
 
-const Record* Blocks::at(Address address) const {
-  const std::optional<RangeIndex::Entry> entry = index_.last_from(address);
-  return entry && entry->range.contains(address) ? &records_[entry->record] : nullptr;
+void Blocks::doubt_access(Range range) {
+  for (auto place = first_near(range.begin); place != by_start_.end() && place->first < range.end; ++place) {
+    place->second->flags = place->second->flags & ~Stamp::kAccessible;
+    place->second->room = 0;
+  }
+}
+
+// A long way back over ended blocks is gone once: the live block has their bytes.
+Stamp* Blocks::live_at(Address address) {
+  constexpr size_t kLongWay = 64;
+  const auto first = first_near(address);
+  Place place = by_start_.upper_bound(address);
+  size_t steps = 0;
+  for (; place != first && !std::prev(place)->second->has(Stamp::kLive); --place) ++steps;
+  if (place == first || !std::prev(place)->second->holds(address)) return nullptr;
+  Stamp* found = std::prev(place)->second;
+  for (size_t left = steps > kLongWay ? steps : 0; left != 0; --left) place = drop(place);
+  return found;
+}
+
+// Nothing for an ended block that gets no verdict.
+std::optional<Record> Blocks::record_of(Place place) const {
+  const Stamp& stamp = *place->second;
+  const bool live = stamp.has(Stamp::kLive);
+  const bool replayed = stamp.has(Stamp::kReplayed) || static_cast<Stamp*>(stamp.pool)->has(Stamp::kReplayed);
+  bool disputed = stamp.has(Stamp::kDisputed);
+  for (auto other = first_near(stamp.begin);
+       !disputed && other != by_start_.end() && other->first < stamp.end; ++other) {
+    const Stamp& rival = *other->second;
+    disputed = other != place &&
+               Range::of(rival.begin, rival.shared->size + (live ? 0 : rival.shared->slack))
+                   .intersects(stamp.range()) &&
+               (rival.has(Stamp::kLive) || (!live && rival.serial > stamp.serial));
+  }
+  if (!live && (replayed || disputed)) return std::nullopt;
+  Record record = stamp.shared->record();
+  record.traits |= (replayed ? trait::kReplayed : 0) | (disputed ? trait::kDisputed : 0);
+  return record;
+}
+
+std::optional<Record> Blocks::at(Address address) const {
+  const auto rank = [](const Stamp& stamp) {
+    return std::pair<bool, uint64_t>(stamp.has(Stamp::kLive), stamp.serial);
+  };
+  auto best = by_start_.end();
+  for (auto place = first_near(address); place != by_start_.end() && place->first <= address; ++place) {
+    if (address < place->second->end &&
+        (best == by_start_.end() || rank(*place->second) > rank(*best->second)))
+      best = place;
+  }
+  return best != by_start_.end() ? record_of(best) : std::nullopt;
+}
+
+std::optional<Record> Blocks::ended_in_graph(uint64_t serial) const {
+  const auto found = ended_in_graphs_.find(serial);
+  return found != ended_in_graphs_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void Blocks::each_in(Range range, FunctionRef<bool(const Record&)> visit) const {
+  for (auto place = first_near(range.begin); place != by_start_.end() && place->first < range.end; ++place) {
+    const bool touches = !range.empty() && place->second->range().intersects(range);
+    const std::optional<Record> record = touches ? record_of(place) : std::nullopt;
+    if (record && !visit(*record)) return;
+  }
+}
+
+void Blocks::each_live_in(Range range, FunctionRef<void(Stamp&)> visit) const {
+  for (auto place = first_near(range.begin); place != by_start_.end() && place->first < range.end; ++place) {
+    if (place->second->has(Stamp::kLive) && place->second->range().intersects(range)) visit(*place->second);
+  }
 }
 
 }  // namespace memguard

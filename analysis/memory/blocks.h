@@ -1,127 +1,131 @@
 // The parts of allocations that the program's own allocators have handed out. Nothing can confirm an
-// allocator's word, so whatever it leaves in doubt is forgotten, or kept only as a range that gets no
-// verdict.
+// allocator's word, so whatever it leaves in doubt gets no verdict.
+//
+// An allocator hands out the same addresses again and again. So each keeps its stamp, and making or ending a
+// block changes nothing else. Which blocks overlap is worked out only when a verdict depends on it.
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <bit>
 #include <map>
 #include <optional>
+#include <unordered_map>
 
-#include "analysis/memory/range_index.h"
-#include "analysis/memory/record_store.h"
+#include "analysis/core/generic/function_ref.h"
+#include "analysis/memory/ledger.h"
+#include "analysis/memory/shared/segment.h"
+#include "analysis/memory/stamps.h"
 
 namespace memguard {
 
-struct BlockSighting {
-  Range range;          // as it was requested
-  uint64_t serial = 0;  // its record's
-  bool live = false;
+struct NewBlock {
+  Address address = 0;
+  Size size = 0;
+  Handle stream = 0;
+  StackId made = kNoStack;
+  uint16_t slack = 0;  // bytes after it that may be its own too
   bool tensor = false;
-  bool replayed = false;  // a graph may use these bytes as other blocks than this one
-  RecordId record = kNoRecord;
-  // Only sight_start() tells these, of the range that the block begins in.
-  Address pool = 0;
-  bool on_host = false;
-  bool mapped = false;
+  bool captured = false;  // a stream is being captured
 };
 
-// One writer at a time.
+// All of it needs the table's lock.
 class Blocks {
  public:
-  // Past this many ended blocks whose bytes lie idle, the older half are forgotten.
+  // Past this many ended blocks, the older half are forgotten.
   static constexpr size_t kMostEnded = 1 << 16;
 
-  Blocks(Segment& segment, Ledger& ledger) : records_(segment, ledger) {}
-  Blocks(const Blocks&) = delete;
-  Blocks& operator=(const Blocks&) = delete;
-  ~Blocks();
+  Blocks(Segment& segment, Ledger& ledger, Stamps& stamps)
+      : ledger_(ledger), stamps_(stamps), segment_(segment) {}
 
-  // These are for any thread, at any time. The first is false if the writer got in the way.
-  bool try_sight(Address address, std::optional<BlockSighting>& sighting) const;
-  // A shorter way to most live blocks, which are named by their first byte. It may miss any.
-  bool sight_start(Address address, BlockSighting& sighting) const {
-    const RecordId id = starts_[start_index(address)].load(std::memory_order_acquire);
-    if (id == kNoRecord) return false;
-    const Brief& own = brief(id);
-    const uint64_t mark = own.mark.load(std::memory_order_acquire);
-    sighting = {{address, own.end.load(std::memory_order_acquire)},
-                mark >> kMarkBits,
-                true,
-                (mark & kTensor) != 0,
-                (mark & kReplayed) != 0,
-                id,
-                own.pool.load(std::memory_order_acquire),
-                (mark & kOnHost) != 0,
-                (mark & kMapped) != 0};
-    return (mark & kSighted) != 0 && own.begin.load(std::memory_order_acquire) == address &&
-           (own.mark.load(std::memory_order_relaxed) | kTouched) == (mark | kTouched);
+  // False unless a block as large has begun at that address before, and has ended.
+  [[gnu::always_inline]] bool make_again(const NewBlock& block, uint64_t serial) {
+    Stamp* stamp = stamps_.hint_for_start(block.address);
+    if (stamp == nullptr || stamp->begin != block.address || block.size - 1 >= stamp->room ||
+        stamp->has(Stamp::kLive) || block.captured)
+      return false;
+    begin_life(*stamp, block, serial);
+    return true;
   }
-  bool any() const { return any_.load(std::memory_order_relaxed); }
-  // False unless `span` surely begins in no block, or stays in a live one.
-  bool clears(Range span) const;
-  bool touch(const BlockSighting& block) {
-    std::atomic<uint64_t>& own = brief(block.record).mark;
-    uint64_t mark = own.load(std::memory_order_relaxed);
-    return (mark & kTouched) == 0 && mark >> kMarkBits == block.serial &&
-           block.serial > touched_up_to_.load(std::memory_order_relaxed) &&
-           own.compare_exchange_strong(mark, mark | kTouched, std::memory_order_relaxed);
+  // It lies in live memory, which begins with `memory`.
+  void make(NewBlock block, uint64_t serial, Stamp& pool, const Record& memory, bool accessible);
+  [[gnu::always_inline]] void end(Address address, StackId stack) {
+    constexpr uint16_t kUsual = Stamp::kBlock | Stamp::kLive;
+    Stamp* stamp = stamps_.hint_for_start(address);
+    if (stamp == nullptr || stamp->begin != address || !empty_.empty() ||
+        (stamp->flags & (kUsual | Stamp::kDisputed | Stamp::kInGraph)) != kUsual) [[unlikely]] {
+      return end_unusual(address, stack);
+    }
+    end_life(*stamp, stack);
   }
-  void touch_up_to(uint64_t serial) {
-    if (touched_up_to_.load(std::memory_order_relaxed) < serial)
-      touched_up_to_.store(serial, std::memory_order_relaxed);
-  }
-
-  void make(const Record& block, const Record& pool);
-  void end(Address address, StackId stack);
   // Forgets every block that touches `range`.
   void clear(Range range);
+  void forget_pool(const Stamp& pool) { longest_.erase(&pool); }
+  // Some rights there have been taken away.
+  void doubt_access(Range range);
 
-  const Record* at(Address address) const;
-  // Visits those that touch `range` in order of address, until `visit` returns false.
-  template <class Visit>
-  void each_in(Range range, Visit visit) const {
-    for (RangeIndex::Cursor cursor = index_.seek(range.begin);
-         cursor && (*cursor).range.begin < range.end && visit(records_[(*cursor).record]);)
-      cursor.advance();
-  }
-  Size bytes() const { return records_.bytes() + index_.bytes() + records_.last() * sizeof(Brief); }
+  Stamp* live_at(Address address);
+  std::optional<Record> at(Address address) const;
+  std::optional<Record> ended_in_graph(uint64_t serial) const;
+  void each_in(Range range, FunctionRef<bool(const Record&)> visit) const;
+  void each_live_in(Range range, FunctionRef<void(Stamp&)> visit) const;
+  Size bytes() const { return by_start_.size() * (sizeof(layout::PoolBlock) + kMapNode); }
 
  private:
-  // What any thread may read of a record, which itself needs the lock. The mark is its serial, above these
-  // bits.
-  struct alignas(32) Brief {
-    std::atomic<uint64_t> mark;
-    std::atomic<Address> begin;
-    std::atomic<Address> end;
-    std::atomic<Address> pool;
-  };
-  enum : uint64_t { kTouched = 1, kSighted = 2, kTensor = 4, kReplayed = 8, kOnHost = 16, kMapped = 32 };
-  static constexpr unsigned kMarkBits = 6;
-  static constexpr unsigned kStartBits = 12;
+  using Place = std::map<Address, Stamp*>::const_iterator;
+  static constexpr Size kMapNode = 48;
 
-  static size_t start_index(Address address) { return address * 0x9e3779b97f4a7c15 >> (64 - kStartBits); }
-  static unsigned level_of(RecordId id) { return std::bit_width(id | 1) - 1; }
-  Brief& brief(RecordId id) const {
-    const unsigned level = level_of(id);
-    return briefs_[level].load(std::memory_order_acquire)[id - (RecordId{1} << level)];
-  }
-  void hide(RecordId id);
-  RecordId new_record();
-  void drop(const RangeIndex::Entry& entry);
+  void begin_life(Stamp& stamp, const NewBlock& block, uint64_t serial);
+  void end_life(Stamp& stamp, StackId stack);
+  [[gnu::noinline]] void end_unusual(Address address, StackId stack);
+  Stamp& new_stamp(Address address, Stamp& pool, const Record& memory);
+  Place drop(Place place);
   void forget_older_half();
+  // The first block that may reach `address`.
+  Place first_near(Address address) const;
+  std::optional<Record> record_of(Place place) const;
 
-  RangeIndex index_;
-  RecordStore records_;
-  std::atomic<bool> any_{false};
-  std::array<std::atomic<Brief*>, 32> briefs_{};  // 1, 2, 4... of them, so that none ever moves
-  std::array<std::atomic<RecordId>, size_t{1} << kStartBits> starts_{};
-  std::atomic<uint64_t> touched_up_to_{0};
-  size_t ended_ = 0;
-  uint64_t endings_ = 0;
+  Ledger& ledger_;
+  Stamps& stamps_;
   // Live blocks of no bytes, which may share their address with a real one.
   std::map<Address, size_t> empty_;
+  Segment& segment_;
+  std::map<Address, Stamp*> by_start_;
+  std::unordered_map<const Stamp*, Size> longest_;  // of each pool's blocks so far
+  std::unordered_map<uint64_t, Record> ended_in_graphs_;
+  std::vector<layout::PoolBlock*> spare_;
+  size_t next_count_ = kMostEnded;  // of the ended blocks, when there are this many in all
 };
+
+// The work that is pending on a pool's ended blocks passes to its new ones, which may have the same bytes.
+[[gnu::always_inline]] inline void Blocks::begin_life(Stamp& stamp, const NewBlock& block, uint64_t serial) {
+  constexpr uint16_t kInherited = Stamp::kHost | Stamp::kManaged | Stamp::kPinned | Stamp::kReplayed;
+  const Stamp& pool = *stamp.pool;
+  layout::PoolBlock& shared = *stamp.shared;
+  ledger_.change_block(block.made, shared.device, block.size, 1);
+  stamp.end = block.address + block.size;
+  stamp.serial = serial;
+  const StreamSet users = pool.users.load(std::memory_order_relaxed);
+  stamp.users.store(users, std::memory_order_relaxed);
+  stamp.writers.store(users, std::memory_order_relaxed);
+  stamp.unused = true;
+  stamp.flags = (pool.flags & kInherited) | (stamp.flags & Stamp::kAccessible) | Stamp::kBlock |
+                Stamp::kLive | (block.tensor ? Stamp::kTensor : 0);
+  shared.size = block.size;
+  shared.stream = block.stream;
+  shared.serial = serial;
+  shared.made = block.made;
+  shared.slack = block.slack;
+  shared.traits = block.tensor ? trait::kTensor : 0;
+  shared.state = State::live;
+}
+
+[[gnu::always_inline]] inline void Blocks::end_life(Stamp& stamp, StackId stack) {
+  layout::PoolBlock& shared = *stamp.shared;
+  ledger_.change_block(shared.made, shared.device, shared.size, -1);
+  stamp.flags = stamp.flags & ~Stamp::kLive;
+  shared.ended = stack;
+  shared.state = State::freed;
+  std::atomic<StreamSet>& heirs = static_cast<Stamp*>(stamp.pool)->users;
+  const StreamSet users = stamp.users.load(std::memory_order_relaxed);
+  if ((users & ~heirs.load(std::memory_order_relaxed)) != 0) heirs |= users;
+}
 
 }  // namespace memguard

@@ -19,28 +19,25 @@ Ledger::Site site_of(const Record& record) {
   return {record.made, is_host(record.kind) ? int16_t{kNoDevice} : record.device, record.kind};
 }
 
-// Blocks come and go in nanoseconds, so they get the cheap clock.
-uint64_t microseconds(Kind kind) {
+uint64_t microseconds() {
   timespec now{};
-  clock_gettime(kind == Kind::block ? CLOCK_REALTIME_COARSE : CLOCK_REALTIME, &now);
+  clock_gettime(CLOCK_REALTIME, &now);
   return now.tv_sec * 1'000'000 + now.tv_nsec / 1000;
 }
 
 }  // namespace
 
-void Ledger::Account::add(Amount amount) {
-  if (std::exchange(peak, device->peaks) != device->peaks) at_peak = now;
-  now.count += amount.count;
-  now.bytes = static_cast<int64_t>(static_cast<Size>(now.bytes) + amount.bytes);
-}
-
 Ledger::Account& Ledger::account(const Site& site) {
   Account& found = accounts_[site];
-  if (found.device == nullptr) [[unlikely]] {
-    found.device = &devices_[site.device];
-    if (site.kind == Kind::block) found.cached = &account({.device = site.device});
-  }
+  found.device = &devices_[site.device];
+  found.ordinal = site.device;
   return found;
+}
+
+Ledger::Account& Ledger::prepare_for_block(StackId made, int16_t device) {
+  advance_to(microseconds());
+  if (made >= blocks_by_site_.size()) blocks_by_site_.resize(made + 1);
+  return *(blocks_by_site_[made] = &account({made, device, Kind::block}));
 }
 
 void Ledger::change(const Record& before, const Record& after) {
@@ -49,7 +46,7 @@ void Ledger::change(const Record& before, const Record& after) {
   if (held == holds && (!held || (before.size == after.size && site_of(before) == site_of(after) &&
                                   before.has(trait::kPool) == after.has(trait::kPool))))
     return;
-  advance_to(microseconds(held ? before.kind : after.kind));
+  advance_to(microseconds());
   if (held) book(before, -1);
   if (holds) book(after, 1);
   if (held && after.state == State::reset) {
@@ -62,20 +59,12 @@ void Ledger::change(const Record& before, const Record& after) {
 
 void Ledger::book(const Record& record, int sign) {
   const Site site = site_of(record);
-  const auto bytes = static_cast<int64_t>(record.size * sign);
   Account& own =
       account(record.kind != Kind::block && record.has(trait::kPool) ? Site{.device = site.device} : site);
-  own.add({sign, bytes});
-  additions_ += sign > 0;
-  if (own.now.bytes > own.high) {
-    own.high = own.now.bytes;
-    own.last_rise = additions_;
-    if (own.rises++ == 0) own.first_rise = additions_;
-  }
-  if (own.cached != nullptr) return own.cached->add({0, static_cast<int64_t>(record.size * -sign)});
-
+  add(own, record.size, sign);
+  if (record.kind == Kind::block) return;
   Device& device = *own.device;
-  device.bytes += bytes;
+  device.bytes += record.size * sign;
   if (device.bytes > device.peak) device = {device.bytes, device.bytes, last_change_, device.peaks + 1};
 }
 
@@ -86,23 +75,33 @@ bool Ledger::is_growing(const Account& account) const {
          additions_ - account.last_rise <= (account.last_rise - account.first_rise) / 2;
 }
 
-std::vector<Ledger::Entry> Ledger::entries() const {
+template <class AmountOf>
+std::vector<Ledger::Entry> Ledger::entries(const AmountOf& amount_of) const {
+  std::map<int, Size> in_blocks;
+  for (const auto& [site, account] : accounts_) {
+    if (site.kind == Kind::block) in_blocks[site.device] += amount_of(account).bytes;
+  }
   std::vector<Entry> found;
   for (const auto& [site, account] : accounts_) {
-    if (account.now.bytes <= 0) continue;
-    found.push_back({site, static_cast<uint64_t>(account.now.count), static_cast<Size>(account.now.bytes),
-                     site.kind != Site::kCachedKind && is_growing(account)});
+    const Amount amount = amount_of(account);
+    const bool cached = site.kind == Site::kCachedKind;
+    const Size bytes = amount.bytes - (cached ? in_blocks[site.device] : 0);
+    if (static_cast<int64_t>(bytes) > 0)
+      found.push_back({site, static_cast<uint64_t>(amount.count), bytes, !cached && is_growing(account)});
   }
   return found;
 }
 
+std::vector<Ledger::Entry> Ledger::entries() const {
+  return entries([](const Account& account) { return account.now; });
+}
+
 std::vector<Ledger::Entry> Ledger::entries_at_peak(int device) const {
-  std::vector<Entry> found;
-  for (const auto& [site, account] : accounts_) {
-    const Amount amount = account.peak == account.device->peaks ? account.at_peak : account.now;
-    if (site.device == device && amount.bytes > 0)
-      found.push_back({site, static_cast<uint64_t>(amount.count), static_cast<Size>(amount.bytes)});
-  }
+  std::vector<Entry> found = entries([&](const Account& account) {
+    if (account.ordinal != device) return Amount{};
+    return account.peak == account.device->peaks ? account.at_peak : account.now;
+  });
+  for (Entry& entry : found) entry.growing = false;
   return found;
 }
 

@@ -47,6 +47,16 @@ class Ledger {
 
   // Either may be a record that holds nothing, such as an empty or an ended one.
   void change(const Record& before, const Record& after);
+  // The same for a block that begins, with a `sign` of 1, or ends, with -1.
+  [[gnu::always_inline]] void change_block(StackId made, int16_t device, Size size, int sign) {
+    Account* own = made < blocks_by_site_.size() ? blocks_by_site_[made] : nullptr;
+    // Small blocks come and go too often to read the clock each time.
+    if (own == nullptr || own->ordinal != device || size >= kMiB || (sign > 0 && additions_ % 256 == 0))
+        [[unlikely]] {
+      own = &prepare_for_block(made, device);
+    }
+    add(*own, size, sign);
+  }
 
   std::vector<Entry> entries() const;
   std::vector<Entry> entries_at_peak(int device) const;
@@ -62,19 +72,17 @@ class Ledger {
     int64_t count = 0;
     int64_t bytes = 0;
   };
-  struct Account {
+  struct alignas(64) Account {
     Device* device = nullptr;
-    Account* cached = nullptr;  // for blocks: the account that they take their bytes from
-    Amount now;
-    Amount at_peak;  // saved at the first change after a peak
     uint64_t peak = 0;
-    // A rise is a new high, and is dated by the number of additions so far.
+    Amount now;
     int64_t high = 0;
+    int16_t ordinal = kNoDevice;
+    Amount at_peak;  // saved at the first change after a peak
+    // A rise is a new high, and is dated by the number of additions so far.
     uint64_t rises = 0;
     uint64_t first_rise = 0;
     uint64_t last_rise = 0;
-
-    void add(Amount amount);
   };
   struct Hash {
     size_t operator()(const Site& site) const noexcept {
@@ -84,15 +92,34 @@ class Ledger {
   };
 
   Account& account(const Site& site);
+  [[gnu::noinline]] Account& prepare_for_block(StackId made, int16_t device);
+  [[gnu::always_inline]] void add(Account& own, Size size, int sign) {
+    if (own.peak != own.device->peaks) [[unlikely]] {
+      own.peak = own.device->peaks;
+      own.at_peak = own.now;
+    }
+    own.now.count += sign;
+    own.now.bytes = static_cast<int64_t>(own.now.bytes + size * sign);
+    if (sign < 0) return;
+    ++additions_;
+    if (own.now.bytes <= own.high) return;
+    own.high = own.now.bytes;
+    own.last_rise = additions_;
+    if (own.rises++ == 0) own.first_rise = additions_;
+  }
   void book(const Record& record, int sign);
+  template <class AmountOf>
+  std::vector<Entry> entries(const AmountOf& amount_of) const;
   bool is_growing(const Account& account) const;
   void advance_to(uint64_t time);
   Sample sample() const;
 
+  std::vector<Account*> blocks_by_site_;
+  uint64_t additions_ = 0;
+  // That for what is cached counts whole pools, and their blocks are taken off when it is read.
   std::unordered_map<Site, Account, Hash> accounts_;
   std::map<int, Device> devices_;
   std::map<Site, Record> lost_;
-  uint64_t additions_ = 0;
   uint64_t last_change_ = 0;
   unsigned period_bits_ = 4;  // there is a sample for each period of 2^this microseconds with a change in it
   std::vector<Sample> samples_;

@@ -22,7 +22,6 @@ uint32_t flags_of(const Record& record) {
   if (record.kind == Kind::import) flags |= flag::kImported;
   if (record.kind == Kind::mapping) flags |= flag::kMapping;
   if (record.has(trait::kPool)) flags |= flag::kPool;
-  if (record.has(trait::kReplayed)) flags |= flag::kReplayed;
   if (record.kind == Kind::pool) flags |= flag::kStreamOrdered;
   if (is_host(record.kind)) flags |= flag::kHost;
   if (record.kind == Kind::pinned) flags |= flag::kPinned;
@@ -34,7 +33,9 @@ uint32_t flags_of(const Record& record) {
 }  // namespace
 
 Table::Table(const ProcessInfo& process, TablePlace place, Segment::Warn warn)
-    : segment_(process, place, std::move(warn)), records_(segment_, ledger_), blocks_(segment_, ledger_) {}
+    : segment_(process, place, std::move(warn)),
+      records_(segment_, ledger_),
+      blocks_(segment_, ledger_, stamps_) {}
 
 // `visit` may change the index.
 template <class Visit>
@@ -85,6 +86,7 @@ void Table::end(RecordId id, State state, StackId stack) {
   });
   const Record& record = records_[id];
   if (record.has(trait::kPool)) blocks_.clear(record.range());
+  drop_stamp(id);
   if (record.kind == Kind::registration) unwatch_pages(record.range());
   if ((record.kind == Kind::registration || record.kind == Kind::external) && state != State::replaced) {
     // Unregistered pages are still there, and a graph brings its own memory back without a call.
@@ -92,6 +94,8 @@ void Table::end(RecordId id, State state, StackId stack) {
   } else if (record.kind != Kind::handle && state != State::replaced) {
     place(id);
   }
+  if (record.kind == Kind::mapping && !View(*this, {}).is_partly_mapped(record.address))
+    drop_stamp(reservation_at(record.address));
   changed();
   if (const RecordId oldest = records_.remember(id)) evict(oldest);
 }
@@ -138,12 +142,6 @@ void Table::learn(const Record& record, uint64_t ticket) {
   if (!has_newer(record.range(), ticket)) insert(record);
 }
 
-uint64_t Table::next_serial() {
-  const uint64_t serial = serial_.load(std::memory_order_relaxed) + 1;
-  serial_.store(serial, std::memory_order_release);
-  return serial;
-}
-
 void Table::insert(Record record) {
   if (record.kind != Kind::handle && record.range().empty()) return;
   if (launched_.load(std::memory_order_relaxed)) {
@@ -159,7 +157,14 @@ void Table::insert(Record record) {
   granules_.add(record.range());
   if (record.kind == Kind::reservation) return add_reservation(record);
   if (record.kind == Kind::mapping) adopt_handle(record);
-  if (!is_device_memory(record) || record.kind >= Kind::import) record.written = 1;
+  if (!is_device_memory(record) || record.kind >= Kind::import) {
+    record.written = 1;
+  } else if (!first_home_ || first_home_->first == 0) {
+    first_home_.emplace(record.context, first_home_ ? first_home_->second : record.device);
+  }
+  if (first_home_ && is_device_memory(record) && record.kind != Kind::external &&
+      (record.device != first_home_->second || (record.context != 0 && record.context != first_home_->first)))
+    several_contexts_ = true;
   const RecordId id = records_.add(record);
   clear(record.range(), true);
   if (record.kind == Kind::registration) watch_pages(record.range());
@@ -246,6 +251,7 @@ void Table::set_access(Range range, DeviceMask devices, Access access) {
     });
     place(id);
   });
+  if (access != Access::write) blocks_.doubt_access(range);
   changed();
 }
 
@@ -350,67 +356,6 @@ void Table::note_failure(const Failure& failure) {
   const std::lock_guard lock(mutex_);
   if (failures_.size() == kFailuresKept) failures_.erase(failures_.begin());
   failures_.push_back(failure);
-}
-
-// All the mappings of a reservation are one segment of one pool.
-void Table::mark_replayed_around(Address address) {
-  const auto next = reservations_.upper_bound(address);
-  if (next == reservations_.begin()) return;
-  const Range reserved = records_[std::prev(next)->second].range();
-  if (!reserved.contains(address)) return;
-  each_live(reserved, [&](RecordId id) {
-    records_.edit(id, [](Record& mapping) { mapping.traits |= trait::kPool | trait::kReplayed; });
-    const RangeIndex::Cursor cursor = index_.seek(records_[id].address);
-    index_.set_flags(cursor, (*cursor).flags | flag::kPool | flag::kReplayed);
-  });
-}
-
-bool Table::make_block(Record block) {
-  const std::lock_guard lock(mutex_);
-  const Range range = Range::of(block.address, std::max<Size>(block.size, 1));
-  const RangeIndex::Cursor first = index_.seek(range.begin);
-  // Only mappings may share a block.
-  Address reached = range.begin;
-  uint32_t common_flags = ~0U;
-  for (RangeIndex::Cursor cursor = first; cursor && reached < range.end; cursor.advance()) {
-    const Entry entry = *cursor;
-    const uint32_t wanted = reached == range.begin ? flag::kLive : flag::kLive | flag::kMapping;
-    if (entry.range.begin > reached || (common_flags & entry.flags & wanted) != wanted) break;
-    common_flags &= entry.flags;
-    if ((entry.flags & flag::kReplayed) != 0) block.traits |= trait::kReplayed;
-    reached = entry.range.end;
-  }
-  if (reached < range.end) {
-    // Its owner will use these bytes, whoever had them before.
-    if (reached != range.begin) blocks_.clear({range.begin, reached});
-    return false;
-  }
-
-  // A framework keeps whole allocations for its graphs, and replays them without a word to its allocator.
-  const bool replayed = block.has(trait::kReplayed) && block.has(trait::kTensor);
-  if (replayed && (common_flags & (flag::kMapping | flag::kReplayed)) == flag::kMapping)
-    mark_replayed_around(range.begin);
-  const uint32_t marks = flag::kPool | (replayed ? flag::kReplayed : 0);
-  for (RangeIndex::Cursor cursor = first;
-       (common_flags & marks) != marks && cursor && (*cursor).range.begin < range.end; cursor.advance()) {
-    const Entry entry = *cursor;
-    records_.edit(entry.record,
-                  [&](Record& pool) { pool.traits |= trait::kPool | (replayed ? trait::kReplayed : 0); });
-    index_.set_flags(cursor, entry.flags | marks);
-  }
-  const Record& pool = records_[(*first).record];
-  block.device = is_host(pool.kind) ? int16_t{kNoDevice} : pool.device;
-  block.vendor = pool.vendor;
-  block.kind = Kind::block;
-  block.state = State::live;
-  block.serial = next_serial();
-  blocks_.make(block, pool);
-  return true;
-}
-
-void Table::end_block(Address address, StackId stack) {
-  const std::lock_guard lock(mutex_);
-  blocks_.end(address, stack);
 }
 
 void Table::publish(layout::BlockType type, std::span<const std::byte> content) {

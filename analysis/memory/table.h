@@ -30,8 +30,7 @@ inline constexpr uint32_t kImported = 1 << 7;
 inline constexpr uint32_t kMapping = 1 << 8;
 inline constexpr uint32_t kPageable = 1 << 9;  // ordinary host memory near other ranges; it has no record
 inline constexpr uint32_t kPool = 1 << 10;     // has had blocks
-inline constexpr uint32_t kReplayed = 1 << 11;
-inline constexpr uint32_t kStale = 1 << 12;  // a registration that has lost pages
+inline constexpr uint32_t kStale = 1 << 12;    // a registration that has lost pages
 inline constexpr uint32_t kStreamOrdered = 1 << 13;
 inline constexpr uint32_t kHost = 1 << 14;  // pinned or registered
 inline constexpr uint32_t kPinned = 1 << 15;
@@ -86,23 +85,26 @@ class Table {
   void note_launch() {
     if (!launched_.load(std::memory_order_relaxed)) launched_.store(true, std::memory_order_relaxed);
   }
-  // The live block that holds `address`, or the ended one that last did if none of its bytes have been handed
-  // out again. Only addresses with flag::kPool have one. Disputed blocks, and ended ones of graphs, are not
-  // given.
-  std::optional<BlockSighting> sight_block(Address address) const;
-  // Quicker, for a live block that begins there. False says nothing.
-  bool sight_block_start(Address address, BlockSighting& sighting) const {
-    return blocks_.any() && blocks_.sight_start(address, sighting);
+  // That of the live block that holds `address`, or else of its allocation; null if there is none. All the
+  // mappings of a reservation share one.
+  [[gnu::always_inline]] Stamp* stamp_at(Address address) const {
+    Stamp* stamp = stamps_.starting_at(address);
+    return stamp != nullptr ? stamp : find_stamp(address);
   }
-  bool has_blocks() const { return blocks_.any(); }
-  bool blocks_clear(Range span) const { return blocks_.clears(span); }
-  // True the first time after the block was handed out.
-  bool touch_block(const BlockSighting& block) { return blocks_.touch(block); }
-  // Work whose arguments are not read either, so that no block is known to be untouched any more.
+  // False unless `span` begins in no block that gets verdicts, or stays in a live one.
+  bool blocks_clear(Range span) const;
+  // Whether the block is one that no work can have written unseen.
+  bool is_new(const Stamp& block) const {
+    return block.serial > written_unseen_up_to_.load(std::memory_order_relaxed);
+  }
+  // Work that may write more than its arguments show.
   void note_unread_work() {
     note_launch();
-    blocks_.touch_up_to(ticket());
+    if (written_unseen_up_to_.load(std::memory_order_relaxed) != ticket())
+      written_unseen_up_to_.store(ticket(), std::memory_order_relaxed);
   }
+
+  bool has_several_contexts() const { return several_contexts_; }
 
   // These three are also for allocators and signal handlers: they never wait, and allocate nothing.
   bool may_be_registered(Range range) const {
@@ -136,9 +138,17 @@ class Table {
   // The host has `address`: remembers the free part of its granule as pageable memory.
   void note_pageable(Address address);
   void note_failure(const Failure& failure);
-  // `block` has its range, stream, site and traits. False unless it lies in live memory.
-  bool make_block(Record block);
-  void end_block(Address address, StackId stack);
+  // False unless it lies in live memory.
+  [[gnu::always_inline]] bool make_block(const NewBlock& block) {
+    const std::lock_guard lock(mutex_);
+    return blocks_.make_again(block, next_serial()) || make_first_block(block);
+  }
+  [[gnu::always_inline]] void end_block(Address address, StackId stack) {
+    const std::lock_guard lock(mutex_);
+    blocks_.end(address, stack);
+  }
+  // A graph uses the block, so that its end is remembered.
+  void keep_for_graph(Stamp& block);
 
   // Adds a stack or module block for other processes to read.
   void publish(layout::BlockType type, std::span<const std::byte> content);
@@ -161,9 +171,17 @@ class Table {
   void watch_pages(Range registered);
   void unwatch_pages(Range registered);
   void apply_unmaps();
-  void mark_replayed_around(Address address);
+  [[gnu::noinline]] bool make_first_block(NewBlock block);
+  [[gnu::noinline]] Stamp* find_stamp(Address address) const;
+  Stamp* stamp_of_range(Address address) const;
+  void drop_stamp(RecordId id);
+  RecordId reservation_at(Address address) const;
   RecordId live_at(Address address) const;
-  uint64_t next_serial();
+  uint64_t next_serial() {
+    const uint64_t serial = serial_.load(std::memory_order_relaxed) + 1;
+    serial_.store(serial, std::memory_order_release);
+    return serial;
+  }
   void changed() {
     generation_.store(generation_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
@@ -172,16 +190,21 @@ class Table {
 
   // Words that the fast path reads lie apart from those that allocations write.
   GranuleBitmap granules_;
+  mutable Stamps stamps_;
   alignas(64) std::atomic<bool> launched_{false};
-  RangeIndex index_;  // live memory, and ended memory whose addresses have not been reused
-  alignas(64) mutable std::mutex mutex_;
+  Relaxed<bool> several_contexts_;  // have had device memory
+  RangeIndex index_;                // live memory, and ended memory whose addresses have not been reused
+  alignas(64) mutable SpinLock mutex_;
   std::atomic<uint64_t> serial_{0};
+  std::atomic<uint64_t> written_unseen_up_to_{0};
+  Ledger ledger_;
   std::atomic<uint64_t> generation_{1};
   uint32_t launch_epoch_ = 0;
+  std::optional<std::pair<Handle, int>> first_home_;  // the context and the device of the first device memory
   Segment segment_;
-  Ledger ledger_;
   RecordStore records_;
-  Blocks blocks_;
+  mutable Blocks blocks_;
+  mutable std::vector<Stamp*> range_stamps_;        // by record, once asked for
   std::map<Address, RecordId> reservations_;        // live
   std::unordered_map<uint64_t, RecordId> handles_;  // live, and ended while remembered
   std::vector<Failure> failures_;                   // oldest first
@@ -203,12 +226,18 @@ class Table::View {
   const Record* live_at(Address address) const;
   const Record* reservation_at(Address address) const;
   const Record* handle(uint64_t value) const;
-  // Live or ended, as for sight_block(), but disputed ones too.
-  const Record* block_at(Address address) const { return table_->blocks_.at(address); }
+  // The live block that holds `address`, or the ended one that last did if none of its bytes have been handed
+  // out again.
+  std::optional<Record> block_at(Address address) const { return table_->blocks_.at(address); }
+  // One that a graph uses, and that has ended.
+  std::optional<Record> ended_block(uint64_t serial) const { return table_->blocks_.ended_in_graph(serial); }
   // The block, or else the range.
-  const Record* owner_at(Address address) const {
-    return block_at(address) != nullptr ? block_at(address) : at(address);
+  std::optional<Record> owner_at(Address address) const {
+    const std::optional<Record> block = block_at(address);
+    return block ? block : copy_of(at(address));
   }
+  // Whether some of the reservation that holds `address` is mapped, outside `except`.
+  bool is_partly_mapped(Address address, Range except = {}) const;
   // The live range whose edge is closest to `address`.
   const Record* nearest(Address address) const;
   // The newest ended records that touched `range`, even if their addresses have been reused.
@@ -219,12 +248,17 @@ class Table::View {
   // Nothing can have been put into this live range yet.
   bool is_fresh(const Record& record) const;
   uint64_t generation() const { return table_->generation(); }
-  Size bytes() const { return table_->records_.bytes() + table_->index_.bytes() + table_->blocks_.bytes(); }
+  Size bytes() const {
+    return table_->records_.bytes() + table_->index_.bytes() + table_->stamps_.bytes() +
+           table_->blocks_.bytes();
+  }
 
   // Visits the blocks that touch `range` in order of address, until `visit` returns false.
-  template <class Visit>
-  void each_block(Range range, Visit visit) const {
-    if (!range.empty()) table_->blocks_.each_in(range, visit);
+  void each_block(Range range, FunctionRef<bool(const Record&)> visit) const {
+    table_->blocks_.each_in(range, visit);
+  }
+  void each_live_block(Range range, FunctionRef<void(Stamp&)> visit) const {
+    table_->blocks_.each_live_in(range, visit);
   }
   // Blocks are left out.
   template <class Visit>
@@ -236,10 +270,10 @@ class Table::View {
 
  private:
   friend Table;
-  View(const Table& table, std::unique_lock<std::mutex> lock) : table_(&table), lock_(std::move(lock)) {}
+  View(const Table& table, std::unique_lock<SpinLock> lock) : table_(&table), lock_(std::move(lock)) {}
 
   const Table* table_;
-  std::unique_lock<std::mutex> lock_;
+  std::unique_lock<SpinLock> lock_;
 };
 
 }  // namespace memguard

@@ -23,16 +23,6 @@ RangeIndex::Sighting Table::sight(Address address) const {
   return sighting;
 }
 
-std::optional<BlockSighting> Table::sight_block(Address address) const {
-  std::optional<BlockSighting> sighting;
-  for (int attempt = 0; attempt < kSightings; ++attempt) {
-    if (blocks_.try_sight(address, sighting)) return sighting;
-  }
-  const std::lock_guard lock(mutex_);
-  blocks_.try_sight(address, sighting);
-  return sighting;
-}
-
 const Record* Table::View::at(Address address) const {
   const std::optional<Entry> entry = table_->index_.last_from(address);
   return entry && entry->range.contains(address) && entry->record != kNoRecord ? &record(*entry) : nullptr;
@@ -43,11 +33,23 @@ const Record* Table::View::live_at(Address address) const {
   return found != nullptr && found->live() ? found : nullptr;
 }
 
+RecordId Table::reservation_at(Address address) const {
+  const auto after = reservations_.upper_bound(address);
+  const RecordId id = after != reservations_.begin() ? std::prev(after)->second : kNoRecord;
+  return id != kNoRecord && records_[id].range().contains(address) ? id : kNoRecord;
+}
+
 const Record* Table::View::reservation_at(Address address) const {
-  const auto after = table_->reservations_.upper_bound(address);
-  if (after == table_->reservations_.begin()) return nullptr;
-  const Record& found = table_->records_[std::prev(after)->second];
-  return found.range().contains(address) ? &found : nullptr;
+  const RecordId id = table_->reservation_at(address);
+  return id != kNoRecord ? &table_->records_[id] : nullptr;
+}
+
+bool Table::View::is_partly_mapped(Address address, Range except) const {
+  const Record* reservation = reservation_at(address);
+  if (reservation == nullptr) return false;
+  std::optional<Entry> mapped = table_->index_.next_live(reservation->address);
+  if (mapped && except.contains(mapped->range)) mapped = table_->index_.next_live(except.end);
+  return mapped && mapped->range.intersects(reservation->range());
 }
 
 const Record* Table::View::handle(uint64_t value) const {

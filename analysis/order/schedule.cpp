@@ -1,278 +1,285 @@
-// Streams, events and the host: the clocks. The touches are in pending.cpp.
+// Streams, events and the host: the clocks. Hazards are in search.cpp, and the rings in progress.cpp.
 #include "analysis/order/schedule.h"
 
 namespace memguard {
 
-void Schedule::stream_made(Handle stream, Handle context, bool blocking) {
+void Schedule::stream_made(Handle stream, bool blocking) {
   stream_ended(stream);  // in case its handle's last life ended unseen
   const std::lock_guard lock(mutex_);
-  if (streams_.size() >= kMostStreams) streams_.clear();
-  streams_[stream] = {context, blocking};
+  if (non_blocking_.size() >= kMostStreams) non_blocking_.clear();
+  if (!blocking) non_blocking_.insert(stream);
 }
 
-std::optional<size_t> Schedule::stream_ended(Handle stream) {
+StreamState* Schedule::stream_ended(Handle stream) {
   const std::lock_guard lock(mutex_);
-  streams_.erase(stream);
-  std::optional<size_t> busy;
-  each_lane(lanes_made_, [&](size_t number) {
-    Lane& lane = *lanes_[number];
-    if (lane.key != stream) return;
-    give(lane, 0);
-    if (is_pending(number, lane.tick)) busy = number;
-  });
-  return busy;
+  non_blocking_.erase(stream);
+  const StreamId id = std::ranges::find(keys_, stream) - keys_.begin();
+  if (id == kFollowedStreams) return nullptr;
+  give(*streams_[id], 0);
+  return is_pending(id, streams_[id]->tick) ? streams_[id].get() : nullptr;
 }
 
-// The best is one whose stream is gone and done, then a new one, then an idle one, and last any that waits
-// for nothing unseen. Of those that have a stream it weighs only a few, since thousands may be taking turns.
-Lane& Schedule::vacate_lane() {
+// The best place is one whose stream is gone and done, then a new one, then an idle one, and last any that
+// waits for nothing unseen. Of those that have a stream it weighs only a few, since thousands may be taking
+// turns.
+StreamState& Schedule::vacate() {
   constexpr size_t kWeighed = 4;
-  const auto cost = [&](size_t number) {
-    const Lane* lane = lanes_[number].get();
-    if (lane == nullptr) return 1;
-    if (lane->tick <= finished_[number]) return lane->key == 0 ? 0 : 2;
-    return (waiting_unseen_ & lane_bit(number)) == 0 ? 3 : 4;
+  const auto cost = [&](StreamId id) {
+    const StreamState* stream = streams_[id].get();
+    if (stream == nullptr) return 1;
+    if (stream->tick <= stream->finished) return stream->key == 0 ? 0 : 2;
+    return (waiting_unseen_ & bit_of(id)) == 0 ? 3 : 4;
   };
-  size_t best = hand_;
-  const LaneSet unmade = ~lanes_made_;
-  each_lane((lanes_made_ & ~seated_) | (unmade & -unmade), [&](size_t number) {
-    if (cost(number) < cost(best)) best = number;
+  StreamId best = hand_;
+  const StreamSet unmade = ~made_;
+  each_stream((made_ & ~taken_) | (unmade & -unmade), [&](StreamId id) {
+    if (cost(id) < cost(best)) best = id;
   });
-  for (size_t i = 1; i < kLanes && (i < kWeighed || cost(best) == 4); ++i) {
-    if (cost((hand_ + i) % kLanes) < cost(best)) best = (hand_ + i) % kLanes;
+  for (size_t i = 1; i < kFollowedStreams && (i < kWeighed || cost(best) == 4); ++i) {
+    if (cost((hand_ + i) % kFollowedStreams) < cost(best)) best = (hand_ + i) % kFollowedStreams;
   }
-  if (cost(best) > 1) hand_ = (best + 1) % kLanes;
-  if (lanes_[best] == nullptr) {
-    lanes_[best] = std::make_unique<Lane>();
-    lanes_[best]->number = best;
-    lanes_made_ |= lane_bit(best);
-  }
-  Lane& lane = *lanes_[best];
-  const std::lock_guard lock(lane.mutex);
-  give(lane, 0);
+  if (cost(best) > 1) hand_ = (best + 1) % kFollowedStreams;
+  if (streams_[best] == nullptr) streams_[best] = std::make_unique<StreamState>(best);
+  made_ |= bit_of(best);
+  StreamState& stream = *streams_[best];
+  const std::lock_guard lock(stream.lock);
+  give(stream, 0);
   // Should the stream come back, all that it had waited for is out of the way.
-  presumed_.join(lane.clock);
-  presumed_.raise(best, lane.tick);
-  finished_.raise(best, lane.tick);
-  waiting_unseen_ &= ~lane_bit(best);
-  lane.clock.clear();
-  return lane;
+  each_stream(stream.clock.streams(), [&](StreamId id) { streams_[id]->presumed.raise(stream.clock[id]); });
+  stream.finished.raise(stream.tick);
+  stream.commands.first = stream.commands.next;
+  stream.accesses.first = stream.accesses.next;
+  stream.mark = nullptr;
+  waiting_unseen_ = waiting_unseen_ & ~stream.bit;
+  stream.clock.clear();
+  return stream;
 }
 
-void Schedule::give(Lane& lane, uint64_t key) {
-  keys_[lane.number] = key;
-  lane.key.store(key, std::memory_order_release);
-  seated_ = key != 0 ? seated_ | lane_bit(lane.number) : seated_ & ~lane_bit(lane.number);
+void Schedule::give(StreamState& stream, uint64_t key) {
+  keys_[stream.id] = key;
+  stream.key.store(key, std::memory_order_release);
+  taken_ = key != 0 ? taken_ | stream.bit : taken_ & ~stream.bit;
 }
 
 void Schedule::find_peers() {
-  LaneSet blocking = 0;
-  LaneSet legacy = 0;
-  each_lane(lanes_made_, [&](size_t number) {
-    if (lanes_[number]->blocking) blocking |= lane_bit(number);
-    if (lanes_[number]->name.what == StreamName::What::legacy) legacy |= lane_bit(number);
+  StreamSet blocking = 0;
+  StreamSet legacy = 0;
+  each_stream(made_, [&](StreamId id) {
+    if (streams_[id]->blocking) blocking |= bit_of(id);
+    if (streams_[id]->name.what == StreamName::What::legacy) legacy |= bit_of(id);
   });
-  std::array<LaneSet, kLanes> peers{};
-  each_lane(legacy, [&](size_t hub) {
-    each_lane(blocking & ~legacy, [&](size_t other) {
-      const Handle context = lanes_[other]->name.context;
-      if (context != 0 && context != lanes_[hub]->name.context) return;
-      peers[hub] |= lane_bit(other);
-      peers[other] |= lane_bit(hub);
+  std::array<StreamSet, kFollowedStreams> peers{};
+  each_stream(legacy, [&](StreamId hub) {
+    each_stream(blocking & ~legacy, [&](StreamId other) {
+      const Handle context = streams_[other]->name.context;
+      if (context != 0 && context != streams_[hub]->name.context) return;
+      peers[hub] |= bit_of(other);
+      peers[other] |= bit_of(hub);
     });
   });
-  each_lane(lanes_made_, [&](size_t number) { lanes_[number]->peers = peers[number]; });
+  each_stream(made_, [&](StreamId id) { streams_[id]->peers = peers[id]; });
 }
 
-Schedule::Seat Schedule::take_seat(const StreamName& name, int device) {
+StreamState& Schedule::follow(const StreamName& name, Handle owner, int device) {
   const std::lock_guard lock(mutex_);
-  Seat seat{nullptr, name.key()};
-  const size_t held = std::ranges::find(keys_, seat.key) - keys_.begin();
-  if (held != kLanes) {
-    seat.lane = lanes_[held].get();
-  } else {
-    seat.lane = &vacate_lane();
-    const bool had_peers = seat.lane->peers != 0;
-    StreamTraits traits{name.context};
-    if (name.what == StreamName::What::made) {
-      const auto known = streams_.find(name.handle);
-      traits = known != streams_.end() ? known->second : StreamTraits{};
-    }
-    seat.lane->name = {name.what, name.handle, traits.context};
-    seat.lane->blocking = traits.blocking;
-    seat.lane->device = device;
-    if (had_peers || traits.blocking) find_peers();
-    give(*seat.lane, seat.key);
+  const StreamId known = std::ranges::find(keys_, name.key()) - keys_.begin();
+  StreamState& stream = known != kFollowedStreams ? *streams_[known] : vacate();
+  if (known == kFollowedStreams) {
+    const bool had_peers = stream.peers != 0;
+    stream.name = name;
+    stream.owner = owner;
+    stream.device = device;
+    stream.blocking = name.what != StreamName::What::made || !non_blocking_.contains(name.handle);
+    if (had_peers || stream.blocking) find_peers();
+    give(stream, name.key());
   }
-  hints_[hint_of(seat.key)] = seat.lane;
-  return seat;
+  hints_[hint_of(name.key())] = &stream;
+  return stream;
 }
 
-std::optional<StreamName> Schedule::stream_in(size_t lane) {
+std::optional<StreamName> Schedule::name_of(StreamId stream) const {
   const std::lock_guard lock(mutex_);
-  return lanes_[lane]->key != 0 ? std::optional(lanes_[lane]->name) : std::nullopt;
+  return keys_[stream] != 0 ? std::optional(streams_[stream]->name) : std::nullopt;
 }
 
-// All the work of those lanes, and what it is after.
-Clock Schedule::all_of(LaneSet lanes) const {
+Handle Schedule::owner_of(StreamId stream) const {
+  const std::lock_guard lock(mutex_);
+  return streams_[stream]->owner;
+}
+
+void Schedule::context_ended(Handle context) {
+  pass(after_context(context));
+  const std::lock_guard lock(mutex_);
+  each_stream(made_, [&](StreamId id) {
+    StreamState& stream = *streams_[id];
+    if (!is_in(stream, context)) return;
+    give(stream, 0);
+    stream.finished.raise(stream.tick);
+    stream.mark = nullptr;
+  });
+}
+
+// All the work of those streams, and what it is after. A command that another thread is only now handing to
+// the driver may come too late for it.
+Clock Schedule::all_of(StreamSet streams) const {
   Clock clock;
-  each_lane(lanes, [&](size_t number) {
-    clock.join(lanes_[number]->clock);
-    clock.raise(number, lanes_[number]->tick);
+  each_stream(streams, [&](StreamId id) {
+    const StreamState& stream = *streams_[id];
+    const Tick tick = stream.tick;
+    clock.join(stream.clock);
+    clock.raise(id, tick, stream.callers() == 0);
   });
   return clock;
 }
 
-// What work that is queued now would be after.
-Clock Schedule::next_of(const Seat& seat) const {
-  return seat.lane != nullptr && seat.held() ? all_of(lane_bit(seat.lane->number) | seat.lane->peers)
-                                             : Clock{};
-}
-
-// The tick tells the peers that there is news.
-void Schedule::advance(const Seat& seat, const Clock& after) {
-  if (!seat.held()) return presumed_.join(after);
-  seat.lane->clock.join(next_of(seat));
-  seat.lane->clock.join(after);
-  const std::lock_guard lock(seat.lane->mutex);
-  ++seat.lane->tick;
+// Each wait is a command, which tells the stream's peers that there is news, and a fault's report what had
+// ended.
+void Schedule::advance(StreamState& stream, const Clock& after, bool sure) {
+  const std::lock_guard lock(stream.lock);
+  each_stream(after.streams() & ~stream.bit, [&](StreamId id) {
+    if (after[id] <= stream.clock[id]) return;
+    const bool surely = sure && after.is_sure(id);
+    stream.clock.raise(id, after[id], surely);
+    if (after[id] <= streams_[id]->finished) return;
+    append(stream, {.awaited_tick = surely ? after[id] : 0, .awaited_stream = static_cast<uint8_t>(id)}, {});
+    stream.may_be_stalled = true;
+  });
 }
 
 bool Schedule::is_behind_unseen(const Clock& clock) const {
   bool behind = false;
-  each_lane(waiting_unseen_, [&](size_t number) { behind = behind || clock[number] > finished_[number]; });
+  each_stream(waiting_unseen_, [&](StreamId id) { behind = behind || clock[id] > streams_[id]->finished; });
   return behind;
 }
 
-bool Schedule::catch_up(const Seat& seat) {
-  const Lane& lane = *seat.lane;
+bool Schedule::catch_up(StreamState& stream) {
   bool lags = false;
-  each_lane(lane.peers.load(std::memory_order_acquire), [&](size_t peer) {
-    lags = lags || lanes_[peer]->tick.load(std::memory_order_relaxed) > lane.clock[peer];
-  });
+  each_stream(stream.peers, [&](StreamId peer) { lags = lags || streams_[peer]->tick > stream.clock[peer]; });
   if (lags) {
     const std::lock_guard lock(mutex_);
-    advance(seat, {});
+    advance(stream, all_of(stream.peers), true);
   }
-  return is_behind_unseen(lane.clock);
+  return is_behind_unseen(stream.clock);
 }
 
-void Schedule::event_made(Handle event) {
+void Schedule::event_made(Handle event, bool shared) {
+  forget_event(event);
   const std::lock_guard lock(mutex_);
   if (events_.size() >= kMostEvents) events_.clear();
-  events_[event].clear();
-  lost_events_.erase(event);
+  shared_events_.erase(event);
+  shared ? static_cast<void>(shared_events_.insert(event)) : events_[event].clear();
 }
 
-void Schedule::event_ended(Handle event) {
+void Schedule::forget_event(Handle event) {
   const std::lock_guard lock(mutex_);
   events_.erase(event);
-  lost_events_.erase(event);
 }
 
-void Schedule::lose_event(Handle event) {
-  const std::lock_guard lock(mutex_);
-  events_.erase(event);
-  lost_events_.insert(event);
-}
-
-void Schedule::record(Handle event, const Seat& seat) {
-  const std::lock_guard lock(mutex_);
-  advance(seat, {});
-  if (lost_events_.contains(event)) return presumed_.join(next_of(seat));
+void Schedule::record(Handle event, StreamState& stream, bool sure) {
+  catch_up(stream);
+  std::unique_lock lock(mutex_);
+  if (shared_events_.contains(event)) {
+    lock.unlock();
+    return signal(stream);
+  }
   if (events_.size() >= kMostEvents && !events_.contains(event)) events_.clear();
-  events_[event] = next_of(seat);
+  Clock& moment = events_[event];
+  moment.clear();
+  moment.join(stream.clock, sure);
+  moment.raise(stream.id, stream.tick, sure && stream.callers() == 0);
 }
 
-void Schedule::wait(const Seat& seat, Handle event) {
+void Schedule::wait(StreamState& stream, Handle event, bool sure) {
+  catch_up(stream);
   std::unique_lock lock(mutex_);
   const auto known = events_.find(event);
-  if (known != events_.end()) return advance(seat, known->second);
+  if (known != events_.end()) return advance(stream, known->second, sure);
   lock.unlock();
-  wait_unseen(seat);
+  wait_unseen(stream);
 }
 
-void Schedule::wait_unseen(const Seat& seat) {
+void Schedule::order(StreamState& earlier, Tick tick, StreamState& later, bool sure) {
   const std::lock_guard lock(mutex_);
-  advance(seat, all_of(lanes_made_));
-  seat.lane->unseen_wait = seat.lane->tick;
-  seat.lane->clock.raise(seat.lane->number, seat.lane->unseen_wait);
-  waiting_unseen_ |= lane_bit(seat.lane->number);
+  Clock moment;
+  moment.join(earlier.clock, earlier.tick == tick);
+  moment.raise(earlier.id, tick);
+  advance(later, moment, sure);
 }
 
-void Schedule::signal(const Seat& seat) {
+void Schedule::wait_unseen(StreamState& stream) {
   const std::lock_guard lock(mutex_);
-  presumed_.join(next_of(seat));
+  advance(stream, all_of(made_), false);
+  const std::lock_guard own(stream.lock);
+  stream.unseen_wait = append(stream, {.flags = Command::kOpaque}, {});
+  stream.clock.raise(stream.id, stream.unseen_wait);
+  stream.may_be_stalled = true;
+  waiting_unseen_ = waiting_unseen_ | stream.bit;
 }
 
-Schedule::Moment Schedule::after_stream(const Seat& seat) {
-  const std::lock_guard lock(mutex_);
-  return {next_of(seat)};
+void Schedule::signal(StreamState& stream) {
+  catch_up(stream);
+  each_stream(stream.clock.streams(), [&](StreamId id) { streams_[id]->presumed.raise(stream.clock[id]); });
+  stream.presumed.raise(stream.tick);
 }
 
-Schedule::Moment Schedule::after_work_in(const Seat& seat) {
+// The legacy stream waits for the blocking ones. They need not wait for its later work, but may.
+Clock Schedule::after_stream(StreamState& stream) {
   const std::lock_guard lock(mutex_);
-  if (seat.lane == nullptr || !seat.held() || seat.lane->name.what == StreamName::What::legacy)
-    return {next_of(seat)};
-  return {all_of(lane_bit(seat.lane->number))};
+  Clock moment = all_of(stream.bit);
+  if (stream.peers != 0) moment.join(all_of(stream.peers), stream.name.what == StreamName::What::legacy);
+  return moment;
 }
 
-Schedule::Moment Schedule::after_lane(size_t lane) {
+Clock Schedule::after_event(Handle event) {
   const std::lock_guard lock(mutex_);
-  return {all_of(lane_bit(lane))};
+  if (const auto known = events_.find(event); known != events_.end()) return known->second;
+  Clock any = all_of(made_);
+  any.doubt();
+  return any;
 }
 
-Schedule::Moment Schedule::after_event(Handle event) {
+Clock Schedule::after_context(Handle context) {
   const std::lock_guard lock(mutex_);
-  const auto known = events_.find(event);
-  return known != events_.end() ? Moment{known->second} : Moment{all_of(lanes_made_), false};
-}
-
-Schedule::Moment Schedule::after_device(int device) {
-  const std::lock_guard lock(mutex_);
-  LaneSet lanes = 0;
-  each_lane(lanes_made_, [&](size_t number) {
-    const int own = lanes_[number]->device;
-    if (device == kNoDevice || own == kNoDevice || own == device) lanes |= lane_bit(number);
+  StreamSet streams = 0;
+  each_stream(made_, [&](StreamId id) {
+    if (is_in(*streams_[id], context) || streams_[id]->name.context == 0) streams |= bit_of(id);
   });
-  return {all_of(lanes)};
+  return all_of(streams);
 }
 
-void Schedule::pass(const Moment& moment) {
+Clock Schedule::after_device(int device) {
   const std::lock_guard lock(mutex_);
+  StreamSet streams = 0;
+  each_stream(made_, [&](StreamId id) {
+    const int own = streams_[id]->device;
+    if (device == kNoDevice || own == kNoDevice || own == device) streams |= bit_of(id);
+  });
+  return all_of(streams);
+}
+
+void Schedule::pass(const Clock& moment) {
+  const bool was_unseen = is_behind_unseen(moment);
+  each_stream(moment.streams(), [&](StreamId id) {
+    (moment.is_sure(id) ? streams_[id]->finished : streams_[id]->presumed).raise(moment[id]);
+  });
+  if (!was_unseen) return;
   // Any work at all may be what has ended the unseen wait.
-  presumed_.join(is_behind_unseen(moment.clock) ? all_of(lanes_made_) : moment.clock);
-  if (!moment.sure) return;
-  finished_.join(moment.clock);
-  each_lane(waiting_unseen_, [&](size_t number) {
-    if (lanes_[number]->unseen_wait <= finished_[number]) waiting_unseen_ &= ~lane_bit(number);
-  });
-}
-
-std::vector<std::pair<size_t, Tick>> Schedule::unfinished(Handle context) {
   const std::lock_guard lock(mutex_);
-  std::vector<std::pair<size_t, Tick>> found;
-  each_lane(lanes_made_, [&](size_t number) {
-    const Lane& lane = *lanes_[number];
-    if (is_pending(number, lane.tick) &&
-        (context == 0 || lane.name.context == context || lane.name.context == 0))
-      found.emplace_back(number, lane.tick);
+  each_stream(made_, [&](StreamId id) {
+    StreamState& stream = *streams_[id];
+    stream.presumed.raise(stream.tick);
+    if (stream.unseen_wait <= stream.finished) waiting_unseen_ = waiting_unseen_ & ~stream.bit;
   });
-  return found;
 }
 
-void Schedule::context_ended(Handle context) {
-  std::unique_lock lock(mutex_);
-  LaneSet ended = 0;
-  each_lane(lanes_made_, [&](size_t number) {
-    const Handle own = lanes_[number]->name.context;
-    if (own != context && own != 0) return;
-    give(*lanes_[number], 0);
-    ended |= lane_bit(number);
-  });
-  std::erase_if(streams_, [&](const auto& stream) { return stream.second.context == context; });
-  const Moment moment{all_of(ended)};
-  lock.unlock();
+// The stream's clock may have waits that were queued after that tick.
+void Schedule::pass_with_its_past(StreamState& stream, Tick newest, Tick tick) {
+  Clock moment;
+  {
+    const std::lock_guard lock(mutex_);
+    moment.join(stream.clock, stream.tick == newest);
+  }
+  moment.raise(stream.id, tick);
   pass(moment);
 }
 

@@ -19,7 +19,8 @@ bool find_changes(Overrun& overrun, const ZoneBytes& old, const ZoneBytes& now) 
 const Kernel* only_user(std::span<const KernelNode> nodes, Range range) {
   const Kernel* user = nullptr;
   for (const KernelNode& node : nodes) {
-    if (std::ranges::none_of(node.words, [&](const Word& word) { return range.contains(word.value); }))
+    if (std::ranges::none_of(node.arguments,
+                             [&](const KernelArgument& given) { return range.contains(given.address); }))
       continue;
     if (user != nullptr && user != node.kernel) return nullptr;
     user = node.kernel;

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "analysis/core/record.h"
-#include "analysis/order/lane.h"
+#include "analysis/order/stream_state.h"
 
 namespace memguard {
 

@@ -107,6 +107,9 @@ inline constinit std::atomic<void (*)()> g_around_gpu_call{nullptr};
   }
 }
 
+// Where the thread's innermost wrapped call returns to.
+inline constinit thread_local Address t_caller __attribute__((tls_model("initial-exec"))) = 0;
+
 template <auto kHandler>
 struct Hook;
 
@@ -116,6 +119,7 @@ struct Hook<kHandler> {
 
   template <EntryPoint* kEntry, Route EntryPoint::*kRoute>
   static Status thunk(Args... args) {
+    t_caller = address_of(__builtin_return_address(0));
     around_gpu_call();
     const Status status = kHandler(kEntry->*kRoute, args...);
     around_gpu_call();

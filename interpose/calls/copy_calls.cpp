@@ -2,8 +2,9 @@
 
 #include "analysis/core/text/text.h"
 #include "analysis/explain/words/parts.h"
+#include "interpose/calls/faults.h"
 #include "interpose/calls/graph_calls.h"
-#include "interpose/calls/stream_work.h"
+#include "interpose/calls/submission.h"
 
 namespace memguard {
 namespace {
@@ -12,6 +13,7 @@ Result guard(ThreadState& thread, const Route& route, const Operation& operation
              std::optional<Status> answered, FunctionRef<Status()> forward) {
   Pipeline pipeline({{thread, route.name}, *route.library, operation});
   const Result result = answered ? pipeline.after_call(*answered) : pipeline.run(forward);
+  if (result.status != 0) notice_fault({thread, route.name}, *route.library, result.status);
   const std::span<const Use> uses = operation.uses;
   trace_call(thread, route, result.status, [&] {
     return uses.size() == 1 ? transfer_text(uses[0].transfer, {})
@@ -69,20 +71,11 @@ Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& t
   return result.status;
 }
 
-Status guard_in_order(ThreadState& thread, const Route& route, const Transfer& transfer, bool watch_peers,
-                      bool doubtful, FunctionRef<Status()> forward) {
-  StreamWork work(thread, route, transfer.stream);
-  work.add_transfer(transfer);
-  return work.run([&] {
-    const Clearance clearance =
-        clear_quickly(*thread.table, thread.ranges, transfer, watch_peers || thread.stages_peers);
-    if (!clearance.clear || thread.tracing || doubtful)
-      return guard_transfer(thread, route, transfer, std::nullopt, forward);
-    const Status status = forward();
-    if (status != 0) return guard_transfer(thread, route, transfer, status, forward);
-    if (clearance.first_write) thread.table->mark_written(Range::of(transfer.destination.base, 1));
-    return 0;
-  });
+Status submit_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
+                       const FunctionRef<Status()>& forward) {
+  Submission work(thread, route);
+  return work.run(
+      transfer.stream, [&] { work.add_transfer(transfer, forward); }, forward);
 }
 
 Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
@@ -94,13 +87,21 @@ Status guard_node(ThreadState& thread, const Route& route, const Transfer& trans
 Status guard_batch(ThreadState& thread, const Route& route, const Stream& stream, size_t count,
                    FunctionRef<std::optional<BatchEntry>(size_t)> entry_at, FunctionRef<Status()> forward,
                    size_t* failed_index) {
-  StreamWork work(thread, route, stream);
-  for (size_t i = 0; i < count && work; ++i) {
-    const std::optional<BatchEntry> entry = entry_at(i);
-    if (!entry) break;
-    work.add_entry(entry->transfer);
-  }
-  return work.run([&] { return judge_batch(thread, route, stream, count, entry_at, forward, failed_index); });
+  Submission work(thread, route);
+  const auto describe = [&] {
+    for (size_t i = 0; i < count; ++i) {
+      const std::optional<BatchEntry> entry = entry_at(i);
+      if (!entry) break;
+      if (entry->read_source_now) {
+        work.add_source_read_now(entry->transfer);
+      } else {
+        work.accesses().add(entry->transfer, Side::source);
+      }
+      work.accesses().add(entry->transfer, Side::destination);
+    }
+  };
+  return work.run(stream, describe,
+                  [&] { return judge_batch(thread, route, stream, count, entry_at, forward, failed_index); });
 }
 
 }  // namespace memguard

@@ -10,10 +10,9 @@ namespace memguard {
 // For a transfer that the fast path has not cleared, or that the driver has `answered` with an error.
 Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
                       std::optional<Status> answered, FunctionRef<Status()> forward);
-// All steps for a transfer, at a level that follows streams. A `doubtful` one is judged even if the fast path
-// would clear it.
-Status guard_in_order(ThreadState& thread, const Route& route, const Transfer& transfer, bool watch_peers,
-                      bool doubtful, FunctionRef<Status()> forward);
+// Puts a transfer in the order of its stream. `forward` judges its bytes.
+Status submit_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
+                       const FunctionRef<Status()>& forward);
 // For a copy or fill that is put into a graph by hand.
 Status guard_node(ThreadState& thread, const Route& route, const Transfer& transfer,
                   FunctionRef<Status()> forward);

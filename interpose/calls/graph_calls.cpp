@@ -2,23 +2,57 @@
 
 #include <utility>
 
-#include <unordered_set>
-
-#include "interpose/calls/stream_work.h"
-#include "interpose/races/faults.h"
+#include "interpose/calls/submission.h"
 
 namespace memguard {
+
+namespace {
+
+// PyTorch's graph trees compare their inputs' addresses by themselves.
+bool is_replayed_by_graph_tree(ThreadState& thread) {
+  StackStore& stacks = thread.runtime->stacks;
+  return std::ranges::any_of(stacks.unresolved(stacks.capture_whole(thread.stacks)),
+                             [](const Frame& frame) { return frame.file.ends_with("cudagraph_trees.py"); });
+}
+
+// The first node that has the pointer.
+void name_node(Use& stale, std::span<const KernelNode> kernels, std::span<const Use> copies) {
+  const Address address = stale.transfer.destination.base;
+  const auto name = [&](const auto& nodes, const auto& has_pointer) {
+    const auto found = std::ranges::find_if(nodes, has_pointer);
+    if (found != nodes.end()) std::tie(stale.number, stale.node) = std::tie(found->number, found->node);
+  };
+  if (stale.pointer->kernel == nullptr) {
+    return name(copies, [&](const Use& copy) {
+      return copy.transfer.source.base == address || copy.transfer.destination.base == address;
+    });
+  }
+  name(kernels, [&](const KernelNode& node) {
+    return node.kernel == stale.pointer->kernel &&
+           std::ranges::count(node.arguments, address, &KernelArgument::address) != 0;
+  });
+}
+
+}  // namespace
 
 Graphs& Graphs::of(Runtime& runtime) {
   static constinit PerProcess<Graphs> graphs;
   return graphs.get(runtime);
 }
 
-void Graphs::fill(Executable& executable, GraphContents contents) {
-  executable.kernels = std::make_shared<std::vector<KernelNode>>(std::exchange(contents.kernels, {}));
-  executable.contents = std::move(contents);
-  executable.addresses.reset();
-  executable.sound_at = 0;
+Graphs::Executable::Executable(Table& table, GraphContents all, StackId stack)
+    : kernels(std::make_shared<std::vector<KernelNode>>(std::exchange(all.kernels, {}))),
+      replay(table),
+      made(stack) {
+  contents = std::move(all);
+  for (size_t i = 0; i < kernels->size(); ++i) {
+    places[(*kernels)[i].node] = i;
+    replay.change((*kernels)[i], 1);
+  }
+  for (size_t i = 0; i < contents.transfers.size(); ++i) {
+    places[contents.transfers[i].node] = i;
+    replay.change(contents.transfers[i], 1);
+  }
 }
 
 std::shared_ptr<Graphs::Executable> Graphs::find(Handle handle) {
@@ -28,45 +62,56 @@ std::shared_ptr<Graphs::Executable> Graphs::find(Handle handle) {
 }
 
 void Graphs::instantiated(Handle executable, GraphContents contents, StackId stack) {
-  auto made = std::make_shared<Executable>();
-  fill(*made, std::move(contents));
-  made->made = stack;
+  auto made = std::make_shared<Executable>(runtime_.table, std::move(contents), stack);
   const std::lock_guard lock(mutex_);
   executables_[executable] = std::move(made);
 }
 
+// Later updates name the original nodes, and which of the new ones stands for which is not known.
 void Graphs::updated(Handle executable, GraphContents contents) {
-  // Later updates name the original nodes, and which of the new ones stands for which is not known.
-  for (Use& node : contents.transfers) node.node = 0;
-  for (KernelNode& node : contents.kernels) node.node = 0;
-  if (const std::shared_ptr<Executable> known = find(executable)) fill(*known, std::move(contents));
+  const std::shared_ptr<Executable> old = find(executable);
+  if (!old) return;
+  auto made = std::make_shared<Executable>(runtime_.table, std::move(contents), old->made);
+  made->places.clear();
+  for (GraphContents::EventNode& node : made->contents.events) node.node = 0;
+  made->last_stream = old->last_stream;
+  made->last_tick = old->last_tick;
+  const std::lock_guard lock(mutex_);
+  executables_[executable] = std::move(made);
 }
 
 void Graphs::node_updated(Handle executable, Handle node, const Transfer& transfer) {
   const std::shared_ptr<Executable> known = find(executable);
   if (!known) return;
+  const auto place = known->places.find(node);
+  if (place == known->places.end()) return forget(executable);
+  Use& use = known->contents.transfers.at(place->second);
+  known->replay.change(use, -1);
+  use.transfer = transfer;
+  known->replay.change(use, 1);
   known->sound_at = 0;
-  for (Use& use : known->contents.transfers) {
-    if (use.node != node) continue;
-    use.transfer = transfer;
-    return;
-  }
-  forget(executable);
 }
 
 void Graphs::node_updated(Handle executable, KernelNode node) {
   const std::shared_ptr<Executable> known = find(executable);
   if (!known) return;
+  const auto place = known->places.find(node.node);
+  if (place == known->places.end()) return forget(executable);
   if (known->kernels.use_count() > 1)
     known->kernels = std::make_shared<std::vector<KernelNode>>(*known->kernels);
-  known->addresses.reset();
-  for (KernelNode& old : *known->kernels) {
-    if (old.node != node.node) continue;
-    node.number = old.number;
-    old = std::move(node);
-    return;
-  }
-  known->kernels->clear();
+  KernelNode& old = known->kernels->at(place->second);
+  node.number = old.number;
+  known->replay.change(node, 1);
+  known->replay.change(old, -1);
+  old = std::move(node);
+}
+
+void Graphs::event_updated(Handle executable, Handle node, Handle event) {
+  const std::shared_ptr<Executable> known = find(executable);
+  if (!known) return;
+  const auto found = std::ranges::find(known->contents.events, node, &GraphContents::EventNode::node);
+  if (found == known->contents.events.end()) return forget(executable);
+  found->event = event;
 }
 
 void Graphs::forget(Handle executable) {
@@ -107,26 +152,12 @@ std::optional<Result> Graphs::judge_fill(ThreadState& thread, const Route& route
   return pipeline.found_fault() ? std::optional(pipeline.after_call(kInvalidArgument)) : std::nullopt;
 }
 
-// A model's kernels are given the same few buffers again and again.
-void Graphs::find_addresses(Executable& executable) const {
-  const std::vector<KernelNode>& nodes = *executable.kernels;
-  auto& addresses = executable.addresses.emplace();
-  std::unordered_set<Address> seen;
-  for (const bool small : {true, false}) {
-    for (size_t node = 0; node < nodes.size(); ++node) {
-      for (size_t i = 0; i < nodes[node].words.size(); ++i) {
-        const Word& word = nodes[node].words[i];
-        if (nodes[node].kernel->slot(word.slot).small == small && runtime_.table.may_hold(word.value) &&
-            seen.insert(word.value).second)
-          addresses.emplace_back(node, i);
-      }
-    }
-  }
-}
-
 std::optional<Result> Graphs::check(ThreadState& thread, const Route& route, Executable& executable,
                                     std::vector<Use> doubtful) {
   const uint64_t generation = runtime_.table.generation();
+  if (doubtful.empty() && executable.sound_at == generation) return std::nullopt;
+  if (!doubtful.empty() && is_replayed_by_graph_tree(thread)) doubtful.clear();
+  for (Use& stale : doubtful) name_node(stale, *executable.kernels, executable.contents.transfers);
   for (size_t i = 0; executable.sound_at != generation && i < executable.contents.transfers.size(); ++i) {
     const Use& node = executable.contents.transfers[i];
     if (!clear_quickly(runtime_.table, thread.ranges, node.transfer, false).clear) doubtful.push_back(node);
@@ -141,33 +172,79 @@ std::optional<Result> Graphs::check(ThreadState& thread, const Route& route, Exe
   return refusal;
 }
 
+std::vector<InFlight> Graphs::with_nodes(std::span<const InFlight> commands) {
+  std::vector<InFlight> all;
+  for (const InFlight& command : commands) {
+    const std::shared_ptr<Executable> graph = command.graph != 0 ? find(command.graph) : nullptr;
+    if (!graph || graph->kernels->empty()) {
+      all.push_back(command);
+      continue;
+    }
+    // A graph that is replayed without a wait counts once.
+    if (!all.empty() && all.back().graph == command.graph && all.back().issuer.site == command.issuer.site)
+      continue;
+    AccessList list;
+    for (const KernelNode& node : *graph->kernels) {
+      list.start(runtime_.table, 0);
+      for (const KernelArgument& argument : node.arguments)
+        list.add(node.kernel->slot(argument.slot), argument);
+      all.push_back({command.issuer,
+                     command.stream,
+                     command.graph,
+                     node.number,
+                     {list.all().begin(), list.all().end()}});
+      all.back().issuer.kernel = node.kernel;
+    }
+  }
+  return all;
+}
+
+// A node waits for an event, or records it, for only a part of the graph. A host node may fill any source.
+void Graphs::describe(Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale) {
+  const GraphContents& contents = executable.contents;
+  Schedule& schedule = work.ordering().schedule;
+  StreamState& stream = *work.stream();
+  if (executable.last_stream != nullptr && executable.last_stream != &stream)
+    schedule.order(*executable.last_stream, executable.last_tick, stream, true);
+  for (const GraphContents::EventNode& node : contents.events) {
+    if (!node.records) schedule.wait(stream, node.event, false);
+  }
+  if (contents.runs_on_host) work.ordering().uploads.forget({0, kLastAddress});
+  work.add_effects((contents.waits_unseen ? Submission::kWaitsUnseen : 0) |
+                   (contents.signals || contents.runs_on_host ? Submission::kSignals : 0));
+  work.add_graph(handle, contents.opaque || contents.runs_on_host || executable.replay.has_opaque_kernel(),
+                 executable.kernels);
+  executable.replay.add_to(work.accesses(), stale);
+}
+
 Status Graphs::launch(ThreadState& thread, const Route& route, Handle handle, const Stream& stream,
                       FunctionRef<Status()> forward) {
-  StreamWork work(thread, route, stream);
-  work.waits_unseen = true;  // unless its nodes are known
-  std::optional<Result> refusal;
-  shielded(runtime_, [&] {
-    const std::shared_ptr<Executable> executable = find(handle);
-    if (!executable) return;
-    std::vector<Use> stale;
-    if (work) {
-      const GraphContents& contents = executable->contents;
-      work.waits_unseen = contents.waits_unseen;
-      work.signals_before = contents.signals_before;
-      work.signals_after = contents.signals_after;
-      for (const Use& node : contents.transfers) work.add_entry(node.transfer);
-      if (!executable->addresses) find_addresses(*executable);
-      for (const auto& [node, word] : *executable->addresses)
-        work.add_graph_word((*executable->kernels)[node], (*executable->kernels)[node].words[word], stale);
-      work.add_graph(executable->kernels);
-    }
-    refusal = check(thread, route, *executable, std::move(stale));
-  });
-  if (refusal) return refusal->status;
   thread.table->note_unread_work();
-  const Status status = work.run(forward);
-  if (status != 0) notice_fault({thread, route.name}, *route.library, status);
-  return status;
+  const std::shared_ptr<Executable> executable = find(handle);
+  const std::shared_ptr<std::vector<KernelNode>> none;
+  Submission work(thread, route);
+  const auto judge = [&](std::vector<Use> stale) {
+    if (const std::optional<Result> refusal = check(thread, route, *executable, std::move(stale)))
+      work.refuse(refusal->status);
+  };
+  if (executable && !thread.follows_work) shielded(runtime_, [&] { judge({}); });
+  const auto described = [&] {
+    std::vector<Use> stale;
+    if (executable && work.stream() != nullptr) describe(work, handle, *executable, stale);
+    if (executable) return judge(std::move(stale));
+    work.add_effects(Submission::kWaitsUnseen | Submission::kSignals);
+    work.add_graph(handle, true, none);
+  };
+  const Status status = work.run(stream, described, forward);
+  if (status != 0 || !executable || work.tick() == 0) return status;
+  executable->last_stream = work.stream();
+  executable->last_tick = work.tick();
+  shielded_lightly(thread, [&] {
+    for (const GraphContents::EventNode& node : executable->contents.events) {
+      if (node.records) work.ordering().schedule.record(node.event, *work.stream(), false);
+    }
+  });
+  return 0;
 }
 
 void explain_instantiation(ThreadState& thread, const Route& route, Status status,

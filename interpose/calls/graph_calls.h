@@ -6,18 +6,27 @@
 #include <mutex>
 #include <vector>
 
-#include "analysis/order/kernel.h"
+#include "analysis/order/kernels/replay.h"
 #include "interpose/pipeline/pipeline.h"
 
 namespace memguard {
 
+class Submission;
+
 struct GraphContents {
+  struct EventNode {
+    Handle node = 0;
+    Handle event = 0;
+    bool records = false;  // or else it waits
+  };
   std::vector<Use> transfers;
   std::vector<KernelNode> kernels;
-  // What its other nodes do, in the terms of a StreamWork.
+  std::vector<EventNode> events;
+  // What its other nodes do.
+  bool opaque = false;  // a kernel whose arguments are not known
   bool waits_unseen = false;
-  bool signals_before = false;
-  bool signals_after = false;
+  bool signals = false;
+  bool runs_on_host = false;
 };
 
 class Graphs {
@@ -30,6 +39,7 @@ class Graphs {
   void updated(Handle executable, GraphContents contents);
   void node_updated(Handle executable, Handle node, const Transfer& transfer);
   void node_updated(Handle executable, KernelNode node);
+  void event_updated(Handle executable, Handle node, Handle event);
   // Also for a change that memguard does not follow: such a graph is no longer judged.
   void forget(Handle executable);
 
@@ -40,24 +50,31 @@ class Graphs {
   std::optional<Result> judge_fill(ThreadState& thread, const Route& route, const Transfer& fill,
                                    FunctionRef<Status(const RepairJob&)> rebuild);
 
+  // Each launch of a graph becomes its kernels, where they are known.
+  std::vector<InFlight> with_nodes(std::span<const InFlight> commands);
+
   // Within a Scope.
   Status launch(ThreadState& thread, const Route& route, Handle handle, const Stream& stream,
                 FunctionRef<Status()> forward);
 
  private:
   struct Executable {
+    Executable(Table& table, GraphContents all, StackId stack);
+
     GraphContents contents;  // less its kernels
-    // Launches in flight share them.
+    // The checks of red zones share them.
     std::shared_ptr<std::vector<KernelNode>> kernels;
-    // One word for each address, as its node's index and its own; found at the next launch.
-    std::optional<std::vector<std::pair<size_t, size_t>>> addresses;
+    std::unordered_map<Handle, size_t> places;  // of nodes, among its kernels or its transfers
+    Replay replay;
     StackId made = kNoStack;
     uint64_t sound_at = 0;  // the table's generation when its transfers were last found sound
+    // Each launch comes after the one before, in any stream.
+    StreamState* last_stream = nullptr;
+    Tick last_tick = 0;
   };
 
-  static void fill(Executable& executable, GraphContents contents);
   std::shared_ptr<Executable> find(Handle handle);
-  void find_addresses(Executable& executable) const;
+  void describe(Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale);
   std::optional<Result> check(ThreadState& thread, const Route& route, Executable& executable,
                               std::vector<Use> doubtful);
 

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "interpose/calls/copy_calls.h"
-#include "interpose/calls/quick_work.h"
-#include "interpose/races/faults.h"
+#include "interpose/calls/faults.h"
 
 namespace memguard {
 
@@ -28,27 +27,34 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
     const Clearance clearance =
         clear_quickly(*thread.table, thread.ranges, transfer, kWatchPeers || thread.stages_peers);
     const bool doubtful = !clearance.clear || thread.tracing || kDoubts(thread, transfer);
-    QuickWork work(thread, call);
-    const bool follows = thread.follows_work;
-    if (follows && (doubtful || !work.begin(transfer, clearance))) return in_order(thread, call, args...);
-    if (doubtful) [[unlikely]] {
+    const Bytes bytes = doubtful                ? Bytes::doubtful
+                        : clearance.first_write ? Bytes::first_write
+                                                : Bytes::clear;
+    if (thread.follows_work) return in_order(thread, call, bytes, args...);
+    return forward(thread, call, bytes, args...);
+  }
+
+ private:
+  enum class Bytes : uint8_t { clear, first_write, doubtful };
+
+  [[gnu::always_inline]] static Status forward(ThreadState& thread, const Route& call, Bytes bytes,
+                                               Args... args) {
+    if (bytes == Bytes::doubtful) [[unlikely]] {
       return judged(thread, call, std::nullopt, args...);
     }
     const Status status = call(args...);
     if (status != 0) [[unlikely]] {
       return judged(thread, call, status, args...);
     }
-    if (follows) work.end_transfer();
-    if (clearance.first_write) thread.table->mark_written(Range::of(transfer.destination.base, 1));
+    if (bytes == Bytes::first_write)
+      thread.table->mark_written(Range::of(kTranslate(args...).destination.base, 1));
     return 0;
   }
-
- private:
-  [[gnu::noinline]] static Status in_order(ThreadState& thread, const Route& call, Args... args) {
+  [[gnu::noinline]] static Status in_order(ThreadState& thread, const Route& call, Bytes bytes,
+                                           Args... args) {
     Transfer transfer = kTranslate(args...);
     transfer.stream.per_thread = call.per_thread;
-    return guard_in_order(thread, call, transfer, kWatchPeers, kDoubts(thread, transfer),
-                          [&] { return call(args...); });
+    return submit_transfer(thread, call, transfer, [&] { return forward(thread, call, bytes, args...); });
   }
   [[gnu::noinline]] static Status judged(ThreadState& thread, const Route& call,
                                          std::optional<Status> answered, Args... args) {

@@ -18,24 +18,26 @@ class StreamCall {
 
   Status stream_made(Status status, FunctionRef<Handle()> stream, bool blocking);
   Status end_stream(Handle stream, Forward forward);
-  // An event that is not `followed` may be recorded unseen, as by another process.
-  Status event_made(Status status, FunctionRef<Handle()> event, bool followed);
-  // From now on something else than the program's own calls may record it.
-  Status lose_event(Handle event, Forward forward);
-  Status end_event(Handle event, Forward forward);
-  Status recorded(Status status, Handle event, Handle stream);
+  // A `shared` event may be recorded by another process.
+  Status event_made(Status status, FunctionRef<Handle()> event, bool shared);
+  // It is destroyed, or recorded in a way that cannot be followed.
+  void forget_event(Handle event);
+  Status record(Handle event, Handle stream, Forward forward);
   Status wait_for_event(Handle stream, Handle event, Forward forward);
 
   // Success means that the work is done, so these serve queries too.
   Status await_stream(Handle stream, Forward forward);
   Status await_event(Handle event, Forward forward);
-  Status await_device(bool all_devices, Forward forward);
+  // With 0, the current one.
+  Status await_context(Handle context, Forward forward);
   // All streams are put behind something unseen, or the host is.
   Status lose_order(Status status);
 
   // Work that names no memory.
   enum class Effect : uint8_t { none, signals, waits_unseen };
   Status queue(Handle stream, Effect effect, Forward forward);
+  // As a Submission takes them.
+  static uint8_t effects_of(Effect effect);
 
   Status begin_capture(Forward forward);
   Status end_capture(Status status);
@@ -54,6 +56,8 @@ class StreamCall {
   template <class Moment>
   Status await(Forward forward, const Moment& moment);
   Stream stream_of(Handle stream) const { return {stream, false, route_.per_thread}; }
+  StreamState* state_of(Handle stream);
+  Status call_on(StreamState* stream, Forward forward);
   Status finish(Status status);
 
   Scope scope_;
@@ -80,21 +84,23 @@ struct StreamCalls {
   static Status create_event(const Route& call, Event* event, unsigned flags) {
     StreamCall order(call);
     return order.event_made(
-        call(event, flags), [&] { return address_of(*event); }, (flags & kInterprocess) == 0);
+        call(event, flags), [&] { return address_of(*event); }, (flags & kInterprocess) != 0);
   }
   template <class IpcHandle>
   static Status open_event(const Route& call, Event* event, IpcHandle handle) {
     StreamCall order(call);
     return order.event_made(
-        call(event, handle), [&] { return address_of(*event); }, false);
+        call(event, handle), [&] { return address_of(*event); }, true);
   }
   static Status destroy_event(const Route& call, Event event) {
-    return StreamCall(call).end_event(address_of(event), [&] { return call(event); });
+    StreamCall order(call);
+    order.forget_event(address_of(event));
+    return call(event);
   }
   template <class... Flags>
   static Status record(const Route& call, Event event, StreamType stream, Flags... flags) {
-    StreamCall order(call);
-    return order.recorded(call(event, stream, flags...), address_of(event), address_of(stream));
+    return StreamCall(call).record(address_of(event), address_of(stream),
+                                   [&] { return call(event, stream, flags...); });
   }
   static Status wait_for_event(const Route& call, StreamType stream, Event event, unsigned flags) {
     return StreamCall(call).wait_for_event(address_of(stream), address_of(event),
@@ -113,24 +119,25 @@ struct StreamCalls {
         StreamCall(call).await_event(address_of(end), [&] { return call(time, start, end); });
     return status != 0 ? status : StreamCall(call).await_event(address_of(start), [] { return 0; });
   }
-  // A context that is named may be on any device.
   template <class... Context>
-  static Status await_device(const Route& call, Context... context) {
-    return StreamCall(call).await_device(sizeof...(Context) != 0, [&] { return call(context...); });
+  static Status await_context(const Route& call, Context... context) {
+    return StreamCall(call).await_context((address_of(context) | ... | 0), [&] { return call(context...); });
   }
 
-  static Status host_function(const Route& call, StreamType stream, void (*function)(void*), void* argument) {
+  template <class... Mode>
+  static Status host_function(const Route& call, StreamType stream, void (*function)(void*), void* argument,
+                              Mode... mode) {
     constexpr void (*kWrapper)(void*) = [](void* queued) {
       StreamCall::run_host_function(
           static_cast<StreamCall::HostFunction*>(queued), 0,
           [](void* own, void* data) { reinterpret_cast<void (*)(void*)>(own)(data); });
     };
-    return StreamCall(call).queue_host_function(address_of(stream), reinterpret_cast<void*>(function),
-                                                argument, [&](StreamCall::HostFunction* queued) {
-                                                  return queued != nullptr ? call(stream, kWrapper,
-                                                                                  static_cast<void*>(queued))
-                                                                           : call(stream, function, argument);
-                                                });
+    return StreamCall(call).queue_host_function(
+        address_of(stream), reinterpret_cast<void*>(function), argument,
+        [&](StreamCall::HostFunction* queued) {
+          return queued != nullptr ? call(stream, kWrapper, static_cast<void*>(queued), mode...)
+                                   : call(stream, function, argument, mode...);
+        });
   }
   template <class Result>
   static Status callback(const Route& call, StreamType stream, void (*function)(StreamType, Result, void*),
@@ -149,10 +156,10 @@ struct StreamCalls {
         });
   }
 
-  template <class Graph>
-  static Status end_capture(const Route& call, StreamType stream, Graph* graph) {
+  template <class... Graph>
+  static Status end_capture(const Route& call, StreamType stream, Graph*... graph) {
     StreamCall order(call);
-    return order.end_capture(call(stream, graph));
+    return order.end_capture(call(stream, graph...));
   }
 
   // For calls of which only the one stream or event matters, typed by the vendor's declaration.
@@ -171,9 +178,10 @@ struct StreamCalls {
     static Status begin_capture(const Route& call, Args... args) {
       return StreamCall(call).begin_capture([&] { return call(args...); });
     }
-    static Status lose_event(const Route& call, Args... args) {
-      return StreamCall(call).lose_event(address_of(std::get<Event>(std::tuple(args...))),
-                                         [&] { return call(args...); });
+    static Status forget_event(const Route& call, Args... args) {
+      StreamCall order(call);
+      order.forget_event(address_of(std::get<Event>(std::tuple(args...))));
+      return call(args...);
     }
     static Status lose_order(const Route& call, Args... args) {
       StreamCall order(call);

@@ -1,15 +1,15 @@
 #include "interpose/calls/tracker.h"
 
 #include "analysis/core/text/text.h"
-#include "interpose/calls/stream_work.h"
+#include "interpose/calls/faults.h"
+#include "interpose/calls/submission.h"
 #include "interpose/deep/deep.h"
-#include "interpose/deep/paddings.h"
 #include "interpose/deep/watches.h"
 #include "interpose/deep/zones.h"
 #include "interpose/pipeline/imports.h"
 #include "interpose/pipeline/shortages.h"
-#include "interpose/races/faults.h"
 #include "interpose/repair/scratch.h"
+#include "interpose/vendor/paddings.h"
 
 namespace memguard {
 
@@ -79,14 +79,13 @@ std::optional<Result> Tracker::check_ending(const Operation& operation) {
 Result Tracker::end_in_order(Range range, const std::optional<Stream>& stream,
                              FunctionRef<Status()> forward) {
   if (!scope_) return {forward()};
-  StreamWork work(thread(), call_, stream);
-  work.add_end(range);
-  bool forwarded = false;
-  const Status status = work.run([&] {
-    forwarded = true;
-    return forward();
-  });
-  return {status, false, forwarded ? std::nullopt : std::optional<size_t>(0)};
+  Submission work(thread(), call_);
+  const auto describe = [&] {
+    work.accesses().add_end(range);
+    work.ordering().uploads.forget(range);
+  };
+  const Status status = stream ? work.run(*stream, describe, forward) : work.run_on_host(range, forward);
+  return {status, false, work.was_refused() ? std::optional<size_t>(0) : std::nullopt};
 }
 
 Result Tracker::free_in_order(const FreeCall& free, FunctionRef<Status()> forward, const Stream& stream) {
@@ -97,15 +96,15 @@ Result Tracker::free_in_order(const FreeCall& free, FunctionRef<Status()> forwar
   if (!stream.blocking) return end_in_order(known ? entry.range : Range{}, stream, forward);
 
   Ordering* ordering = nullptr;
-  std::optional<Schedule::Moment> moment;
+  std::optional<Clock> moment;
   shielded(runtime(), [&] {
     const bool pooled = known && (entry.flags & flag::kStreamOrdered) != 0;
-    if (pooled && !backend().traits.blocking_calls_always_wait) return;
+    if (pooled && !backend().traits.waits_readily) return;
     ordering = &Ordering::of(runtime(), backend());
-    ordering->uploads.check({thread(), call_});
+    ordering->uploads.check(thread(), call_);
     if (known) ordering->uploads.forget(entry.range);
     moment = ordering->schedule.after_device(flag::device(entry.flags));
-    moment->sure = known && (entry.flags & flag::kImported) == 0;
+    if (!known || (entry.flags & flag::kImported) != 0) moment->doubt();
   });
   if (!moment) return end_in_order(known ? entry.range : Range{}, std::nullopt, forward);
   const Status status = forward();
@@ -269,11 +268,7 @@ Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
     forget_fault(runtime(), ended);
     if (Paddings* paddings = Paddings::current()) paddings->context_ended(ended);
     if (thread().deep) Zones::of(runtime(), *call_.library).context_ended(ended);
-    if (!thread().follows_work) return;
-    Ordering& ordering = Ordering::of(runtime(), backend());
-    ordering.schedule.context_ended(ended);
-    ordering.waits.context_ended(ended);
-    ordering.kernels.forget_handles();
+    if (thread().follows_work) Ordering::of(runtime(), backend()).context_ended(ended);
   });
 }
 

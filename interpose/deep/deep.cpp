@@ -2,9 +2,9 @@
 
 #include "analysis/core/text/text.h"
 #include "interpose/deep/freed_tensors.h"
-#include "interpose/deep/host_heap.h"
 #include "interpose/deep/watches.h"
 #include "interpose/deep/zones.h"
+#include "interpose/pipeline/host_heap.h"
 
 namespace memguard::deep {
 namespace {
@@ -53,9 +53,9 @@ void made(ThreadState& thread, Library& library, const Record& record, const Str
   if (record.kind == Kind::pool && TensorSites::of(runtime).contains(record.made)) {
     thread.table->make_block({.address = record.address,
                               .size = record.size,
-                              .handle = stream.handle,
+                              .stream = stream.handle,
                               .made = record.made,
-                              .traits = trait::kTensor});
+                              .tensor = true});
     thread.blocks.add();
     FreedTensors::of(runtime).made(record.range(), Ordering::of(thread, library).name_of(thread, stream));
   }
@@ -71,18 +71,14 @@ void before_free(ThreadState& thread, Library& library, Address address, const S
   if (Zones* zones = zones_of(thread, library)) zones->check_before_free(thread, address, stream, issuer);
 }
 
-void queued(ThreadState& thread, const Route& route, const Stream& stream, const Schedule::Seat& seat,
-            Tick tick, const Queued& work) {
-  Library& library = *route.library;
-  Ordering& ordering = Ordering::of(thread, library);
-  FreedTensors::of(*thread.runtime)
-      .queued({thread, route}, ordering, seat, ordering.name_of(thread, stream), work);
+void queued(ThreadState& thread, Library& library, const Queued& work) {
+  FreedTensors::of(*thread.runtime).queued(thread, library, work);
   Watches& watches = Watches::of(*thread.runtime);
   watches.drop_finished();
   // A graph's copy may run long after other nodes have told the CPU to go on.
-  if (work.nodes == nullptr) watches.add(library, seat.lane->number, tick, work);
+  if (work.nodes == nullptr && work.issuer.kernel == nullptr) watches.add(library, work);
   Zones* zones = work.issuer.kernel != nullptr || work.nodes != nullptr ? zones_of(thread, library) : nullptr;
-  if (zones != nullptr) zones->check_after(thread, stream, seat, work);
+  if (zones != nullptr) zones->check_after(thread, work);
 }
 
 void waited(ThreadState& thread, Library& library) {

@@ -8,6 +8,16 @@
 
 namespace memguard::deep {
 
+// A command that the driver has just taken.
+struct Queued {
+  Stream handle;
+  StreamState& stream;
+  Tick tick = 0;
+  Issuer issuer;
+  const AccessList& accesses;
+  std::shared_ptr<const std::vector<KernelNode>> nodes;  // of a graph
+};
+
 // Whether that vendor's allocations get red zones.
 bool pads(Runtime& runtime, Library& library);
 
@@ -15,8 +25,7 @@ bool pads(Runtime& runtime, Library& library);
 void made(ThreadState& thread, Library& library, const Record& record, const Stream& stream);
 void before_free(ThreadState& thread, Library& library, Address address, const Stream& stream,
                  const Issuer& issuer);
-void queued(ThreadState& thread, const Route& route, const Stream& stream, const Schedule::Seat& seat,
-            Tick tick, const Queued& work);
+void queued(ThreadState& thread, Library& library, const Queued& work);
 // The program may have learned that some work is done.
 void waited(ThreadState& thread, Library& library);
 

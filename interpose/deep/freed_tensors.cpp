@@ -4,13 +4,14 @@ namespace memguard {
 
 void FreedTensors::take(ThreadState& thread, Ordering& ordering, std::vector<Hazard>& hazards) {
   const auto taken = std::stable_partition(hazards.begin(), hazards.end(), [](const Hazard& hazard) {
-    return hazard.cause != Cause::ended_under_work || !hazard.earlier.touch.tensor ||
+    return hazard.cause != Cause::ended_under_work || !hazard.earlier.access.has(MemoryAccess::kInTensor) ||
            hazard.later.stream.key() == 0;
   });
   for (Hazard& hazard : std::span(taken, hazards.end())) {
     const uint64_t before = thread.waited.value();
-    hazard.latent = !ordering.waits.is_busy(thread, hazard.lane, hazard.tick);
-    if (!hazard.latent && !ordering.waits.wait(thread, hazard.lane, hazard.tick)) continue;
+    const bool busy = ordering.waits.ask(thread, hazard.stream, hazard.tick) == Waits::Answer::busy;
+    if (busy && ordering.waits.wait(thread, hazard.stream, hazard.tick) != Waits::Answer::done) continue;
+    hazard.fate = busy ? Hazard::Fate::awaited : Hazard::Fate::over;
     hazard.waited_microseconds = thread.waited.value() - before;
     const std::lock_guard lock(mutex_);
     if (freed_.size() == kMostKept) freed_.pop_front();
@@ -25,32 +26,35 @@ void FreedTensors::made(Range tensor, const StreamName& stream) {
   const std::lock_guard lock(mutex_);
   const auto freed = std::ranges::find_if(freed_, [&](const Freed& each) {
     const Hazard::Party& free = each.hazard.later;
-    return each.heir.empty() && free.stream.key() == stream.key() && free.touch.bytes.size() == tensor.size();
+    return each.heir.empty() && free.stream.key() == stream.key() &&
+           free.access.bytes.size() == tensor.size();
   });
   if (freed != freed_.end()) freed->heir = tensor;
 }
 
-void FreedTensors::queued(const LaterCall& call, Ordering& ordering, const Schedule::Seat& seat,
-                          const StreamName& stream, const Queued& work) {
+void FreedTensors::queued(ThreadState& thread, Library& library, const deep::Queued& work) {
   if (!any_) return;
+  Ordering& ordering = Ordering::of(thread, library);
+  const StreamName stream = ordering.name_of(thread, work.handle);
+  const std::span<const MemoryAccess> accesses = work.accesses.all();
   std::vector<Hazard> found;
   std::unique_lock lock(mutex_);
   std::erase_if(freed_, [&](const Freed& freed) {
     const Hazard& old = freed.hazard;
-    const bool ordered = seat.lane->number == old.lane || seat.lane->clock[old.lane] >= old.tick;
+    const bool ordered = work.stream.id == old.stream || work.stream.clock[old.stream] >= old.tick;
     const auto first_use = std::ranges::find_if(
-        work.touches, [&](const Touch& touch) { return freed.heir.contains(touch.bytes.begin); });
-    if (first_use == work.touches.end()) return ordered && stream.key() == old.later.stream.key();
-    if (!ordered && first_use->writes()) {
+        accesses, [&](const MemoryAccess& access) { return freed.heir.contains(access.address); });
+    if (first_use == accesses.end()) return ordered && stream.key() == old.later.stream.key();
+    if (!ordered && (first_use->how == MemoryAccess::How::write || first_use->has(MemoryAccess::kFirstUse))) {
       found.push_back(old);
       found.back().cause = Cause::reused_under_work;
-      found.back().later = {*first_use, work.issuer, stream};
+      found.back().later = {{*first_use}, work.issuer, stream};
     }
     return true;
   });
   any_ = !freed_.empty();
   lock.unlock();
-  for (const Hazard& hazard : found) ordering.races.report_waited(call, hazard);
+  for (const Hazard& hazard : found) ordering.races.settle({{thread, *work.issuer.call}, library}, hazard);
 }
 
 void FreedTensors::forget() {

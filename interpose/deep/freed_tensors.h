@@ -6,6 +6,7 @@
 
 #include <deque>
 
+#include "interpose/deep/deep.h"
 #include "interpose/races/ordering.h"
 
 namespace memguard {
@@ -19,8 +20,7 @@ class FreedTensors : public OnePerProcess<FreedTensors> {
   // A tensor of the same size, in the same stream, stands for the one that would have had the bytes.
   void made(Range tensor, const StreamName& stream);
   // Reports the work if it writes such a tensor, with nothing to order it after the earlier work.
-  void queued(const LaterCall& call, Ordering& ordering, const Schedule::Seat& seat, const StreamName& stream,
-              const Queued& work);
+  void queued(ThreadState& thread, Library& library, const deep::Queued& work);
   // The program has waited for something, which cannot be told from the wait at the free.
   void forget();
 

@@ -8,20 +8,19 @@
 namespace memguard {
 namespace {
 
-bool conflicts(const Touch& copy, Range bytes, Access access) {
-  return (copy.writes() || access == Access::write) && copy.bytes.intersects(bytes) &&
-         (!copy.rows || copy.rows->touches(bytes));
+bool conflicts(const Contender& copy, Range bytes, Access access) {
+  return (copy.access.may_write() || access == Access::write) && copy.touches(bytes);
 }
 
 }  // namespace
 
 // Registered pages are the program's own. They may hold anything beside the registration, and have any
 // rights.
-Range Watches::pages_for(const Touch& touch) {
+Range Watches::pages_for(Range bytes) {
   constexpr size_t kMostRegistrations = 4096;
-  const std::optional<Record> record = copy_of(runtime_.table.view().live_at(touch.bytes.begin));
+  const std::optional<Record> record = copy_of(runtime_.table.view().live_at(bytes.begin));
   if (!record || (runtime_.table.sight(record->address).entry.flags & flag::kStale) != 0) return {};
-  if (record->kind == Kind::pinned) return pages_of(touch.bytes);
+  if (record->kind == Kind::pinned) return pages_of(bytes);
   const Range own{pages_of({0, record->address}).end,
                   pages_of({record->range().end, kLastAddress / 2}).begin};
   const std::lock_guard lock(mutex_);
@@ -33,18 +32,23 @@ Range Watches::pages_for(const Touch& touch) {
                       return each.access == Access::write;
                     });
   }
-  return known->second ? pages_of(touch.bytes).clipped_to(own) : Range{};
+  return known->second ? pages_of(bytes).clipped_to(own) : Range{};
 }
 
-void Watches::add(Library& library, size_t lane, Tick tick, const Queued& work) {
+void Watches::add(Library& library, const deep::Queued& work) {
   Backend& backend = library.backend(runtime_);
   Schedule& schedule = Ordering::of(runtime_, backend).schedule;
-  if (!backend.traits.copies_ignore_page_rights || !schedule.is_pending(lane, tick) ||
+  if (!backend.traits.copies_ignore_page_rights || !schedule.is_pending(work.stream.id, work.tick) ||
       Policy::of(runtime_).ignores(Rule::host_race))
     return;
-  for (const Touch& touch : work.touches) {
-    const Range pages = touch.host && touch.exact() ? pages_for(touch) : Range{};
-    if (pages.empty()) continue;
+  for (const MemoryAccess& access : work.accesses.all()) {
+    const Range pages =
+        access.has(MemoryAccess::kOnHost) && access.is_known() ? pages_for(access.bytes) : Range{};
+    const Stamp* owner = pages.empty() ? nullptr : runtime_.table.stamp_at(access.address);
+    if (owner == nullptr) continue;
+    g_open_watched_pages = [](Range range) {
+      if (Watches* own = current()) own->drop(range);
+    };
     backend.watch_cpu(library, backend.traits.vendor);
     // A child could not open them.
     static const int at_fork = pthread_atfork(
@@ -52,10 +56,15 @@ void Watches::add(Library& library, size_t lane, Tick tick, const Queued& work) 
           if (Watches* own = current()) own->drop({0, kLastAddress});
         },
         nullptr, nullptr);
-    const StreamName stream = schedule.stream_in(lane).value_or(StreamName{});
+    const StreamName stream = schedule.name_of(work.stream.id).value_or(StreamName{});
     const std::lock_guard lock(mutex_);
     if (at_fork != 0 || watches_.size() >= kMostWatches || gated_.contains(work.issuer.site)) return;
-    watches_.push_back({&library, {touch, work.issuer, stream}, lane, tick, pages});
+    watches_.push_back({&library,
+                        {{access, work.accesses.rows_of(access)}, work.issuer, stream},
+                        work.stream.id,
+                        work.tick,
+                        pages,
+                        owner->end});
     ++count_;
     any_ever_ = true;
     protect(pages);
@@ -72,7 +81,7 @@ void Watches::protect(Range pages) {
     };
     int rights = PROT_READ | PROT_WRITE;
     for (const Watch& watch : watches_) {
-      if (covers(watch.pages)) rights &= watch.copy.touch.writes() ? PROT_NONE : PROT_READ;
+      if (covers(watch.pages)) rights &= watch.copy.access.may_write() ? PROT_NONE : PROT_READ;
     }
     for (const auto& [holder, held] : holds_) {
       if (covers(held)) rights = PROT_READ | PROT_WRITE;
@@ -89,8 +98,8 @@ void Watches::drop_if(FunctionRef<bool(const Watch&)> done) {
       continue;
     }
     const Range pages = watch->pages;
-    const Access left = watch->copy.touch.writes() ? Access::none : Access::read;
-    const bool stale = (runtime_.table.sight(watch->copy.touch.bytes.begin).entry.flags & flag::kStale) != 0;
+    const Access left = watch->copy.access.may_write() ? Access::none : Access::read;
+    const bool stale = (runtime_.table.sight(watch->copy.access.bytes.begin).entry.flags & flag::kStale) != 0;
     watch = watches_.erase(watch);
     --count_;
     if (!stale) protect(pages);
@@ -107,7 +116,7 @@ void Watches::drop_finished() {
   if (count_ == 0) return;
   const std::lock_guard lock(mutex_);
   drop_if(
-      [&](const Watch& watch) { return !ordering_of(watch).schedule.is_pending(watch.lane, watch.tick); });
+      [&](const Watch& watch) { return !ordering_of(watch).schedule.is_pending(watch.stream, watch.tick); });
 }
 
 void Watches::drop(Range range) {
@@ -122,31 +131,33 @@ bool Watches::settle(ThreadState& thread, Range bytes, Access access, const std:
   {
     const std::lock_guard lock(mutex_);
     std::ranges::copy_if(watches_, std::back_inserter(racing),
-                         [&](const Watch& watch) { return conflicts(watch.copy.touch, bytes, access); });
+                         [&](const Watch& watch) { return conflicts(watch.copy, bytes, access); });
   }
   // A wait for the newest copy of a stream settles its older ones too.
   for (auto watch = racing.rbegin(); watch != racing.rend(); ++watch) {
     Ordering& ordering = ordering_of(*watch);
-    if (!ordering.schedule.is_pending(watch->lane, watch->tick)) continue;
-    const Touch touch{.bytes = bytes, .how = access == Access::write ? Touch::How::write : Touch::How::read};
-    const Hazard hazard{
-        Cause::cpu_under_copy, watch->copy, {touch, {call, nullptr, stack()}}, watch->lane, watch->tick};
-    const Races::Accessed accessed = ordering.races.settle_access(thread, *watch->library, hazard);
-    if (accessed != Races::Accessed::cannot_tell) ordering.uploads.forget(watch->copy.touch.bytes);
+    if (!ordering.schedule.is_pending(watch->stream, watch->tick)) continue;
+    const MemoryAccess cpu{bytes, bytes.begin, 0, 0,
+                           access == Access::write ? MemoryAccess::How::write : MemoryAccess::How::read};
+    const StackId site = stack();
+    const Races::Outcome outcome = ordering.races.settle(
+        {{thread, *call, site}, *watch->library},
+        {Cause::cpu_under_copy, watch->copy, {{cpu}, {call, nullptr, site}}, watch->stream, watch->tick});
+    if (outcome.is_race || outcome.given_up) ordering.uploads.forget(watch->copy.access.bytes);
     const std::lock_guard lock(mutex_);
-    if (accessed == Races::Accessed::gated) gated_.insert(watch->copy.issuer.site);
+    if (outcome.given_up) gated_.insert(watch->copy.issuer.site);
   }
   if (racing.empty()) return false;
   const std::lock_guard lock(mutex_);
-  drop_if([&](const Watch& watch) { return conflicts(watch.copy.touch, bytes, access); });
+  drop_if([&](const Watch& watch) { return conflicts(watch.copy, bytes, access); });
   return true;
 }
 
 bool Watches::ends_within(Range vector) {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(watches_, [&](const Watch& watch) {
-    const Touch& copy = watch.copy.touch;
-    return vector.contains(copy.bytes.end) && copy.owner.contains(copy.bytes.end);
+    const Address end = watch.copy.access.bytes.end;
+    return vector.contains(end) && end < watch.allocation_end;
   });
 }
 

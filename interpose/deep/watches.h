@@ -2,7 +2,9 @@
 #pragma once
 
 #include <list>
+#include <set>
 
+#include "interpose/deep/deep.h"
 #include "interpose/races/ordering.h"
 
 namespace memguard {
@@ -17,7 +19,7 @@ class Watches : public OnePerProcess<Watches> {
   explicit Watches(Runtime& runtime) : runtime_(runtime) {}
 
   // For work that has just been queued.
-  void add(Library& library, size_t lane, Tick tick, const Queued& work);
+  void add(Library& library, const deep::Queued& work);
   // The program may have learned that some copies are done.
   void drop_finished();
   void drop(Range range);
@@ -47,16 +49,17 @@ class Watches : public OnePerProcess<Watches> {
   struct Watch {
     Library* library;
     Hazard::Party copy;
-    size_t lane;
+    StreamId stream;
     Tick tick;
     Range pages;
+    Address allocation_end;
     unsigned holds = 0;
   };
 
   Ordering& ordering_of(const Watch& watch) {
     return Ordering::of(runtime_, watch.library->backend(runtime_));
   }
-  Range pages_for(const Touch& touch);
+  Range pages_for(Range bytes);
   // These need the lock.
   void drop_if(FunctionRef<bool(const Watch&)> done);
   void protect(Range pages);

@@ -104,25 +104,26 @@ void Zones::paint(ThreadState& thread, const Record& allocation, const Stream& s
   // A pool may lie on the host or on another device, which a kernel need not be able to reach.
   if (!visiting || allocation.device != backend_.questions.device_of(stream)) return;
   const Stream own = own_stream(visiting.owner());
-  const std::optional<Schedule::Seat> seat =
-      stream.blocking ? std::nullopt : ordering_.seat_of(thread, stream);
+  uint64_t key = 0;
+  StreamState* state = stream.blocking ? nullptr : ordering_.state_of(thread, stream, key);
   const Transfer fill{.destination = {allocation.address - kZone, Claim::device, kZone + allocation.size},
                       .extent = {kZone, 2},
-                      .stream = seat ? stream : own,
+                      .stream = state != nullptr ? stream : own,
                       .fill = {zone_pattern(allocation.serial), 1}};
   if (own.handle == 0 || issue_rows(backend_.actions, fill) != 0) return;
   auto zoned = std::make_shared<Zoned>(Zoned{allocation, visiting.owner()});
-  if (seat) {
-    zoned->lane = seat->lane->number;
-    zoned->painted = ordering_.schedule.queue(*seat, {});
+  if (state != nullptr) {
+    zoned->stream = state->id;
+    zoned->painted = ordering_.schedule.catch_up(*state) ? 0 : ordering_.schedule.queue(*state, key, {}, {});
   }
-  if (seat ? zoned->painted == 0 : !finish(own)) return;
+  if (state != nullptr ? zoned->painted == 0 : !finish(own)) return;
   const std::lock_guard lock(mutex_);
   allocations_[allocation.address] = std::move(zoned);
 }
 
-bool Zones::is_painted(const Zoned& allocation, const Schedule::Seat& seat) {
-  return ordering_.schedule.is_after(seat, allocation.lane, allocation.painted);
+bool Zones::is_painted(const Zoned& allocation, const StreamState* stream) {
+  return allocation.painted == 0 ||
+         ordering_.schedule.is_after(stream, allocation.stream, allocation.painted);
 }
 
 void Zones::ask(std::vector<Check> checks, const Stream& stream, uint64_t key) {
@@ -166,24 +167,22 @@ void Zones::ask_now(ThreadState& thread, std::vector<Check> checks) {
   collect(thread);
 }
 
-void Zones::check_after(ThreadState& thread, const Stream& stream, const Schedule::Seat& seat,
-                        const Queued& work) {
+void Zones::check_after(ThreadState& thread, const deep::Queued& work) {
   std::vector<Check> checks;
   {
     const std::lock_guard lock(mutex_);
     const uint64_t number = ++last_number_;
-    for (const Touch& touch : work.touches) {
-      if (touch.exact()) continue;
-      const auto found = allocations_.find(thread.ranges.find(*thread.table, touch.bytes.begin).range.begin);
+    for (const MemoryAccess& access : work.accesses.all()) {
+      const auto found = allocations_.find(thread.ranges.find(*thread.table, access.address).range.begin);
       if (found == allocations_.end() || std::exchange(found->second->asked_with, number) == number) continue;
       checks.push_back({found->second, number, Overrun::Found::after_launch, work.issuer, {}, work.nodes});
     }
   }
-  std::erase_if(checks, [&](const Check& check) { return !is_painted(*check.allocation, seat); });
-  const StreamName name = ordering_.name_of(thread, stream);
+  std::erase_if(checks, [&](const Check& check) { return !is_painted(*check.allocation, &work.stream); });
+  const StreamName name = ordering_.name_of(thread, work.handle);
   for (Check& check : checks) check.stream = name;
-  ask(std::move(checks), stream, seat.key);
-  collect(thread, seat.key);
+  ask(std::move(checks), work.handle, name.key());
+  collect(thread, name.key());
 }
 
 void Zones::check_before_free(ThreadState& thread, Address address, const Stream& stream,
@@ -195,8 +194,9 @@ void Zones::check_before_free(ThreadState& thread, Address address, const Stream
   lock.unlock();
   const Zoned& allocation = *check.allocation;
   if (!stream.blocking) {
-    const std::optional<Schedule::Seat> seat = ordering_.seat_of(thread, stream);
-    if (seat && is_painted(allocation, *seat)) ask({check}, stream, seat->key);
+    uint64_t key = 0;
+    const StreamState* state = ordering_.state_of(thread, stream, key);
+    if (state != nullptr && is_painted(allocation, state)) ask({check}, stream, key);
     return;
   }
   if (allocation.record.kind != Kind::pool) {
@@ -204,7 +204,7 @@ void Zones::check_before_free(ThreadState& thread, Address address, const Stream
     const InContext current(backend_.actions, allocation.context);
     if (runtime_.open_captures == 0 && current.status() == 0) backend_.actions.synchronize_context();
   }
-  if (is_painted(allocation, {})) ask_now(thread, {check});
+  if (is_painted(allocation, nullptr)) ask_now(thread, {check});
 }
 
 // With a context of 0, in all. Every allocation's zones are looked at, since kernels also find pointers in
@@ -220,12 +220,12 @@ void Zones::check_all(ThreadState& thread, Handle context, const Issuer& issuer)
     }
     if (context != 0 ? !stations_.contains(context) : stations_.empty()) return;
   }
-  for (const auto& [lane, tick] : ordering_.schedule.unfinished(context)) {
-    if (!ordering_.waits.wait(thread, lane, tick)) break;
+  for (const auto& [stream, tick] : ordering_.schedule.unfinished(context)) {
+    if (ordering_.waits.wait(thread, stream, tick) != Waits::Answer::done) break;
   }
   collect(thread);
   for (auto& [owner, checks] : by_context) {
-    std::erase_if(checks, [&](const Check& check) { return !is_painted(*check.allocation, {}); });
+    std::erase_if(checks, [&](const Check& check) { return !is_painted(*check.allocation, nullptr); });
     for (size_t first = 0; first < checks.size(); first += kAnswers) {
       const std::span part = std::span(checks).subspan(first, std::min(kAnswers, checks.size() - first));
       ask_now(thread, {part.begin(), part.end()});

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "analysis/order/zone_layout.h"
+#include "interpose/deep/deep.h"
 #include "interpose/races/ordering.h"
 
 namespace memguard {
@@ -19,7 +20,7 @@ class Zones {
   // `stream` is the allocation's own, if it is stream-ordered.
   void paint(ThreadState& thread, const Record& allocation, const Stream& stream);
   // Of the allocations that the work, which has just been queued, was given.
-  void check_after(ThreadState& thread, const Stream& stream, const Schedule::Seat& seat, const Queued& work);
+  void check_after(ThreadState& thread, const deep::Queued& work);
   void check_before_free(ThreadState& thread, Address address, const Stream& stream, const Issuer& issuer);
   // Reports what the GPU has answered so far.
   void collect(ThreadState& thread);
@@ -36,7 +37,7 @@ class Zones {
   struct Zoned {
     Record record;
     Handle context = 0;
-    size_t lane = 0;  // of its painting
+    StreamId stream = 0;  // of its painting
     Tick painted = 0;
     uint64_t asked_with = 0;          // the number of the last work that it was checked after
     std::unique_ptr<ZoneBytes> seen;  // once they have changed
@@ -59,7 +60,7 @@ class Zones {
 
   Stream own_stream(Handle context);
   bool finish(const Stream& own);
-  bool is_painted(const Zoned& allocation, const Schedule::Seat& seat);
+  bool is_painted(const Zoned& allocation, const StreamState* stream);
   void ask(std::vector<Check> checks, const Stream& stream, uint64_t key);
   void ask_now(ThreadState& thread, std::vector<Check> checks);
   void check_all(ThreadState& thread, Handle context, const Issuer& issuer);

@@ -12,7 +12,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "analysis/order/spin_lock.h"
+#include "analysis/core/generic/spin_lock.h"
 
 namespace memguard::heap {
 namespace {

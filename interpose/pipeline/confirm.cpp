@@ -2,8 +2,7 @@
 
 #include <csignal>
 
-#include "interpose/deep/host_heap.h"
-#include "interpose/deep/watches.h"
+#include "interpose/pipeline/host_heap.h"
 #include "interpose/pipeline/imports.h"
 
 namespace memguard {
@@ -122,6 +121,13 @@ Confirmer::Answer Confirmer::learn(const Located& located, uint64_t ticket) {
   return Answer::table_corrected;
 }
 
+void Confirmer::learn_if_present(Address address) {
+  const uint64_t ticket = table_.ticket();
+  const Located located = backend_.questions.locate(address);
+  if (located.answer == Located::Answer::present && located.what == Place::What::device)
+    learn(located, ticket);
+}
+
 void Confirmer::borrow_context(Address address) {
   if (backend_.questions.current_context() != 0) return;
   std::optional<Record> record = copy_of(table_.view().at(address));
@@ -172,7 +178,7 @@ std::optional<Cause> Confirmer::orphaned(const Record& import) {
 }
 
 std::optional<Address> Confirmer::first_without(Access access, const Rows& rows, Range part) {
-  if (Watches* watches = Watches::current()) watches->drop(part);
+  if (void (*open)(Range) = g_open_watched_pages) open(part);
   return host_.first_without(access, rows, part);
 }
 

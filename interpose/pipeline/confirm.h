@@ -10,6 +10,10 @@
 
 namespace memguard {
 
+// Set once the level `deep` has protected host pages, which would look as if the program had no right to
+// them.
+inline constinit std::atomic<void (*)(Range)> g_open_watched_pages{nullptr};
+
 class Confirmer final : public Outside {
  public:
   enum class Answer : uint8_t { confirmed, disproved, table_corrected };
@@ -19,6 +23,8 @@ class Confirmer final : public Outside {
 
   // `ticket` is the table's, from before the check.
   Answer confirm(const Transfer& transfer, const Verdict& verdict, uint64_t ticket);
+  // Device memory that the table does not know, such as a variable.
+  void learn_if_present(Address address);
   // A library gives a new thread its context only later, and without one the driver confirms nothing. This
   // one stays current until the Confirmer ends.
   void borrow_context(Address address);

@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "analysis/checks/checks.h"
+#include "analysis/order/schedule.h"
 #include "interpose/pipeline/imports.h"
-#include "interpose/races/faults.h"
 #include "interpose/stacks/modules.h"
 
 namespace memguard {
@@ -96,6 +96,7 @@ Assessment& Pipeline::assess(std::optional<Status> status) {
 
 void Pipeline::act_before_call() {
   Assessment& found = assess(std::nullopt);
+  if (call_.prove_race) return act_on_race();
   const auto action = [&] {
     return found.strictest() != nullptr ? found.strictest()->action : Action::ignore;
   };
@@ -104,15 +105,8 @@ void Pipeline::act_before_call() {
       (found.must_predict() || std::any_of(found.decisions().begin(), found.decisions().end(), fixes)))
     found.check_rejection(std::nullopt);
 
-  if (action() >= Action::refuse && (call_.upper == nullptr || call_.upper->refusal != 0)) {
-    const Decision& reason = *found.strictest();
-    const bool has_status = call_.operation.work != Work::cpu_access;
-    const Status status = call_.upper != nullptr ? call_.upper->refusal
-                          : has_status           ? backend().actions.refuse(reason.verdict)
-                                                 : 0;
-    result_ = {status, false, reason.use};
-    return record(reason, What::refused);
-  }
+  if (action() >= Action::refuse && (call_.upper == nullptr || call_.upper->refusal != 0))
+    return refuse(*found.strictest());
   if (repair()) return;
   found.drop_guesses();
   // The driver's wrappers will see a library's copy again, may repair it, and report it once.
@@ -123,11 +117,29 @@ void Pipeline::act_before_call() {
   if (!kAnswerCounts.contains(call_.operation.work) || may_not_return()) record_all(What::forwarded);
 }
 
+void Pipeline::refuse(const Decision& reason) {
+  const bool has_status = call_.operation.work != Work::cpu_access;
+  const Status status = call_.upper != nullptr ? call_.upper->refusal
+                        : has_status           ? backend().actions.refuse(reason.verdict)
+                                               : 0;
+  result_ = {status, false, reason.use};
+  record(reason, What::refused);
+}
+
+// The wait that has proved the race has repaired it too.
+void Pipeline::act_on_race() {
+  const Decision& decision = *assessment_->strictest();
+  if (decision.action == Action::ignore || !(*call_.prove_race)(decision.action)) return;
+  const Hazard& hazard = **call_.operation.as<const Hazard*>();
+  if (hazard.fate != Hazard::Fate::awaited) return record(decision, What::forwarded);
+  const bool can_refuse = call_.upper == nullptr || call_.upper->refusal != 0;
+  decision.action >= Action::refuse&& can_refuse ? refuse(decision) : record(decision, What::repaired);
+}
+
 void Pipeline::act_after_call(Status status) {
   if (status == 0) mark_written(runtime_.table, call_.operation);
   const bool faulted = backend().is_gpu_fault(status);
   if (assessment_ && (status == 0 || faulted)) record_all(What::forwarded);
-  if (faulted) notice_fault(call_.site, call_.library, status);
   if (status == 0 || faulted || backend().is_shutdown(status)) return;
 
   // What was put off until a captured call runs may be why the driver has rejected it after all.
@@ -160,7 +172,6 @@ bool Pipeline::repair() {
   if (repaired.status != 0) {
     result_->failed_use = repaired.failed_job;
     record_all(What::repair_failed);
-    notice_fault(call_.site, call_.library, repaired.status);
     return true;
   }
   for (const Decision& decision : decisions) {

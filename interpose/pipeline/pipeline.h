@@ -28,6 +28,8 @@ struct Call {
   bool counted = false;  // a repair needs no finding, since an earlier part of the same access has had one
   std::optional<FunctionRef<RepairResult(RepairJob&)>>
       rebuild;  // for a transfer that is already a graph's node
+  // For a hazard: waits as far as the action allows, and sets its fate. False if it is no race after all.
+  std::optional<FunctionRef<bool(Action)>> prove_race;
 };
 
 struct Result {
@@ -64,6 +66,8 @@ class Pipeline {
   Assessment& assess(std::optional<Status> status);
   void act_before_call();
   void act_after_call(Status status);
+  void act_on_race();
+  void refuse(const Decision& reason);
   bool repair();
   bool may_not_return() const;
   void record_rejection();

@@ -1,6 +1,7 @@
 #include "interpose/pipeline/policy.h"
 
-#include "interpose/deep/paddings.h"
+#include "analysis/order/schedule.h"
+#include "interpose/vendor/paddings.h"
 
 namespace memguard {
 
@@ -40,8 +41,12 @@ Decision Policy::decide(const Operation& operation, size_t use, Verdict verdict,
   // What was to be fixed, and cannot be, must not go on to crash the call.
   if (action == Action::fix && !verdict.repairable) action = verdict.fails ? Action::refuse : Action::report;
   if (action == Action::fix && operation.work == Work::node) action = Action::report;
-  // An instruction cannot be given an error.
-  if (action == Action::refuse && verdict.cause == Cause::cpu_under_copy) action = Action::fix;
+  // An instruction cannot be given an error, and `strict` refuses only what is certain.
+  const auto* hazard = operation.as<const Hazard*>();
+  const bool by_mode = !runtime_.options.rules[index_of(verdict.rule)];
+  if (action == Action::refuse && hazard != nullptr && info(verdict.rule).can_fix &&
+      (verdict.cause == Cause::cpu_under_copy || (by_mode && !(*hazard)->is_certain())))
+    action = Action::fix;
   // The driver would have rejected this copy, had memguard not padded the allocation.
   const bool to_driver = operation.work == Work::transfer || operation.work == Work::batch;
   if (action == Action::report && verdict.fails && to_driver) {

@@ -111,7 +111,7 @@ class Lifetime {
     // Any pageable address may be a heap block's.
     thread->ranges.lowest_pageable = thread->deep ? kLastAddress : kNullPageEnd;
     thread->in_host_function = false;
-    thread->uses_known = false;
+    thread->in_library = false;
     thread->stages_peers = runtime->options.peer == PeerPath::stage;
     thread->stacks.begin_thread(stack);
     if (g_have_key) pthread_setspecific(g_thread_key, thread);

@@ -7,10 +7,10 @@
 #include <string>
 #include <tuple>
 
+#include "analysis/core/generic/function_ref.h"
 #include "analysis/core/options/suppressions.h"
 #include "interpose/process/log.h"
 #include "interpose/process/thread_state.h"
-#include "interpose/util/function_ref.h"
 
 namespace memguard {
 

@@ -78,6 +78,7 @@ CallCounts Runtime::add_up_calls() const {
     counts.frees += thread->frees.value();
     counts.blocks += thread->blocks.value();
     counts.waited_microseconds += thread->waited.value();
+    counts.not_judged += thread->not_judged.value();
     audit.seen += thread->audited.value();
     audit.bypassed += thread->bypassed.value();
   }

@@ -31,6 +31,12 @@ class Runtime {
   // For a signal handler; nothing if a lock is taken.
   std::optional<CallCounts> try_call_counts();
 
+  std::atomic<int> open_captures{0};  // streams need to be asked only while there are any
+
+ private:
+  std::atomic<bool> given_up_{false};
+
+ public:
   const Options options;
   const ProcessInfo process;
   Log log;
@@ -40,7 +46,7 @@ class Runtime {
   ShortageCounts shortages{log, table};
   std::atomic<DeviceMask> published_devices{0};
   std::atomic<bool> summed_up{false};
-  std::atomic<int> open_captures{0};  // streams need to be asked only while there are any
+  std::atomic<uint64_t> captures_ended{0};
   std::atomic<bool> auditing{false};  // CUPTI took the subscription
 
  private:
@@ -49,7 +55,6 @@ class Runtime {
   CallCounts add_up_calls() const;
 
   static std::atomic<Runtime*> current_;
-  std::atomic<bool> given_up_{false};
   std::mutex threads_mutex_;
   std::vector<std::unique_ptr<ThreadState>> threads_;
   std::vector<ThreadState*> idle_threads_;  // of threads that have ended; they keep their counts

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "analysis/checks/fast_path.h"
-#include "analysis/order/lane.h"
+#include "analysis/order/schedule.h"
 #include "interpose/stacks/stack_store.h"
 
 namespace memguard {
@@ -28,38 +28,40 @@ class Counter {
   uint64_t* place_ = &own_;
 };
 
+// What every launch reads comes first.
 struct alignas(64) ThreadState {
   Runtime* runtime = nullptr;
   Table* table = nullptr;
-  uint64_t id = 0;      // the kernel's
+  const Library* library = nullptr;  // of the last queued work, and its Ordering
+  Ordering* ordering = nullptr;
+  int* errno_place = nullptr;
   bool inside = false;  // in a wrapper; calls that the vendor or memguard make from there pass through
   bool tracing = false;
   bool stages_peers = false;
   bool follows_work = false;  // the level has launches and order
   bool deep = false;
   bool in_host_function = false;  // where no GPU call is allowed
-  bool uses_known =
-      false;  // in a library's call whose operands are known, so that its kernels need no guessing
+  bool in_library = false;        // in a call whose operands are known, so that its kernels need no reading
+  StackId last_site = kNoStack;   // of queued work; a library's launches have that of its call
+  uint64_t id = 0;                // the kernel's
+  std::array<AccessList, 2> accesses;  // the second for work within a library's call
+  Counter blocks;
+  StackCache stacks;
+  KernelCache kernels;
+
   Counter copies;
   Counter fills;
   RangeCache ranges;
   Counter allocations;
   Counter frees;
-  Counter blocks;
   Counter waited;                      // microseconds, to repair races
+  Counter not_judged;                  // pairs of lines whose wait was given up
   Counter audited;                     // driver copies and fills that CUPTI saw
   Counter bypassed;                    // those of them that no wrapper saw
   const char* runtime_call = nullptr;  // the cuBLAS copy in progress, or the runtime call that CUPTI tells of
-  StackCache stacks;
-  // Lent to each piece of queued work in turn, which so needs no memory of its own.
-  std::vector<Touch> touches;
-  std::vector<Touch> quick_touches;  // for the fast path, which may run within a library's call
-  std::array<Word, Launch::kWordsKept> words;
-  std::vector<Word> stale_words;
-  const Library* library = nullptr;  // of the last queued work, and its Ordering
-  Ordering* ordering = nullptr;
-  int* errno_place = nullptr;
-  KernelCache kernels;
+  // What the nodes that it has captured may write, while the runtime's count of ended captures is this.
+  std::vector<Hazard::Party> captured;
+  uint64_t captures_ended = 0;
 };
 
 // Initial-exec, so that reading it is one instruction and is safe in a signal handler.

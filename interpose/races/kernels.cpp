@@ -1,19 +1,43 @@
 #include "interpose/races/kernels.h"
 
+#include "analysis/core/text/text.h"
+#include "interpose/process/runtime.h"
+
 namespace memguard {
 
-const Kernel& Kernels::look_up(Handle handle, uint64_t epoch, FunctionRef<KernelFacts()> describe) {
+Maker maker_of(const Stack& stack) {
+  for (const Frame& frame : by_language(stack).native) {
+    const auto is_any = [file = file_name(frame.module)](std::initializer_list<std::string_view> prefixes) {
+      return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return file.starts_with(prefix); });
+    };
+    if (is_any({"libcudart", "libcuda.", "libamdhip64"})) continue;
+    if (is_any({"libcublas", "libcudnn", "libcusolver", "libcusparse", "libcufft", "libcurand", "libcutensor",
+                "libnccl", "libnpp", "libnvjpeg", "librocblas", "libhipblas", "libMIOpen", "librccl"}))
+      return Maker::vendor;
+    return is_any({"libtorch_cuda", "libtorch_hip"}) ? Maker::framework : Maker::program;
+  }
+  return Maker::program;
+}
+
+const Kernel& Kernels::look_up(ThreadState& thread, Handle handle, bool launched,
+                               FunctionRef<KernelFacts()> describe) {
+  const uint64_t epoch = epoch_;
+  if (std::exchange(thread.kernels.epoch, epoch) != epoch) thread.kernels.lines = {};
+  const auto found = [&](const Kernel& kernel) -> const Kernel& {
+    thread.kernels.line_for(handle) = {handle, &kernel};
+    return kernel;
+  };
   std::unique_lock lock(mutex_);
-  if (const auto known = current_.find(handle); known != current_.end()) return *known->second;
-  if (all_.size() >= kMostKernels) return unnamed_;
+  if (const auto known = current_.find(handle); known != current_.end()) return found(*known->second);
+  if (all_.size() >= kMostKernels) return found(unnamed_);
   lock.unlock();
   const KernelFacts facts = describe();
+  const Maker maker = launched ? maker_of(StackStore::nearest_callers(thread.stacks)) : Maker::program;
   lock.lock();
   const Kernel& kernel =
-      all_.try_emplace({handle, facts.symbol, facts.parameters}, facts.symbol, facts.parameters)
-          .first->second;
+      all_.try_emplace({facts.symbol, facts.parameters}, facts.symbol, facts.parameters, maker).first->second;
   if (epoch == epoch_) current_[handle] = &kernel;
-  return kernel;
+  return found(kernel);
 }
 
 void Kernels::forget_handles() {

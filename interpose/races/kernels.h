@@ -5,8 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "analysis/order/kernel.h"
-#include "interpose/util/function_ref.h"
+#include "interpose/process/thread_state.h"
 
 namespace memguard {
 
@@ -16,14 +15,21 @@ struct KernelFacts {
   std::vector<Parameter> parameters;
 };
 
+// Whose code has made a call, by the first native frame outside the vendor's runtime.
+Maker maker_of(const Stack& stack);
+
 class Kernels {
  public:
-  // It lasts as long as the process. `describe` is called with no lock held.
-  const Kernel& find(KernelCache& cache, Handle handle, FunctionRef<KernelFacts()> describe) {
-    KernelCache::Line& line = cache.line_for(handle);
-    const uint64_t epoch = epoch_.load(std::memory_order_acquire);
-    if (line.handle != handle || line.epoch != epoch)
-      line = {handle, epoch, &look_up(handle, epoch, describe)};
+  // It lasts as long as the process. `describe` is called with no lock held. The caller of one that is being
+  // `launched` tells its maker.
+  template <class Describe>
+  [[gnu::always_inline]] const Kernel& find(ThreadState& thread, Handle handle, bool launched,
+                                            const Describe& describe) {
+    const KernelCache::Line& line = thread.kernels.line_for(handle);
+    if (line.handle != handle || thread.kernels.epoch != epoch_.load(std::memory_order_acquire))
+        [[unlikely]] {
+      return look_up(thread, handle, launched, describe);
+    }
     return *line.kernel;
   }
   // Code has been unloaded, and its handles may come back as others'.
@@ -33,13 +39,14 @@ class Kernels {
   // Further ones have no name and no parameters.
   static constexpr size_t kMostKernels = 1 << 16;
 
-  [[gnu::noinline]] const Kernel& look_up(Handle handle, uint64_t epoch, FunctionRef<KernelFacts()> describe);
+  [[gnu::noinline]] const Kernel& look_up(ThreadState& thread, Handle handle, bool launched,
+                                          FunctionRef<KernelFacts()> describe);
 
   std::atomic<uint64_t> epoch_{1};
   std::mutex mutex_;
   std::unordered_map<Handle, const Kernel*> current_;
-  // One that outlives another's unloading is found here again, with all that was learned of it.
-  std::map<std::tuple<Handle, std::string, std::vector<Parameter>>, Kernel> all_;
+  // A graph's node has another handle than the launch that it was captured from.
+  std::map<std::pair<std::string, std::vector<Parameter>>, Kernel> all_;
   const Kernel unnamed_{"", {}};
 };
 

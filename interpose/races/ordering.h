@@ -1,19 +1,14 @@
-// All that memguard keeps of one vendor's queued work. Front ends do not use it themselves:
-//
-// - a call that puts work into a stream makes a StreamWork (stream_work.h), and a launch calls guard_launch
-// (launches.h);
-// - a call that makes, orders or waits for streams and events takes a handler from stream_calls.h;
-// - a vendor that passes on all of the latter sets VendorTraits::shows_order, and answers Questions::is_busy.
+// All that memguard keeps of one vendor's queued work. Front ends do not use it themselves: a call that puts
+// work into a stream makes a Submission, and one that makes, orders or waits for streams and events takes a
+// handler from stream_calls.h.
 #pragma once
 
 #include "interpose/races/kernels.h"
+#include "interpose/races/marks.h"
 #include "interpose/races/races.h"
 #include "interpose/races/uploads.h"
 
 namespace memguard {
-
-// Larger uploads from pageable memory do not fit the driver's staging buffer, and wait for their stream.
-inline constexpr Size kStagedUpload = kMiB;
 
 class Ordering {
  public:
@@ -21,7 +16,7 @@ class Ordering {
     static constinit std::array<PerProcess<Ordering>, 2> all;
     return all[static_cast<size_t>(backend.traits.vendor)].get(runtime, backend);
   }
-  static Ordering& of(ThreadState& thread, Library& library) {
+  [[gnu::always_inline]] static Ordering& of(ThreadState& thread, Library& library) {
     if (thread.library != &library) [[unlikely]] {
       meet(thread, library);
     }
@@ -29,29 +24,44 @@ class Ordering {
   }
   Ordering(Runtime& runtime, Backend& vendor)
       : backend(vendor),
+        is_plain(runtime.options.level != Level::deep && !vendor.traits.launches_block),
+        schedule(runtime.table, runtime.options.level == Level::deep),
+        marks(schedule, vendor),
         waits(schedule, vendor),
-        races(runtime, vendor, waits),
+        races(runtime, schedule, vendor, waits),
         uploads(runtime, schedule, waits, races) {}
 
-  StreamName name_of(const ThreadState& thread, const Stream& stream) {
+  [[gnu::always_inline]] StreamName name_of(const ThreadState& thread, const Stream& stream) {
     if (stream.handle > kPerThreadStream) return {.handle = stream.handle};
     const bool own = stream.handle == kPerThreadStream || (stream.handle == 0 && stream.per_thread);
     return {own ? StreamName::What::per_thread : StreamName::What::legacy, own ? thread.id : 0,
             backend.questions.current_context()};
   }
-  // Nothing while the stream is being captured, since its work does not run then.
-  std::optional<Schedule::Seat> seat_of(ThreadState& thread, const Stream& stream) {
+  // Null while the stream is being captured, since its work does not run then. `key` gets its key.
+  [[gnu::always_inline]] StreamState* state_of(ThreadState& thread, const Stream& stream, uint64_t& key) {
     if (thread.runtime->open_captures.load(std::memory_order_acquire) != 0 &&
         backend.questions.is_capturing(stream))
-      return std::nullopt;
-    const StreamName name = name_of(thread, stream);
-    if (const std::optional<Schedule::Seat> seat = schedule.find_seat(name)) return seat;
-    return schedule.take_seat(name, backend.questions.device_of(stream));
+      return nullptr;
+    key = name_of(thread, stream).key();
+    StreamState* state = schedule.find(key);
+    return state != nullptr ? state : &follow(thread, stream);
+  }
+  StreamState* state_of(ThreadState& thread, const Stream& stream) {
+    uint64_t key = 0;
+    return state_of(thread, stream, key);
+  }
+  void context_ended(Handle context) {
+    schedule.context_ended(context);
+    marks.context_ended(context);
+    waits.context_ended(context);
+    kernels.forget_handles();
   }
 
   Backend& backend;
-  Schedule schedule;
+  const bool is_plain;  // no option asks more of every command
   Kernels kernels;
+  Schedule schedule;
+  Marks marks;
   Waits waits;
   Races races;
   Uploads uploads;
@@ -60,6 +70,13 @@ class Ordering {
   [[gnu::noinline]] static void meet(ThreadState& thread, Library& library) {
     thread.ordering = &of(*thread.runtime, library.backend(*thread.runtime));
     thread.library = &library;
+    thread.kernels.epoch = 0;
+  }
+  [[gnu::noinline]] StreamState& follow(ThreadState& thread, const Stream& stream) {
+    StreamName name = name_of(thread, stream);
+    if (name.what == StreamName::What::made) name.context = backend.questions.context_of(stream);
+    return schedule.follow(name, backend.questions.owner_of(name.context),
+                           backend.questions.device_of(stream));
   }
 };
 

@@ -1,14 +1,18 @@
 #include "interpose/races/races.h"
 
-#include "analysis/core/text/text.h"
+#include "interpose/races/kernels.h"
+#include "interpose/stacks/modules.h"
 
 namespace memguard {
 namespace {
 
-// Without stacks, the kernel or the call is all that tells places apart.
+using Fate = Hazard::Fate;
+using Answer = Waits::Answer;
+
+// Without stacks, the code that made the call is all that tells places apart.
 uint64_t place_of(const Issuer& issuer) {
-  if (issuer.site != kNoStack) return issuer.site;
-  return issuer.kernel != nullptr ? address_of(issuer.kernel) : address_of(issuer.call);
+  return issuer.site != kNoStack ? issuer.site
+                                 : issuer.caller + address_of(issuer.kernel) + address_of(issuer.call);
 }
 
 bool is_download(const Hazard& hazard) { return hazard.cause == Cause::download_too_early; }
@@ -18,166 +22,155 @@ bool is_download(const Hazard& hazard) { return hazard.cause == Cause::download_
 Races::PairKey Races::key_of(const Hazard& hazard) {
   const uint64_t earlier = place_of(hazard.earlier.issuer);
   const uint64_t later = place_of(hazard.later.issuer);
-  // A download that proves harmless is left alone, whichever kernel is running.
+  // A download is tried once, whichever kernel is running.
   if (is_download(hazard)) return {0, later, Rule::stream_race, true};
   return {std::min(earlier, later), std::max(earlier, later), rule_of(hazard.cause), false};
 }
 
-Races::Pair Races::pair_of(const LaterCall& call, const Hazard& hazard) {
-  std::unique_lock lock(mutex_);
-  if (const auto known = pairs_.find(key_of(hazard)); known != pairs_.end()) return known->second;
-  lock.unlock();
-  const StackId stack = CallSite(call.thread, call.route.name).stack();
-  const Stack frames = runtime_.stacks.unresolved(stack);
-  const Pair pair{call.route.name, stack, hazard.earlier.issuer.site, by_language(frames).python.has_value()};
-  lock.lock();
-  if (pairs_.size() >= kMostPairs) pairs_.clear();
-  return pairs_.try_emplace(key_of(hazard), pair).first->second;
+std::optional<Races::Pair> Races::known_pair(const Hazard& hazard) {
+  const std::lock_guard lock(mutex_);
+  const auto known = pairs_.find(key_of(hazard));
+  return known != pairs_.end() ? std::optional(known->second) : std::nullopt;
 }
 
-void Races::update(const Hazard& hazard, const Pair& pair) {
+Races::Pair Races::new_pair(const LaterCall& call, const Hazard& hazard) {
+  const StackId stack = CallSite(call.site).stack();
+  const Stack frames = runtime_.stacks.unresolved(stack);
+  const Pair pair{call.site.call(), stack, hazard.earlier.issuer.site,
+                  by_language(frames).python.has_value()};
+  remember(hazard, pair);
+  return pair;
+}
+
+void Races::remember(const Hazard& hazard, const Pair& pair) {
   const std::lock_guard lock(mutex_);
+  if (pairs_.size() >= kMostPairs) pairs_.clear();
   pairs_[key_of(hazard)] = pair;
 }
 
-bool Races::is_persistent(const Hazard& hazard) {
-  const std::lock_guard lock(mutex_);
-  return persistent_.contains(hazard.earlier.issuer.kernel);
+bool Races::is_vendors(Address code) {
+  std::unique_lock lock(mutex_);
+  if (const auto known = callers_.find(code); known != callers_.end()) return known->second;
+  lock.unlock();
+  const bool vendors = code != 0 && maker_of(frames_at({&code, 1})) == Maker::vendor;
+  lock.lock();
+  if (callers_.size() >= kMostPairs) callers_.clear();
+  return callers_[code] = vendors;
 }
 
-Call Races::call_of(const LaterCall& call, Hazard& hazard, const Pair& pair) {
-  hazard.in_python = pair.in_python;
-  CallSite site(call.thread, pair.call, pair.stack);
-  site.partner = pair.partner;
-  return {site, *call.route.library, {.work = Work::queued, .details = &hazard}, call.upper};
+// All that can be told without a wait. An opaque kernel after the earlier work may have told of its end.
+bool Races::may_be_race(ThreadState& thread, Hazard& hazard) {
+  if (hazard.fate != Fate::running || hazard.cause == Cause::missed_capture) return true;
+  StreamState& stream = schedule_[hazard.stream];
+  const Answer answer = waits_.ask(thread, hazard.stream, hazard.tick);
+  if (answer == Answer::done) {
+    hazard.fate = Fate::over;
+    return thread.deep && !is_download(hazard) && hazard.cause != Cause::source_changed &&
+           stream.last_opaque < hazard.tick;
+  }
+  if (answer == Answer::cannot_tell) return false;
+  // What an opaque kernel does is seen only when it ends, whatever follows it.
+  const bool overtaken =
+      !hazard.earlier.opaque && schedule_.outlook(hazard.stream, hazard.tick).may_be_overtaken;
+  if (overtaken) stream.marks_before_opaque = true;
+  return !overtaken;
 }
 
-// A kernel that outlasts the wait, with no host function to explain why, may well be waiting for the later
-// call.
-bool Races::wait(ThreadState& thread, Hazard& hazard, Pair& pair) {
-  if (pair.stuck) return false;
+// False if the earlier work may be waiting for this very call.
+bool Races::wait(const LaterCall& call, Hazard& hazard, Pair& pair) {
+  ThreadState& thread = call.site.thread();
   const uint64_t before = thread.waited.value();
-  pair.stuck = !waits_.wait(thread, hazard.lane, hazard.tick);
+  const Answer answer = waits_.wait(thread, hazard.stream, hazard.tick, call.start);
   hazard.waited_microseconds += thread.waited.value() - before;
-  if (!pair.stuck) return true;
-  update(hazard, pair);
-  if (hazard.earlier.touch.exact() || hazard.later.touch.how == Touch::How::end || host_functions != 0)
-    return false;
-  pair.proof = Pair::Proof::harmless;
-  update(hazard, pair);
-  const std::lock_guard lock(mutex_);
-  if (hazard.earlier.issuer.kernel != nullptr) persistent_.insert(hazard.earlier.issuer.kernel);
-  return false;
+  hazard.fate = answer == Answer::done ? Fate::awaited : Fate::outlasted;
+  if (answer == Answer::done) return true;
+  // Only its bytes can convict a download, and a copy that waits for the CPU makes the CPU's access right.
+  const bool stands = answer == Answer::busy && hazard.cause != Cause::cpu_under_copy &&
+                      (!is_download(hazard) || pair.state == Pair::State::guilty);
+  pair.state = stands ? Pair::State::outlasted : Pair::State::left_alone;
+  remember(hazard, pair);
+  if (!stands) thread.not_judged.add();
+  return stands;
 }
 
-// Fetches the bytes into memory of our own, in the download's stream. They go no further than here.
-std::optional<uint64_t> Races::digest_of_download(const Transfer& download) {
-  constexpr Size kPiece = 4 * kMiB;
-  std::string buffer(std::min(download.extent.width, kPiece), '\0');
-  uint64_t digest = 0;
-  for (Size done = 0; done < download.extent.width; done += kPiece) {
-    Transfer piece = part_of(download, {done}, {std::min(download.extent.width - done, kPiece)});
-    piece.destination = {address_of(buffer.data()), Claim::host};
-    if (backend_.actions.issue(piece) != 0) return std::nullopt;
-    digest = mixed(digest, std::hash<std::string_view>()({buffer.data(), piece.extent.width}));
+// Fetches some of the bytes into memory of our own, in the download's stream: stretches that are spread over
+// them, and those at the kernel's pointer. They go no further than here.
+std::optional<std::string> Races::sample(const Transfer& download, Address pointer) {
+  constexpr Size kStretch = 4 * kKiB;
+  constexpr Size kStretches = 32;
+  const Size size = download.extent.width;
+  const Size offset = pointer - bounds_of(download.source, download.extent).first.saturated();
+  std::string bytes;
+  const auto fetch = [&](Size from, Size count) {
+    Transfer piece = part_of(download, {from}, {count});
+    bytes.resize(bytes.size() + count);
+    piece.destination = {address_of(&bytes[bytes.size() - count]), Claim::host};
+    return backend_.actions.issue(piece) == 0;
+  };
+  if (size <= kStretches * kStretch) return fetch(0, size) ? std::optional(bytes) : std::nullopt;
+  bool fetched = offset >= size || fetch(std::min(offset, size - kStretch), kStretch);
+  for (Size i = 0; i < kStretches && fetched; ++i)
+    fetched = fetch((size - kStretch) / (kStretches - 1) * i, kStretch);
+  return fetched ? std::optional(bytes) : std::nullopt;
+}
+
+bool Races::download_differs(const LaterCall& call, Hazard& hazard, Pair& pair, Action action,
+                             Outcome& outcome) {
+  const std::optional<std::string> early = sample(*call.download, hazard.earlier.access.address);
+  // A call that is only reported must get the bytes that it would have had without the proof's wait.
+  if (action == Action::report) outcome.status = (*call.forward)();
+  if (!wait(call, hazard, pair)) return false;
+  if (action == Action::report) hazard.fate = Fate::running;
+  const std::optional<std::string> late =
+      early ? sample(*call.download, hazard.earlier.access.address) : std::nullopt;
+  const bool differs = late && late != early;
+  pair.state = differs ? Pair::State::guilty : Pair::State::left_alone;
+  remember(hazard, pair);
+  return differs;
+}
+
+bool Races::prove(const LaterCall& call, Hazard& hazard, Pair& pair, Action action, Outcome& outcome) {
+  if (hazard.fate != Fate::running) {
+    if (hazard.fate == Fate::awaited && action != Action::fix)
+      hazard.fate = Fate::running;  // too late to refuse
+    return true;
   }
-  return digest;
-}
-
-// Whether a wait changes what the download gets. `between` runs before the wait.
-bool Races::download_differs(const LaterCall& call, Hazard& hazard, Pair& pair, FunctionRef<void()> between) {
-  if (pair.proof == Pair::Proof::guilty) return true;
-  if (pair.stuck) return false;
-  const std::optional<uint64_t> early = digest_of_download(*call.download);
-  between();
-  // The download may have waited for its own stream for so long that it proves nothing.
-  const bool was_early = waits_.is_busy(call.thread, hazard.lane, hazard.tick);
-  if (!early || (was_early && !wait(call.thread, hazard, pair))) return false;
-  const std::optional<uint64_t> late = digest_of_download(*call.download);
-  if (!late || (late == early && !was_early)) return false;
-  pair.proof = late == early ? Pair::Proof::harmless : Pair::Proof::guilty;
-  update(hazard, pair);
-  return late != early;
-}
-
-std::optional<Status> Races::settle(const LaterCall& call, std::vector<Hazard> hazards,
-                                    FunctionRef<Status()> forward) {
-  std::stable_partition(hazards.begin(), hazards.end(),
-                        [](const Hazard& hazard) { return !is_download(hazard); });
-  std::optional<Status> status;
-  for (Hazard& hazard : hazards) {
-    const Rule rule = rule_of(hazard.cause);
-    if (status || Policy::of(runtime_).ignores(rule) || is_persistent(hazard)) continue;
-    Pair pair = pair_of(call, hazard);
-    if (pair.proof == Pair::Proof::harmless) continue;
-    if (!waits_.is_busy(call.thread, hazard.lane, hazard.tick)) {
-      // Only its bytes can convict a download.
-      hazard.latent = call.thread.deep && !is_download(hazard) && waits_.is_over(hazard.lane, hazard.tick);
-      if (hazard.latent) report(call, hazard);
-      continue;
-    }
-
-    Call judged = call_of(call, hazard, pair);
-    const Action action = Policy::of(runtime_).asked_for({rule, hazard.cause}, judged.site);
-    // A call that is only reported must get the bytes that it would have had without the proof's wait.
-    const auto forward_if_reported = [&] {
-      if (action == Action::report) status = forward();
-    };
-    if (is_download(hazard) && !download_differs(call, hazard, pair, forward_if_reported)) continue;
-    // To refuse what a persistent kernel waits for would hang a correct program.
-    if (action >= Action::refuse && !hazard.earlier.touch.exact() && !is_download(hazard))
-      wait(call.thread, hazard, pair);
-    if (pair.proof == Pair::Proof::harmless) continue;
-
-    const auto repair = [&]() -> RepairResult {
-      if (wait(call.thread, hazard, pair)) return {};
-      return {.why_not =
-                  concat("the earlier work could not be waited for within ", Waits::kLongest.count(), " s"),
-              .needless = pair.proof == Pair::Proof::harmless};
-    };
-    judged.own_repair = repair;
-    const std::optional<Result> result = Pipeline(judged).before_call();
-    if (result && !result->repaired) status = result->status;
+  if (hazard.cause == Cause::source_changed) return true;
+  if (pair.state == Pair::State::outlasted) {
+    hazard.fate = Fate::outlasted;
+    return true;
   }
-  return status;
+  if (is_download(hazard) && pair.state != Pair::State::guilty)
+    return download_differs(call, hazard, pair, action, outcome);
+  if (action >= Action::fix) return wait(call, hazard, pair);
+  // Without a wait, nothing shows that what is ahead of the earlier work does not wait for this call.
+  return !schedule_.outlook(hazard.stream, hazard.tick).opaque_ahead &&
+         (hazard.cause != Cause::cpu_under_copy || host_functions == 0);
 }
 
-void Races::report(const LaterCall& call, Hazard hazard) {
-  Pipeline(call_of(call, hazard, pair_of(call, hazard))).report();
-}
+Races::Outcome Races::settle(const LaterCall& call, Hazard hazard) {
+  ThreadState& thread = call.site.thread();
+  const std::optional<Pair> known = known_pair(hazard);
+  if (known && known->state == Pair::State::left_alone) return {.given_up = true};
+  // What a library does with its own memory is its business.
+  if (Policy::of(runtime_).ignores(rule_of(hazard.cause)) ||
+      (is_vendors(hazard.earlier.issuer.caller) && is_vendors(hazard.later.issuer.caller)) ||
+      !may_be_race(thread, hazard))
+    return {};
 
-void Races::report_waited(const LaterCall& call, Hazard hazard) {
-  Call judged = call_of(call, hazard, pair_of(call, hazard));
-  const bool fixed = !hazard.latent && Policy::of(runtime_).asked_for({rule_of(hazard.cause), hazard.cause},
-                                                                      judged.site) == Action::fix;
-  const auto waited = [] { return RepairResult{}; };
-  judged.own_repair = waited;
-  Pipeline pipeline(judged);
-  if (!fixed) return pipeline.report();
-  pipeline.before_call();
-}
-
-Races::Accessed Races::settle_access(ThreadState& thread, Library& library, Hazard hazard) {
-  const Issuer& cpu = hazard.later.issuer;
-  hazard.in_python = by_language(runtime_.stacks.unresolved(cpu.site)).python.has_value();
-  Call call{{thread, *cpu.call, cpu.site}, library, {.work = Work::queued, .details = &hazard}};
-  if (!waits_.is_busy(thread, hazard.lane, hazard.tick)) {
-    hazard.latent = waits_.is_over(hazard.lane, hazard.tick);
-    if (!hazard.latent) return Accessed::cannot_tell;
-    Pipeline(call).report();
-    return Accessed::raced;
-  }
-  const uint64_t before = thread.waited.value();
-  if (Policy::of(runtime_).asked_for({Rule::host_race, hazard.cause}, call.site) < Action::fix) {
-    if (host_functions != 0) return Accessed::cannot_tell;
-  } else if (!waits_.wait(thread, hazard.lane, hazard.tick)) {
-    return Accessed::gated;
-  }
-  hazard.waited_microseconds = thread.waited.value() - before;
-  const auto waited = [] { return RepairResult{}; };
-  call.own_repair = waited;
-  Pipeline(call).before_call();
-  return Accessed::raced;
+  Pair pair = known ? *known : new_pair(call, hazard);
+  hazard.in_python = pair.in_python;
+  CallSite site(thread, pair.call, pair.stack);
+  site.partner = pair.partner;
+  Outcome outcome;
+  const auto proof = [&](Action action) {
+    return outcome.is_race = prove(call, hazard, pair, action, outcome);
+  };
+  Call judged{site, call.library, {.work = Work::queued, .details = &hazard}, call.upper};
+  if (hazard.cause != Cause::missed_capture) judged.prove_race = proof;
+  if (const std::optional<Result> refusal = Pipeline(judged).before_call()) outcome.status = refusal->status;
+  outcome.given_up = pair.state == Pair::State::left_alone;
+  return outcome;
 }
 
 }  // namespace memguard

@@ -1,9 +1,8 @@
-// Takes hazards through the pipeline. What confirms one is that the earlier work is still running, and what
-// repairs it is a wait.
+// Takes hazards to the pipeline, and proves them for it: a hazard is a race if its earlier work is still
+// running, and ends without the later call. The wait that shows this is also the repair.
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "interpose/pipeline/pipeline.h"
 #include "interpose/races/waits.h"
@@ -12,61 +11,68 @@ namespace memguard {
 
 // The call in which a hazard comes to light.
 struct LaterCall {
-  ThreadState& thread;
-  const Route& route;
+  CallSite site;
+  Library& library;
   const UpperLibrary* upper = nullptr;
-  const Transfer* download = nullptr;  // if the call is one, and waits for its bytes
+  // If the call is a download that waits for its bytes: that, and what makes the call.
+  const Transfer* download = nullptr;
+  const FunctionRef<Status()>* forward = nullptr;
+  Waits::Time start = std::chrono::steady_clock::now();
 };
 
 class Races {
  public:
-  Races(Runtime& runtime, Backend& backend, Waits& waits)
-      : runtime_(runtime), backend_(backend), waits_(waits) {}
+  Races(Runtime& runtime, Schedule& schedule, Backend& backend, Waits& waits)
+      : runtime_(runtime), schedule_(schedule), backend_(backend), waits_(waits) {}
 
-  // Gives the call's status if it has been refused, or has had to be forwarded here. Use it shielded.
-  std::optional<Status> settle(const LaterCall& call, std::vector<Hazard> hazards,
-                               FunctionRef<Status()> forward);
-  // For one that cannot be changed any more.
-  void report(const LaterCall& call, Hazard hazard);
-  // For one whose earlier work has been waited for already, unless it is latent.
-  void report_waited(const LaterCall& call, Hazard hazard);
-  // For the CPU's access under a copy. A copy that is `gated` does not run before the CPU has gone on, which
-  // makes the access right.
-  enum class Accessed : uint8_t { raced, gated, cannot_tell };
-  Accessed settle_access(ThreadState& thread, Library& library, Hazard hazard);
+  struct Outcome {
+    bool is_race = false;
+    bool given_up = false;         // now or before
+    std::optional<Status> status;  // if the call has been refused, or has had to be forwarded here
+  };
+  // Use it shielded.
+  Outcome settle(const LaterCall& call, Hazard hazard);
+  // Whether that code is in one of the vendor's libraries.
+  bool is_vendors(Address code);
 
   std::atomic<int> host_functions{0};  // that are queued or running
 
  private:
-  // What is known of two sites that race.
+  // What is known of two lines that race.
   struct Pair {
-    enum class Proof : uint8_t { none, guilty, harmless };
+    enum class State : uint8_t {
+      open,
+      guilty,     // a download whose bytes have differed
+      outlasted,  // it is reported without a wait
+      left_alone,
+    };
     // One call stands for all, so that the pair is one finding.
     std::string_view call;
     StackId stack = kNoStack;
     StackId partner = kNoStack;
     bool in_python = false;
-    Proof proof = Proof::none;  // for a download
-    bool stuck = false;         // a wait has had to be given up
+    State state = State::open;
   };
   using PairKey = std::tuple<uint64_t, uint64_t, Rule, bool>;
-  static constexpr size_t kMostPairs = 10'000;
+  static constexpr size_t kMostPairs = 100'000;
 
   static PairKey key_of(const Hazard& hazard);
-  Pair pair_of(const LaterCall& call, const Hazard& hazard);
-  void update(const Hazard& hazard, const Pair& pair);
-  bool is_persistent(const Hazard& hazard);
-  Call call_of(const LaterCall& call, Hazard& hazard, const Pair& pair);
-  bool wait(ThreadState& thread, Hazard& hazard, Pair& pair);
-  std::optional<uint64_t> digest_of_download(const Transfer& download);
-  bool download_differs(const LaterCall& call, Hazard& hazard, Pair& pair, FunctionRef<void()> between);
+  std::optional<Pair> known_pair(const Hazard& hazard);
+  Pair new_pair(const LaterCall& call, const Hazard& hazard);
+  void remember(const Hazard& hazard, const Pair& pair);
+  bool may_be_race(ThreadState& thread, Hazard& hazard);
+  bool prove(const LaterCall& call, Hazard& hazard, Pair& pair, Action action, Outcome& outcome);
+  bool wait(const LaterCall& call, Hazard& hazard, Pair& pair);
+  bool download_differs(const LaterCall& call, Hazard& hazard, Pair& pair, Action action, Outcome& outcome);
+  std::optional<std::string> sample(const Transfer& download, Address pointer);
 
   Runtime& runtime_;
+  Schedule& schedule_;
   Backend& backend_;
   Waits& waits_;
   std::mutex mutex_;
   std::map<PairKey, Pair> pairs_;
-  std::set<const Kernel*> persistent_;
+  std::map<Address, bool> callers_;  // whether each is the vendor's
 };
 
 }  // namespace memguard

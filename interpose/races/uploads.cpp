@@ -3,6 +3,8 @@
 #include <cstring>
 #include <thread>
 
+#include "interpose/races/kernels.h"
+
 namespace memguard {
 namespace {
 
@@ -26,57 +28,95 @@ namespace {
 
 }  // namespace
 
-std::optional<Uploads::Sample> Uploads::sample(const LaterCall& call, size_t lane, const Touch& source,
-                                               const Issuer& issuer) {
-  check_lane(call, lane, &source);
-  if (functions_lost_.load(std::memory_order_relaxed) || schedule_.may_be_written(source))
-    return std::nullopt;
-  const uint64_t ended = functions_ended_;
-  return Sample{source, issuer, 0, digest_of(source.bytes), ended};
+auto Uploads::Samples::first_from(Address address) -> ByAddress::iterator {
+  const auto after = all.upper_bound(address);
+  return after != all.begin() && std::prev(after)->second.bytes.contains(address) ? std::prev(after) : after;
 }
 
-void Uploads::keep(ThreadState& thread, size_t lane, const Sample& sample) {
-  if (any_racy_.load(std::memory_order_relaxed) && is_racy(sample.source.owner)) {
-    if (waits_.wait(thread, lane, sample.tick)) return;
-    const std::lock_guard lock(racy_mutex_);
-    std::erase(racy_, sample.source.owner);
+auto Uploads::Samples::drop(ByAddress::iterator sample) -> ByAddress::iterator {
+  const auto next = std::next(sample);
+  spare = all.extract(sample);
+  return next;
+}
+
+bool Uploads::has_changed(ThreadState& thread, StreamId stream, const Sample& sample) const {
+  return schedule_.is_pending(stream, sample.tick) &&
+         (thread.ranges.flags_of(runtime_.table, sample.bytes) & flag::kPinned) != 0 &&
+         digest_of(sample.bytes) != sample.digest;
+}
+
+bool Uploads::take(ThreadState& thread, const Route& call, StreamState& stream, const Stamp& source,
+                   Sample& sample) {
+  sample.functions_ended = functions_ended_;
+  sample.digest = digest_of(sample.bytes);
+  std::optional<Sample> changed;
+  {
+    Samples& samples = samples_[stream.id];
+    const std::lock_guard lock(samples.lock);
+    for (auto old = samples.first_from(sample.bytes.begin);
+         old != samples.all.end() && old->first < sample.bytes.end; old = samples.drop(old)) {
+      const bool same = old->second.bytes == sample.bytes && old->second.digest == sample.digest;
+      if (!same && has_changed(thread, stream.id, old->second)) changed = old->second;
+    }
   }
-  Samples& samples = samples_[lane];
-  const std::lock_guard lock(samples.mutex);
-  samples.newest[samples.next++ % kKept] = sample;
-  if ((lanes_.load(std::memory_order_relaxed) & lane_bit(lane)) == 0) lanes_ |= lane_bit(lane);
+  if (changed) shielded(runtime_, [&] { found_changed(thread, call, stream.id, *changed, true); });
+  return !schedule_.is_behind_opaque(stream) && !schedule_.may_be_written(source, sample.bytes);
+}
+
+void Uploads::keep(ThreadState& thread, StreamState& stream, const Sample& sample) {
+  if (any_racy_.load(std::memory_order_relaxed) && is_racy(sample.allocation)) {
+    if (waits_.wait(thread, stream.id, sample.tick) == Waits::Answer::done) return;
+    const std::lock_guard lock(racy_mutex_);
+    racy_[sample.allocation.begin] = false;
+  }
+  Samples& samples = samples_[stream.id];
+  const std::lock_guard lock(samples.lock);
+  // A driver queues no more commands than the ring holds.
+  if (samples.all.size() > samples.next_sweep) {
+    std::erase_if(samples.all, [&](const auto& old) {
+      return !schedule_.is_pending(stream.id, old.second.tick) ||
+             old.second.tick + StreamState::kMostCommands < sample.tick;
+    });
+    samples.next_sweep = 2 * samples.all.size() + 64;
+  }
+  if (samples.spare) {
+    samples.spare.key() = sample.bytes.begin;
+    samples.spare.mapped() = sample;
+    samples.all.insert(std::move(samples.spare));
+  } else {
+    samples.all.emplace(sample.bytes.begin, sample);
+  }
+  if ((streams_.load(std::memory_order_relaxed) & stream.bit) == 0) streams_ |= stream.bit;
 }
 
 bool Uploads::is_racy(Range allocation) {
   const std::lock_guard lock(racy_mutex_);
-  return std::find(racy_.begin(), racy_.end(), allocation) != racy_.end();
+  const auto found = racy_.find(allocation.begin);
+  return found != racy_.end() && found->second;
 }
 
-void Uploads::check_all(const LaterCall& call) {
-  each_lane(lanes_, [&](size_t lane) { check_lane(call, lane, nullptr); });
-}
-
-// With `again`, only the samples of those bytes, whose place the new upload takes.
-void Uploads::check_lane(const LaterCall& call, size_t lane, const Touch* again) {
-  if ((lanes_.load(std::memory_order_relaxed) & lane_bit(lane)) == 0) return;
-  std::optional<Sample> changed;
-  {
-    Samples& samples = samples_[lane];
-    const std::lock_guard lock(samples.mutex);
-    bool any_left = again != nullptr;
-    for (Sample& sample : samples.newest) {
-      const Range bytes = sample.source.bytes;
-      if (sample.tick == 0 || (again != nullptr && !again->bytes.intersects(bytes))) continue;
-      const bool stands = schedule_.is_pending(lane, sample.tick) &&
-                          (call.thread.ranges.flags_of(runtime_.table, bytes) & flag::kPinned) != 0;
-      const bool differs = stands && digest_of(bytes) != sample.digest;
-      if (differs) changed = sample;
-      if (!stands || differs || again != nullptr) sample.tick = 0;
-      any_left = any_left || sample.tick != 0;
+// A long queue is looked over in at most a tenth of the time of a thread that keeps asking.
+void Uploads::check_all(ThreadState& thread, const Route& call, bool only_asks) {
+  constexpr size_t kFew = 16;
+  each_stream(streams_, [&](StreamId stream) {
+    std::optional<Sample> changed;
+    {
+      Samples& samples = samples_[stream];
+      const std::lock_guard lock(samples.lock);
+      if (only_asks && samples.all.size() > kFew) {
+        const Waits::Time now = std::chrono::steady_clock::now();
+        if (now < samples.next_asked_check) return;
+        samples.next_asked_check = now + std::chrono::microseconds(samples.all.size());
+      }
+      for (auto at = samples.all.begin(); at != samples.all.end();) {
+        const bool differs = has_changed(thread, stream, at->second);
+        if (differs && (!changed || changed->tick < at->second.tick)) changed = at->second;
+        at = differs || !schedule_.is_pending(stream, at->second.tick) ? samples.drop(at) : std::next(at);
+      }
+      if (samples.all.empty()) streams_ &= ~bit_of(stream);
     }
-    if (!any_left) lanes_ &= ~lane_bit(lane);
-  }
-  if (changed) shielded(runtime_, [&] { found_changed(call, lane, *changed, again != nullptr); });
+    if (changed) shielded(runtime_, [&] { found_changed(thread, call, stream, *changed, false); });
+  });
 }
 
 // One that is running now is cleared only if it goes on for a while, as none does that has just filled a
@@ -88,31 +128,39 @@ bool Uploads::may_be_functions_work(const Sample& sample, bool uploaded_again) {
   if (with_argument && !uploaded_again) return true;
   for (int i = 0; running && i < kPatience && functions_ended_ == sample.functions_ended; ++i)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  return functions_lost_ || functions_ended_ != sample.functions_ended;
+  return functions_ended_ != sample.functions_ended;
 }
 
-void Uploads::found_changed(const LaterCall& call, size_t lane, const Sample& sample, bool uploaded_again) {
+// The CPU's side is taken to be the code that made the allocation.
+void Uploads::found_changed(ThreadState& thread, const Route& call, StreamId stream, const Sample& sample,
+                            bool uploaded_again) {
   Policy& policy = Policy::of(runtime_);
-  if (policy.ignores(Rule::host_race) || may_be_functions_work(sample, uploaded_again) ||
-      !waits_.is_busy(call.thread, lane, sample.tick))
+  if (policy.ignores(Rule::host_race) || may_be_functions_work(sample, uploaded_again)) return;
+  const std::optional<Record> source = copy_of(runtime_.table.view().live_at(sample.bytes.begin));
+  if (!source || (races_.is_vendors(sample.issuer.caller) &&
+                  maker_of(runtime_.stacks.unresolved(source->made)) == Maker::vendor))
     return;
-  Touch write = sample.source;
-  write.how = Touch::How::write;
-  const StreamName stream = schedule_.stream_in(lane).value_or(StreamName{});
-  races_.report(call,
-                {Cause::source_changed, {sample.source, sample.issuer, stream}, {write}, lane, sample.tick});
-  if (!policy.may_wait() || is_racy(sample.source.owner)) return;
+  const auto access = [&](MemoryAccess::How how) {
+    return Contender{{sample.bytes, sample.bytes.begin, 0, 0, how}};
+  };
+  const Hazard hazard{
+      Cause::source_changed,
+      {access(MemoryAccess::How::read), sample.issuer, schedule_.name_of(stream).value_or(StreamName{})},
+      {access(MemoryAccess::How::write)},
+      stream,
+      sample.tick};
+  if (!races_.settle({{thread, call.name}, *call.library}, hazard).is_race || !policy.may_wait()) return;
   const std::lock_guard lock(racy_mutex_);
-  if (racy_.size() < kMostRacy) racy_.push_back(sample.source.owner);
+  if (racy_.size() < kMostRacy) racy_.emplace(sample.allocation.begin, true);
   any_racy_ = true;
 }
 
 void Uploads::forget(Range range) {
-  each_lane(lanes_, [&](size_t lane) {
-    const std::lock_guard lock(samples_[lane].mutex);
-    for (Sample& sample : samples_[lane].newest) {
-      if (sample.source.bytes.intersects(range)) sample.tick = 0;
-    }
+  each_stream(streams_, [&](StreamId stream) {
+    Samples& samples = samples_[stream];
+    const std::lock_guard lock(samples.lock);
+    for (auto at = samples.first_from(range.begin); at != samples.all.end() && at->first < range.end;)
+      at = samples.drop(at);
   });
 }
 

@@ -2,6 +2,8 @@
 // run.
 #pragma once
 
+#include <map>
+
 #include "interpose/races/races.h"
 
 namespace memguard {
@@ -9,24 +11,26 @@ namespace memguard {
 class Uploads {
  public:
   struct Sample {
-    Touch source;  // its first row
+    Range bytes;  // the source's first row
+    Range allocation;
     Issuer issuer;
-    Tick tick = 0;  // 0 for an empty place
     uint64_t digest = 0;
     uint64_t functions_ended = 0;
+    Tick tick = 0;
   };
 
   Uploads(Runtime& runtime, Schedule& schedule, Waits& waits, Races& races)
       : runtime_(runtime), schedule_(schedule), waits_(waits), races_(races) {}
 
-  // Before an upload: checks the earlier ones of that lane from the same bytes. Gives nothing if queued work
-  // may write them.
-  std::optional<Sample> sample(const LaterCall& call, size_t lane, const Touch& source, const Issuer& issuer);
+  // Before an upload: checks the stream's earlier ones from the same bytes, and completes the sample. False
+  // if queued work may write the bytes, or let the CPU do so first.
+  bool take(ThreadState& thread, const Route& call, StreamState& stream, const Stamp& source, Sample& sample);
   // After it, with its tick.
-  void keep(ThreadState& thread, size_t lane, const Sample& sample);
-  // Before a call that waits, after which nothing could be told any more.
-  void check(const LaterCall& call) {
-    if (lanes_.load(std::memory_order_relaxed) != 0) check_all(call);
+  void keep(ThreadState& thread, StreamState& stream, const Sample& sample);
+  // Before a call that waits, after which nothing could be told any more. One that only asks may be in a
+  // loop.
+  [[gnu::always_inline]] void check(ThreadState& thread, const Route& call, bool only_asks = false) {
+    if (streams_.load(std::memory_order_relaxed) != 0) check_all(thread, call, only_asks);
   }
   // These bytes may change by right, or are about to end.
   void forget(Range range);
@@ -39,38 +43,41 @@ class Uploads {
     ++functions_ended_;
     --(argument != nullptr ? running_with_argument_ : running_without_);
   }
-  // Some run unseen, so that no change proves anything.
-  void lose_functions() { functions_lost_ = true; }
 
  private:
-  static constexpr size_t kKept = 16;       // for each lane
   static constexpr size_t kMostRacy = 256;  // allocations
 
   struct alignas(64) Samples {
-    std::mutex mutex;
-    std::array<Sample, kKept> newest;
-    size_t next = 0;
+    using ByAddress = std::map<Address, Sample>;
+    SpinLock lock;
+    ByAddress all;  // they do not overlap
+    ByAddress::node_type spare;
+    size_t next_sweep = 0;
+    Waits::Time next_asked_check;
+
+    ByAddress::iterator first_from(Address address);
+    ByAddress::iterator drop(ByAddress::iterator sample);
   };
 
-  void check_all(const LaterCall& call);
-  void check_lane(const LaterCall& call, size_t lane, const Touch* again);
+  [[gnu::noinline]] void check_all(ThreadState& thread, const Route& call, bool only_asks);
+  bool has_changed(ThreadState& thread, StreamId stream, const Sample& sample) const;
   bool may_be_functions_work(const Sample& sample, bool uploaded_again);
-  void found_changed(const LaterCall& call, size_t lane, const Sample& sample, bool uploaded_again);
+  void found_changed(ThreadState& thread, const Route& call, StreamId stream, const Sample& sample,
+                     bool uploaded_again);
   bool is_racy(Range allocation);
 
   Runtime& runtime_;
   Schedule& schedule_;
   Waits& waits_;
   Races& races_;
-  std::atomic<LaneSet> lanes_{0};  // that may have samples
+  std::atomic<StreamSet> streams_{0};  // that may have samples
   std::atomic<uint64_t> functions_ended_{0};
   std::atomic<int> running_with_argument_{0};
   std::atomic<int> running_without_{0};
-  std::atomic<bool> functions_lost_{false};
   std::atomic<bool> any_racy_{false};
   std::mutex racy_mutex_;
-  std::vector<Range> racy_;  // uploads from these finish before they return
-  std::array<Samples, kLanes> samples_;
+  std::map<Address, bool> racy_;  // by allocation: whether its uploads still finish before they return
+  std::array<Samples, kFollowedStreams> samples_;
 };
 
 }  // namespace memguard

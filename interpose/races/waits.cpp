@@ -1,14 +1,19 @@
 #include "interpose/races/waits.h"
 
+#include <thread>
 #include <utility>
 
-#include <thread>
-
 namespace memguard {
+namespace {
 
-// Runs `work` in the stream's context, and in the mode in which no question spoils a capture. False if the
+// The shortest sleep takes about this long, which would be much of a short wait.
+constexpr std::chrono::microseconds kSpin{200};
+
+}  // namespace
+
+// Runs `work` in the stream's context, and in the mode in which no question spoils a capture; but not if the
 // stream is itself being captured, or cannot be used.
-bool Waits::visit(ThreadState& thread, const StreamName& name,
+void Waits::visit(ThreadState& thread, const StreamName& name,
                   FunctionRef<void(const Stream&, Handle)> work) {
   using What = StreamName::What;
   // Another thread's default stream has no handle here, but the legacy stream waits for it.
@@ -17,78 +22,93 @@ bool Waits::visit(ThreadState& thread, const StreamName& name,
                                                                                     : 0;
   const Stream stream{handle, false};
   std::optional<InContext> context;
-  if (name.what != What::made && context.emplace(backend_.actions, name.context).status() != 0) return false;
+  if (name.what != What::made && context.emplace(backend_.actions, name.context).status() != 0) return;
   const std::optional<Actions::Visit> entered = backend_.actions.enter(stream);
-  if (!entered) return false;
+  if (!entered) return;
   if (!entered->capture) work(stream, entered->context);
   backend_.actions.leave(*entered);
-  return !entered->capture;
 }
 
-// An event in the legacy stream would hold back all blocking streams, so that one gets none.
-void Waits::place_marker(size_t lane, const Stream& stream, Handle context) {
-  if (stream.handle == 0) return;
-  Marker& marker = markers_[lane];
-  if (marker.event != 0 && marker.context != context)
-    backend_.actions.destroy_event(std::exchange(marker.event, 0));
-  if (marker.event == 0) marker.event = backend_.actions.create_event();
-  marker.context = context;
-  marker.after = schedule_.after_lane(lane);
-  if (marker.event == 0 || backend_.actions.record(marker.event, stream) != 0) marker.after = {};
-}
-
-// With `mark`, later questions are about the work that is queued now, however much other threads add to the
-// stream.
-Waits::Answer Waits::ask(ThreadState& thread, size_t lane, Tick tick, bool mark) {
-  const std::lock_guard lock(mutex_);
-  if (!schedule_.is_pending(lane, tick)) return Answer::done;
-  const auto found = markers_.find(lane);
-  const Marker* marker =
-      found != markers_.end() && found->second.after.clock[lane] >= tick ? &found->second : nullptr;
-  std::optional<StreamName> name = schedule_.stream_in(lane);
-  if (!name && marker == nullptr) return Answer::cannot_tell;
-
-  const Schedule::Moment moment = marker != nullptr ? marker->after : schedule_.after_lane(lane);
+// Nothing while another thread is in a call on the stream, or on one that a question would involve.
+std::optional<Waits::Answer> Waits::try_to_ask(ThreadState& thread, StreamState& stream, Tick tick) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return std::nullopt;
+  const std::optional<StreamName> name = schedule_.name_of(stream.id);
+  const Ending& ending = endings_[stream.id];
   std::optional<bool> busy;
-  if (marker != nullptr) {
-    const InContext context(backend_.actions, marker->context);
-    if (context.status() == 0) busy = backend_.questions.is_ahead(marker->event);
-  } else {
-    visit(thread, *name, [&](const Stream& stream, Handle context) {
-      busy = backend_.questions.is_busy(stream);
-      if (mark && busy == true) place_marker(lane, stream, context);
-    });
+  Tick newest = ending.tick;
+  if (name) {
+    const StreamSet involved =
+        stream.bit | (name->what != StreamName::What::made ? stream.peers : Relaxed<StreamSet>());
+    StreamSet held = 0;
+    each_stream(involved, [&](StreamId id) { held |= schedule_[id].try_hold() ? bit_of(id) : 0; });
+    newest = stream.tick;
+    if (held == involved)
+      visit(thread, *name, [&](const Stream& asked, Handle) { busy = backend_.questions.is_busy(asked); });
+    each_stream(held, [&](StreamId id) { schedule_[id].release(); });
+    if (held != involved) return std::nullopt;
+  } else if (ending.event != 0 && ending.tick >= tick) {
+    const InContext context(backend_.actions, ending.context);
+    if (context.status() == 0) busy = backend_.questions.is_ahead(ending.event);
   }
-  if (busy == false) schedule_.pass(moment);
+  if (busy == false) schedule_.pass(stream, newest, newest);
   return !busy ? Answer::cannot_tell : *busy ? Answer::busy : Answer::done;
 }
 
-bool Waits::is_busy(ThreadState& thread, size_t lane, Tick tick) {
-  return ask(thread, lane, tick, false) == Answer::busy;
-}
-
-bool Waits::wait(ThreadState& thread, size_t lane, Tick tick) {
-  using namespace std::chrono;
-  // The shortest sleep takes about this long, which would be much of a short wait.
-  constexpr microseconds kSpin{200};
-  const auto start = steady_clock::now();
-  Answer answer = Answer::busy;
-  steady_clock::duration spent{};
-  while (spent < kLongest && (answer = ask(thread, lane, tick, true)) == Answer::busy) {
-    spent = steady_clock::now() - start;
-    if (spent > kSpin) std::this_thread::sleep_for(std::min<nanoseconds>(spent / 16, milliseconds(1)));
+// A thread that keeps the stream to itself is asked for a mark instead.
+Waits::Answer Waits::ask(ThreadState& thread, StreamId id, Tick tick) {
+  StreamState& stream = schedule_[id];
+  const Time start = std::chrono::steady_clock::now();
+  while (stream.done() < tick) {
+    const std::optional<Answer> answer = try_to_ask(thread, stream, tick);
+    if (stream.last_mark < tick && answer.value_or(Answer::busy) == Answer::busy) stream.next_mark_time = 0;
+    if (answer) return *answer;
+    if (std::chrono::steady_clock::now() - start > kSpin) return Answer::busy;
   }
-  thread.waited.add(duration_cast<microseconds>(steady_clock::now() - start).count() + 1);
-  return answer == Answer::done;
+  stream.finished.raise(tick);
+  return Answer::done;
 }
 
-void Waits::stream_ending(ThreadState& thread, size_t lane, const StreamName& stream) {
-  visit(thread, stream, [&](const Stream& ending, Handle context) { place_marker(lane, ending, context); });
+Waits::Answer Waits::wait(ThreadState& thread, StreamId stream, Tick tick, Time start) {
+  using namespace std::chrono;
+  const Time began = steady_clock::now();
+  Time moved = began;
+  Tick motion = 0;
+  Answer answer = Answer::busy;
+  while ((answer = ask(thread, stream, tick)) == Answer::busy) {
+    const Schedule::Outlook outlook = schedule_.outlook(stream, tick);
+    const Time now = steady_clock::now();
+    if (std::exchange(motion, outlook.motion) != outlook.motion) moved = now;
+    if (now - start >= kLongest || (outlook.opaque_may_run && now - moved >= kLongestForOpaque)) {
+      if (outlook.opaque_may_run || outlook.opaque_ahead) answer = Answer::cannot_tell;
+      break;
+    }
+    if (now - began > kSpin)
+      std::this_thread::sleep_for(std::min<nanoseconds>((now - began) / 16, milliseconds(1)));
+  }
+  thread.waited.add(duration_cast<microseconds>(steady_clock::now() - began).count() + 1);
+  return answer;
+}
+
+// An event behind an opaque kernel could stop a hardware queue that other streams share.
+void Waits::stream_ending(ThreadState& thread, StreamState& state, Handle stream) {
+  if (schedule_.outlook(state.id, state.tick + 1).opaque_ahead) return;
+  visit(thread, {.handle = stream}, [&](const Stream& last, Handle context) {
+    Ending& ending = endings_[state.id];
+    if (ending.event != 0 && ending.context != context)
+      backend_.actions.destroy_event(std::exchange(ending.event, 0));
+    if (ending.event == 0) ending.event = backend_.actions.create_event();
+    ending.context = context;
+    ending.tick =
+        ending.event != 0 && backend_.actions.record(ending.event, last) == 0 ? state.tick : Relaxed<Tick>();
+  });
 }
 
 void Waits::context_ended(Handle context) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(markers_, [&](const auto& marker) { return marker.second.context == context; });
+  for (Ending& ending : endings_) {
+    if (ending.context == context) ending = {};
+  }
 }
 
 }  // namespace memguard

@@ -1,5 +1,5 @@
-// Asks whether a lane's work is done, and waits for it on the host. It adds no order on the GPU, and spoils
-// no capture.
+// Asks whether a command is done, and waits for it on the host. It queues nothing, makes no call that can
+// block, and spoils no capture.
 #pragma once
 
 #include <chrono>
@@ -12,43 +12,43 @@ namespace memguard {
 
 class Waits {
  public:
+  using Time = std::chrono::steady_clock::time_point;
+  // For work that ends by itself, in all; and for an opaque kernel, since its stream last moved.
   static constexpr std::chrono::seconds kLongest{3};
+  static constexpr std::chrono::milliseconds kLongestForOpaque{100};
 
   Waits(Schedule& schedule, Backend& backend) : schedule_(schedule), backend_(backend) {}
 
-  // False too if it cannot be told.
-  bool is_busy(ThreadState& thread, size_t lane, Tick tick);
-  // Whether an earlier question has found it done.
-  bool is_over(size_t lane, Tick tick) const { return !schedule_.is_pending(lane, tick); }
-  // False if it had to be given up. The time goes into the thread's count.
-  bool wait(ThreadState& thread, size_t lane, Tick tick);
+  enum class Answer : uint8_t { done, busy, cannot_tell };
+  Answer ask(ThreadState& thread, StreamId stream, Tick tick);
+  // `busy` if the work has outlasted the wait, and `cannot_tell` if it may be waiting for this thread. The
+  // time goes into the thread's count. `start` is when the call was first held.
+  Answer wait(ThreadState& thread, StreamId stream, Tick tick, Time start = std::chrono::steady_clock::now());
 
   // Hold this through a call after which a stream must not be asked: one that ends it, or may begin its
   // capture.
   std::unique_lock<std::mutex> hold_questions() { return std::unique_lock(mutex_); }
   // With that lock, before the stream is destroyed: leaves an event by which its last work can still be asked
   // for.
-  void stream_ending(ThreadState& thread, size_t lane, const StreamName& stream);
+  void stream_ending(ThreadState& thread, StreamState& state, Handle stream);
   void context_ended(Handle context);
 
  private:
-  enum class Answer : uint8_t { done, busy, cannot_tell };
-  // An event of memguard's own, and the work that it is after.
-  struct Marker {
+  // An event of memguard's own at the end of a destroyed stream.
+  struct Ending {
     Handle event = 0;
     Handle context = 0;
-    Schedule::Moment after;
+    Tick tick = 0;
   };
 
-  Answer ask(ThreadState& thread, size_t lane, Tick tick, bool mark);
-  bool visit(ThreadState& thread, const StreamName& name,
+  std::optional<Answer> try_to_ask(ThreadState& thread, StreamState& stream, Tick tick);
+  void visit(ThreadState& thread, const StreamName& name,
              FunctionRef<void(const Stream&, Handle context)> work);
-  void place_marker(size_t lane, const Stream& stream, Handle context);
 
   Schedule& schedule_;
   Backend& backend_;
   std::mutex mutex_;
-  std::unordered_map<size_t, Marker> markers_;  // by lane
+  std::array<Ending, kFollowedStreams> endings_;
 };
 
 }  // namespace memguard

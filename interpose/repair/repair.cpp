@@ -106,7 +106,7 @@ class Repair {
               backend_.questions.always_synchronizes(
                   bounds_of(job.transfer[side], job.transfer.extent).first.saturated()));
     };
-    return backend_.traits.blocking_calls_always_wait || job.through_host || waits_for(Side::source) ||
+    return backend_.traits.waits_readily || job.through_host || waits_for(Side::source) ||
            waits_for(Side::destination);
   }
 

@@ -11,8 +11,8 @@
 #include <optional>
 
 #include "analysis/core/binaries/binary.h"
+#include "analysis/core/generic/function_ref.h"
 #include "interpose/util/fork_gate.h"
-#include "interpose/util/function_ref.h"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
 extern "C" [[gnu::visibility("hidden")]] const char __etext[];

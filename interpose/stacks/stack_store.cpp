@@ -107,6 +107,14 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   return identify(cache, std::span(frames).first(count), Use::finding, kMaxStackDepth);
 }
 
+[[gnu::noinline]] Stack StackStore::nearest_callers(StackCache& cache) {
+  refresh(cache);
+  std::array<Address, 6> frames;
+  const size_t count =
+      unwind(__builtin_frame_address(0), frames, cache.own_stack_, own_module(), cache.last_trail_);
+  return frames_at(std::span(frames).first(count));
+}
+
 StackId StackStore::intern(StackCache& cache, std::span<const Address> return_addresses) {
   refresh(cache);
   return identify(cache, return_addresses, Use::finding, kMaxStackDepth);

@@ -56,6 +56,9 @@ class StackStore {
   // places apart, such as a kernel's handle, or 0.
   StackId site(StackCache& cache, uint64_t hint);
 
+  // The few innermost native frames. They are not kept.
+  static Stack nearest_callers(StackCache& cache);
+
   // These are for findings, and give an id even when the store is full. Such an id is not in the shared
   // table, and after kBriefStacks more of them it stands for an empty stack.
   StackId capture_whole(StackCache& cache);

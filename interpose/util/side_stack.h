@@ -1,6 +1,6 @@
 #pragma once
 
-#include "interpose/util/function_ref.h"
+#include "analysis/core/generic/function_ref.h"
 
 namespace memguard {
 

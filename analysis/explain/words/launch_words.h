@@ -3,7 +3,7 @@
 
 #include "analysis/core/operation.h"
 #include "analysis/explain/finding.h"
-#include "analysis/order/fault.h"
+#include "analysis/order/kernels/fault.h"
 
 namespace memguard {
 
@@ -11,7 +11,8 @@ namespace memguard {
 std::string stream_text(const StreamName& stream);
 
 void explain_stale_argument(Finding& finding, const Use& use, const Verdict& verdict);
-void explain_gpu_fault(Finding& finding, const Table::View& table, const GpuFault& fault);
+void explain_gpu_fault(Finding& finding, const Table::View& table, const GpuFault& fault,
+                       std::string_view status);
 void explain_overrun(Finding& finding, const Overrun& overrun);
 std::string_view advice_for(const GpuFault& fault);
 

@@ -76,7 +76,7 @@ void draw_side(Finding& finding, const Table::View& table, const Transfer& trans
   }
   if (reservation != nullptr) finding.cite(*reservation, side);
   // Who made a tensor says more than who made its pool.
-  if (const Record* block = table.block_at(span.begin); block != nullptr && block->live())
+  if (const std::optional<Record> block = table.block_at(span.begin); block && block->live())
     finding.cite(*block, side);
   if (!rows) return;
 

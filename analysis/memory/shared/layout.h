@@ -12,8 +12,9 @@
 namespace memguard::layout {
 
 inline constexpr std::array<char, 8> kMagic = {'m', 'e', 'm', 'g', 'u', 'a', 'r', 'd'};
-inline constexpr uint32_t kTableVersion = 2;
-// Version 1 lacks only Python code, blocks, numbers and the list of exports.
+inline constexpr uint32_t kTableVersion = 3;
+// Version 2 has pools' blocks among its slots. Version 1 lacks them, Python code, numbers and the list of
+// exports.
 inline constexpr uint32_t kOldestTableVersion = 1;
 // A segment's name is this, the pid, a dot and the run id.
 inline constexpr std::string_view kNamePrefix = "memguard.";
@@ -40,7 +41,16 @@ struct Header {
 };
 static_assert(sizeof(Header) == 512);
 
-enum class BlockType : uint32_t { padding = 1, slots, stack, module, python_code, exports, number };
+enum class BlockType : uint32_t {
+  padding = 1,
+  slots,
+  stack,
+  module,
+  python_code,
+  exports,
+  number,
+  pool_blocks
+};
 
 // Followed by `size` bytes, a multiple of 8.
 struct Block {
@@ -53,6 +63,39 @@ struct Slot {
   Record record;
   uint64_t checksum;
 };
+
+// A `pool_blocks` block is an array of these. They change too often for a checksum, so a reader believes only
+// those that lie in a live pool.
+struct PoolBlock {
+  Address address;
+  Size size;
+  Handle stream;
+  uint64_t serial;
+  StackId made;
+  StackId ended;
+  int16_t device;
+  uint16_t slack;
+  Vendor vendor;
+  State state;
+  uint8_t traits;
+  uint8_t unused;
+
+  Record record() const {
+    return {.address = address,
+            .size = size,
+            .serial = serial,
+            .handle = stream,
+            .width = slack,
+            .made = made,
+            .ended = state == State::live ? kNoStack : ended,
+            .device = device,
+            .kind = Kind::block,
+            .state = state,
+            .vendor = vendor,
+            .traits = traits};
+  }
+};
+static_assert(sizeof(PoolBlock) == 48);
 
 // A `stack` block: this, then `depth` frames.
 struct StackHead {

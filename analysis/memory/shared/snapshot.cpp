@@ -42,6 +42,8 @@ class Decoder {
         return number(body);
       case layout::BlockType::slots:
         return slots(body, offset);
+      case layout::BlockType::pool_blocks:
+        return pool_blocks(body);
       case layout::BlockType::stack:
         return stack(body);
       case layout::BlockType::module:
@@ -49,6 +51,33 @@ class Decoder {
         return source(type, body);
     }
     return false;
+  }
+
+  // Once all else has been read. Blocks have no slots, so they come after all that do.
+  void add_pool_blocks() {
+    std::map<Address, Address> pools;
+    for (const Record& record : snapshot_.records) {
+      if (record.live() && record.has(trait::kPool)) pools[record.address] = record.range().end;
+    }
+    const auto in_pool = [&](Address address) {
+      const auto after = pools.upper_bound(address);
+      return after != pools.begin() && address < std::prev(after)->second;
+    };
+    // An ended block is left out once any of its bytes have been handed out again.
+    std::ranges::sort(pool_blocks_, std::greater(),
+                      [](const Record& block) { return std::pair(block.live(), block.serial); });
+    std::map<Address, Address> taken;
+    for (const Record& block : pool_blocks_) {
+      const auto after = taken.lower_bound(block.range().end);
+      if (!block.live() && after != taken.begin() && std::prev(after)->second > block.address) continue;
+      if (!is_plausible(block) || !in_pool(block.address) || !in_pool(block.range().end - 1)) {
+        ++snapshot_.torn;
+        continue;
+      }
+      taken[block.address] = block.range().end;
+      snapshot_.records.push_back(block);
+      snapshot_.slot_offsets.push_back(0);
+    }
   }
 
  private:
@@ -66,6 +95,13 @@ class Decoder {
         snapshot_.records.push_back(slot.record);
         snapshot_.slot_offsets.push_back(offset);
       }
+    }
+    return body.empty();
+  }
+
+  bool pool_blocks(Bytes body) {
+    for (layout::PoolBlock block{}; take(body, block);) {
+      if (block.state != State::unused) pool_blocks_.push_back(block.record());
     }
     return body.empty();
   }
@@ -105,6 +141,7 @@ class Decoder {
 
   Snapshot& snapshot_;
   std::map<uint64_t, Source> sources_;
+  std::vector<Record> pool_blocks_;
   Size stack_text_ = 0;
 };
 
@@ -160,6 +197,7 @@ Snapshot parse_snapshot(Bytes bytes) {
       break;
     }
   }
+  decoder.add_pool_blocks();
   return snapshot;
 }
 

@@ -4,7 +4,7 @@
 
 #include "analysis/order/zone_layout.h"
 #include "interpose/calls/tracker.h"
-#include "interpose/deep/paddings.h"
+#include "interpose/vendor/paddings.h"
 
 namespace memguard {
 

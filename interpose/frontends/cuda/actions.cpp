@@ -98,6 +98,17 @@ class CudaActions final : public Actions {
     return zone_kernel_.launch(questions_.current_context(), questions, handle_of(stream));
   }
 
+  Address share_for_marks(void* pages, Size size) override {
+    CUdeviceptr on_device = 0;
+    const Unlogged unlogged;
+    if (driver.cuMemHostRegister_v2(pages, size, CU_MEMHOSTREGISTER_DEVICEMAP) == CUDA_SUCCESS)
+      driver.cuMemHostGetDevicePointer_v2(&on_device, pages, 0);
+    return on_device;
+  }
+  Status write_mark(const Stream& stream, Address word, uint32_t value) override {
+    return driver.cuStreamWriteValue32_v2(handle_of(stream), word, value, CU_STREAM_WRITE_VALUE_DEFAULT);
+  }
+
   void forget_context(Handle context) override {
     kernel_.forget(context);
     zone_kernel_.forget(context);

@@ -50,6 +50,7 @@ constinit std::atomic<Print> g_print{nullptr};
 constinit FirstAssert g_first_assert;
 
 int overhear_print(FILE* file, const char* format, va_list values) {
+  if (Unlogged::t_depth != 0) return 0;
   // A kernel's printf comes this way too.
   if (file != stdout) {
     const ErrnoKeeper errno_keeper;

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "interpose/frontends/cuda/assert_text.h"
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/frontends/cuda/fault_place.h"
 #include "interpose/process/runtime.h"
@@ -24,8 +25,6 @@ class CudaQuestions final : public Questions {
 
   int current_device() const;
   int device_count();
-  // The context that memory made in `context` ends with: for a green context, its device's primary one.
-  Handle owner_of(Handle context);
   void set_owner(Handle green, Handle owner);  // an owner of 0 forgets it
   std::vector<Handle> green_contexts_of(Handle owner);
 
@@ -38,12 +37,15 @@ class CudaQuestions final : public Questions {
   bool is_capturing(const Stream& stream) override;
   Handle current_context() override;
   Handle primary_context(int device) override;
+  Handle context_of(const Stream& stream) override;
+  Handle owner_of(Handle context) override;
   std::string status_name(Status status) override;
   Handle pool_of(Address address) override;
   bool always_synchronizes(Address address) override;
   std::optional<bool> is_busy(const Stream& stream) override;
   std::optional<bool> is_ahead(Handle event) override;
   std::optional<FaultPlace> fault_place() override { return take_fault_place(); }
+  std::optional<FailedAssert> failed_assert() override { return take_failed_assert(); }
   bool would_fail(const Transfer&, const Places&, const Verdict& verdict) override {
     return verdict.rule == Rule::sparse_span;
   }

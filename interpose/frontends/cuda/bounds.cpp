@@ -1,6 +1,6 @@
 // The entry points that tell an allocation's bounds or a pool's bytes. They leave padding out.
-#include "interpose/deep/paddings.h"
 #include "interpose/frontends/cuda/driver.h"
+#include "interpose/vendor/paddings.h"
 
 namespace memguard::cuda {
 namespace {

@@ -77,6 +77,9 @@ struct Driver {
   CALLS(cuMemHostAlloc);
   CALLS(cuMemFree_v2);
   CALLS(cuMemFreeHost);
+  CALLS(cuMemHostRegister_v2);
+  CALLS(cuMemHostGetDevicePointer_v2);
+  CALLS(cuStreamWriteValue32_v2);
   CALLS(cuMemcpyHtoD_v2);
   CALLS(cuMemcpyDtoH_v2);
 
@@ -112,6 +115,7 @@ struct Driver {
   CALLS(cuGraphKernelNodeGetParams_v2);
   CALLS(cuGraphKernelNodeGetAttribute);
   CALLS(cuGraphEventRecordNodeGetEvent);
+  CALLS(cuGraphEventWaitNodeGetEvent);
   CALLS(cuGraphNodeGetDependencies);
   // CUDA 12.0's header lacks these.
   Function<CUresult(const char**, void*)> cuFuncGetName{"cuFuncGetName"};

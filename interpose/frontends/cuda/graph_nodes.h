@@ -17,8 +17,10 @@ KernelNode kernel_node(ThreadState& thread, CUgraphNode node, const Parameters& 
   const auto describe = [&] { return describe_kernel(cuda.driver, handle); };
   KernelNode found{
       .node = address_of(node),
-      .kernel = &Ordering::of(*thread.runtime, cuda.backend).kernels.find(thread.kernels, handle, describe)};
-  found.kernel->read(arguments_of(parameters.kernelParams, parameters.extra), found.words);
+      .kernel = &Ordering::of(*thread.runtime, cuda.backend).kernels.find(thread, handle, false, describe)};
+  found.kernel->each_argument(
+      {parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY},
+      [&](const ArgumentSlot&, const KernelArgument& argument) { found.arguments.push_back(argument); });
   return found;
 }
 

@@ -24,6 +24,7 @@ struct NodeParameters {
     CUDA_MEMSET_NODE_PARAMS memset;
     CUDA_KERNEL_NODE_PARAMS_v2 kernel;
     CUDA_MEM_ALLOC_NODE_PARAMS allocation;
+    CUevent event;
   };
 };
 #if CUDA_VERSION >= 12020
@@ -103,6 +104,13 @@ Status set_executable_kernel(const Route& call, CUgraphExec executable, CUgraphN
   Tracker tracker(call);
   return tracker.on_success(call(executable, node, parameters),
                             [&](Table&) { update_kernel_node(tracker, executable, node, *parameters); });
+}
+
+Status set_executable_event(const Route& call, CUgraphExec executable, CUgraphNode node, CUevent event) {
+  Tracker tracker(call);
+  return tracker.on_success(call(executable, node, event), [&](Table&) {
+    Graphs::of(tracker.runtime()).event_updated(address_of(executable), address_of(node), address_of(event));
+  });
 }
 
 // The node becomes the last piece, and depends on the others.
@@ -216,6 +224,10 @@ Status set_executable_node(const Route& call, CUgraphExec executable, CUgraphNod
         if constexpr (std::is_same_v<Parameters, NodeParameters>) {
           if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL)
             return update_kernel_node(tracker, executable, node, parameters->kernel);
+          if (parameters->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ||
+              parameters->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+            return Graphs::of(tracker.runtime())
+                .event_updated(address_of(executable), address_of(node), address_of(parameters->event));
         }
         Graphs::of(tracker.runtime()).node_updated(address_of(executable), address_of(node), transfer);
       });
@@ -278,6 +290,8 @@ CUDA_ENTRY(cuGraphExecMemsetNodeSetParams, set_executable_node<const CUDA_MEMSET
 CUDA_NEWER_ENTRY(cuGraphExecKernelNodeSetParams, set_executable_kernel<CUDA_KERNEL_NODE_PARAMS_v1>);
 CUDA_NEWER_ENTRY(cuGraphExecKernelNodeSetParams_v2, set_executable_kernel<CUDA_KERNEL_NODE_PARAMS_v2>);
 CUDA_NEWER_ENTRY(cuGraphExecNodeSetParams, set_executable_node<NodeParameters>);
+CUDA_ENTRY(cuGraphExecEventRecordNodeSetEvent, set_executable_event);
+CUDA_ENTRY(cuGraphExecEventWaitNodeSetEvent, set_executable_event);
 CUDA_ENTRY(cuGraphExecUpdate, update<CUgraphNode*, CUgraphExecUpdateResult*>);
 CUDA_ENTRY(cuGraphExecUpdate_v2, update<CUgraphExecUpdateResultInfo*>);
 CUDA_ENTRY(cuGraphExecChildGraphNodeSetParams, stop_judging<CUgraphNode, CUgraph>);

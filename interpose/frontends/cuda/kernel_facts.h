@@ -8,6 +8,6 @@ namespace memguard::cuda {
 
 // Takes a CUfunction or a CUkernel. Drivers before 12.4 give no parameters, and those before 12.3 no name.
 KernelFacts describe_kernel(const Driver& driver, Handle kernel);
-Arguments arguments_of(void** listed, void** extra);
+std::span<const std::byte> packed_in(void** extra);
 
 }  // namespace memguard::cuda

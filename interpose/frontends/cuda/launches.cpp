@@ -8,13 +8,8 @@
 namespace memguard::cuda {
 namespace {
 
-template <class Forward>
-[[gnu::always_inline]] inline Status guard(const Route& call, CUfunction kernel, CUstream stream,
-                                           const Arguments& arguments, const Forward& forward) {
-  const auto describe = [](Runtime& runtime, const KernelLaunch& launched) {
-    return describe_kernel(Cuda::of(runtime).driver, launched.kernel);
-  };
-  return guard_launch(call, {address_of(kernel), address_of(stream), arguments, describe}, forward);
+KernelFacts describe_launched(Runtime& runtime, const KernelLaunch& launch) {
+  return describe_kernel(Cuda::of(runtime).driver, launch.kernel);
 }
 
 template <class... Args>
@@ -31,30 +26,36 @@ template <class... Extra>
   if (!follows_launches())
     return unread(call, kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
   const std::array<void**, 2> packed = {extra...};
-  return guard(call, kernel, stream, listed != nullptr ? Arguments{listed} : arguments_of(listed, packed[0]),
-               [=, &call] {
-                 return call(kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
-               });
+  const LaunchValues values{listed, listed == nullptr ? packed_in(packed[0]) : std::span<const std::byte>(),
+                            x, y};
+  return guard_launch(call, {address_of(kernel), address_of(stream), values, false, describe_launched}, [&] {
+    return call(kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
+  });
 }
 
 Status launch_configured(const Route& call, const CUlaunchConfig* config, CUfunction kernel, void** listed,
                          void** extra) {
   constexpr int kLaunchCompletionEvent = 12;  // since CUDA 12.3
   if (config == nullptr || !follows_launches()) return unread(call, config, kernel, listed, extra);
-  // Such an event passes while the kernel is still running, and the program then orders its work by itself.
+  const LaunchValues values{listed, listed == nullptr ? packed_in(extra) : std::span<const std::byte>(),
+                            config->gridDimX, config->gridDimY};
+  KernelLaunch launch{address_of(kernel), address_of(config->hStream), values, false, describe_launched};
   for (const CUlaunchAttribute& attribute :
        std::span(config->attrs, config->attrs != nullptr ? config->numAttrs : 0)) {
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      launch.programmatic = attribute.value.programmaticStreamSerializationAllowed != 0;
+    // Such an event passes while the kernel is still running, and the program then orders its work by itself.
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
         static_cast<int>(attribute.id) == kLaunchCompletionEvent)
-      StreamCall(call).lose_event(address_of(attribute.value.programmaticEvent.event), [] { return 0; });
+      StreamCall(call).forget_event(address_of(attribute.value.programmaticEvent.event));
   }
-  return guard(call, kernel, config->hStream, arguments_of(listed, extra),
-               [&] { return call(config, kernel, listed, extra); });
+  return guard_launch(call, launch, [&] { return call(config, kernel, listed, extra); });
 }
 
 }  // namespace
 
 KernelFacts describe_kernel(const Driver& driver, Handle kernel) {
+  const Unlogged unlogged;
   void* handle = pointer_to(kernel);
   const char* name = nullptr;
   const bool is_function = driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS;
@@ -66,15 +67,15 @@ KernelFacts describe_kernel(const Driver& driver, Handle kernel) {
   return facts;
 }
 
-Arguments arguments_of(void** listed, void** extra) {
-  if (listed != nullptr || extra == nullptr) return {listed};
+std::span<const std::byte> packed_in(void** extra) {
+  if (extra == nullptr) return {};
   const std::byte* buffer = nullptr;
   const size_t* size = nullptr;
   for (; *extra == CU_LAUNCH_PARAM_BUFFER_POINTER || *extra == CU_LAUNCH_PARAM_BUFFER_SIZE; extra += 2) {
     if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = static_cast<const std::byte*>(extra[1]);
     if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = static_cast<const size_t*>(extra[1]);
   }
-  return {nullptr, {buffer, buffer != nullptr && size != nullptr ? *size : 0}};
+  return {buffer, buffer != nullptr && size != nullptr ? *size : 0};
 }
 
 CUDA_ENTRIES(cuLaunchKernel, _ptsz, launch_kernel<void**>);

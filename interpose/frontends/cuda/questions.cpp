@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "interpose/deep/paddings.h"
 #include "interpose/frontends/cpu_access/machine.h"
 #include "interpose/frontends/cpu_access/watch.h"
+#include "interpose/vendor/paddings.h"
 
 namespace memguard::cuda {
 namespace {
@@ -39,7 +39,8 @@ Cuda::Cuda(Runtime&)
     : backend{{.vendor = Vendor::cuda,
                .span_rule = SpanRule::mapped_from_base,
                .batches_need_own_stream = true,
-               .shows_order = true,
+               .has_marks = true,
+               .launches_block = is_switched_on("CUDA_LAUNCH_BLOCKING"),
                .hides_padding = true,
                .copies_ignore_page_rights = cpu_access::kCanComplete},
               {kRejections, kGpuFaults, CUDA_ERROR_DEINITIALIZED},
@@ -50,6 +51,12 @@ Cuda::Cuda(Runtime&)
 Handle CudaQuestions::current_context() {
   CUcontext context = nullptr;
   driver.cuCtxGetCurrent(&context);
+  return address_of(context);
+}
+
+Handle CudaQuestions::context_of(const Stream& stream) {
+  CUcontext context = nullptr;
+  driver.cuStreamGetCtx(handle_of(stream), &context);
   return address_of(context);
 }
 
@@ -139,6 +146,7 @@ std::optional<bool> CudaQuestions::is_ahead(Handle event) {
 Located CudaQuestions::locate(Address address) {
   const std::optional<Padded> padded = padded_around(address);
   if (padded && !padded->own.contains(address)) return {.answer = Located::Answer::absent, .padding = true};
+  const Unlogged unlogged;
   CUdeviceptr base = 0;
   size_t size = 0;
   const CUresult found = driver.cuMemGetAddressRange_v2(&base, &size, address);

@@ -18,7 +18,7 @@ Status create_green_stream(const Route& call, CUstream* stream, void* context, u
 // Having waited for the whole context, this call may as well free memory.
 template <class... Context>
 Status synchronize_context(const Route& call, Context... context) {
-  const Status status = Streams::await_device(call, context...);
+  const Status status = Streams::await_context(call, context...);
   if (status != 0 || !ScratchPool::has_surplus()) return status;
   if (const Scope scope; scope) {
     Runtime& runtime = *scope.thread().runtime;
@@ -43,7 +43,8 @@ CUDA_ENTRIES(cuEventDestroy, _v2, Streams::destroy_event);
 CUDA_ENTRIES(cuEventRecord, _ptsz, Streams::record<>);
 CUDA_ENTRIES(cuEventRecordWithFlags, _ptsz, Streams::record<unsigned>);
 CUDA_ENTRIES(cuStreamWaitEvent, _ptsz, Streams::wait_for_event);
-CUDA_ENTRIES(cuLaunchHostFunc, _ptsz, Streams::host_function);
+CUDA_ENTRIES(cuLaunchHostFunc, _ptsz, Streams::host_function<>);
+CUDA_NEWER_ENTRIES(cuLaunchHostFunc_v2, _ptsz, Streams::host_function<unsigned>);
 CUDA_ENTRIES(cuStreamAddCallback, _ptsz, Streams::callback<CUresult>);
 
 CUDA_ENTRY(cuCtxSynchronize, synchronize_context<>);
@@ -61,7 +62,11 @@ CUDA_ENTRIES(cuStreamBeginCapture_v2, _ptsz,
 CUDA_NEWER_ENTRIES(
     cuStreamBeginCaptureToGraph, _ptsz,
     Streams::Any<CUresult(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, int)>::begin_capture);
+CUDA_NEWER_ENTRIES(cuStreamBeginRecaptureToGraph, _ptsz,
+                   Streams::Any<CUresult(CUstream, int, CUgraph, void*, void*)>::begin_capture);
+CUDA_NEWER_ENTRIES(cuStreamBeginCaptureToCig, _ptsz, Streams::Any<CUresult(CUstream, void*)>::begin_capture);
 CUDA_ENTRIES(cuStreamEndCapture, _ptsz, Streams::end_capture<CUgraph>);
+CUDA_NEWER_ENTRIES(cuStreamEndCaptureToCig, _ptsz, Streams::end_capture<>);
 
 #define QUEUE(symbol, effect) \
   CUDA_ENTRIES(symbol, _ptsz, Streams::Any<decltype(::symbol)>::queue<Effect::effect>)
@@ -85,13 +90,11 @@ CUDA_NEWER_ENTRIES(
     cuMemPrefetchAsync_v2, _ptsz,
     Streams::Any<CUresult(CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)>::queue<Effect::none>);
 
-// Events of whole contexts, and those that graphs record.
+// Events of whole contexts.
 using OfContext = Streams::Any<CUresult(void*, CUevent)>;
-CUDA_NEWER_ENTRY(cuCtxRecordEvent, OfContext::lose_event);
-CUDA_NEWER_ENTRY(cuGreenCtxRecordEvent, OfContext::lose_event);
+CUDA_NEWER_ENTRY(cuCtxRecordEvent, OfContext::forget_event);
+CUDA_NEWER_ENTRY(cuGreenCtxRecordEvent, OfContext::forget_event);
 CUDA_NEWER_ENTRY(cuCtxWaitEvent, OfContext::lose_order);
 CUDA_NEWER_ENTRY(cuGreenCtxWaitEvent, OfContext::lose_order);
-CUDA_ENTRY(cuGraphExecEventRecordNodeSetEvent,
-           Streams::Any<decltype(::cuGraphExecEventRecordNodeSetEvent)>::lose_event);
 
 }  // namespace memguard::cuda

@@ -41,8 +41,9 @@ class HipQuestions final : public Questions {
   std::optional<Uuid> uuid(int device) override;
   int device_of(const Stream& stream) override;
   bool is_capturing(const Stream& stream) override { return capture_of(stream).has_value(); }
-  Handle current_context() override { return context_of(current_device()); }
-  Handle primary_context(int device) override { return context_of(device); }
+  Handle current_context() override { return hip::context_of(current_device()); }
+  Handle primary_context(int device) override { return hip::context_of(device); }
+  Handle context_of(const Stream& stream) override { return hip::context_of(device_of(stream)); }
   std::string status_name(Status status) override;
   std::optional<bool> is_busy(const Stream& stream) override;
   std::optional<bool> is_ahead(Handle event) override;

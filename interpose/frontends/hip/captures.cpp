@@ -76,6 +76,7 @@ Status end_capture(const Route& call, StreamHandle stream, Graph* out) {
   const std::optional<uint64_t> id = capture_id(tracker, call, stream);
   const Status status = call(stream, out);
   if (!tracker) return status;
+  ++tracker.runtime().captures_ended;
   with_captures(tracker.thread(), [&](Captures& captures) {
     if (id && status == 0 && out != nullptr) {
       Captures::Open& ended = captures.open[*id];
@@ -118,12 +119,10 @@ Status instantiate(const Route& call, GraphExec* out, Graph graph, Rest... rest)
     });
     const bool unseen = tracker.thread().follows_work && !has_plain_order(graph);
     Graphs::of(tracker.runtime())
-        .instantiated(address_of(*out),
-                      {.transfers = std::move(nodes),
-                       .waits_unseen = unseen,
-                       .signals_before = unseen,
-                       .signals_after = unseen},
-                      tracker.stack());
+        .instantiated(
+            address_of(*out),
+            {.transfers = std::move(nodes), .opaque = true, .waits_unseen = unseen, .signals = unseen},
+            tracker.stack());
   });
 }
 

@@ -2,8 +2,8 @@
 // leaves it as the program's call alone would have.
 #pragma once
 
+#include "analysis/core/generic/function_ref.h"
 #include "interpose/attach/entry_point.h"
-#include "interpose/util/function_ref.h"
 
 namespace memguard::hip {
 

@@ -45,11 +45,11 @@ struct Launch<Error (*)(Kernel, Args...)> {
     const auto read = [&]<class Argument>(Argument argument) {
       if constexpr (std::is_same_v<Argument, StreamHandle>) stream = address_of(argument);
       if constexpr (std::is_same_v<Argument, Event>) {
-        if (argument != nullptr) StreamCall(call).lose_event(address_of(argument), [] { return 0; });
+        if (argument != nullptr) StreamCall(call).forget_event(address_of(argument));
       }
     };
     (read(args), ...);
-    return guard_launch(call, {address_of(kernel), stream, {}, describe<Kernel>},
+    return guard_launch(call, {address_of(kernel), stream, {}, false, describe<Kernel>},
                         [&] { return call(kernel, args...); });
   }
 };

@@ -25,7 +25,7 @@ Status destroy_stream(const Route& call, StreamHandle stream) {
 Status create_event(const Route& call, Event* event) {
   StreamCall order(call);
   return order.event_made(
-      call(event), [&] { return address_of(*event); }, true);
+      call(event), [&] { return address_of(*event); }, false);
 }
 
 }  // namespace

@@ -11,10 +11,10 @@ HIP_ENTRY(hipEventDestroy, Streams::destroy_event, Event)
 HIP_ENTRY_WITH_SPT(hipEventRecord, Streams::record<>, Event, StreamHandle)
 HIP_ENTRY(hipEventRecordWithFlags, Streams::record<unsigned>, Event, StreamHandle, unsigned)
 HIP_ENTRY_WITH_SPT(hipStreamWaitEvent, Streams::wait_for_event, StreamHandle, Event, unsigned)
-HIP_ENTRY_WITH_SPT(hipLaunchHostFunc, Streams::host_function, StreamHandle, void (*)(void*), void*)
+HIP_ENTRY_WITH_SPT(hipLaunchHostFunc, Streams::host_function<>, StreamHandle, void (*)(void*), void*)
 HIP_ENTRY_WITH_SPT(hipStreamAddCallback, Streams::callback<Error>, StreamHandle, void (*)(StreamHandle, Error, void*), void*, unsigned)
 
-HIP_ENTRY(hipDeviceSynchronize, Streams::await_device<>)
+HIP_ENTRY(hipDeviceSynchronize, Streams::await_context<>)
 HIP_ENTRY_WITH_SPT(hipStreamSynchronize, Streams::await_stream, StreamHandle)
 HIP_ENTRY_WITH_SPT(hipStreamQuery, Streams::await_stream, StreamHandle)
 HIP_ENTRY(hipEventSynchronize, Streams::await_event, Event)
@@ -32,9 +32,3 @@ HIP_QUEUE(hipWaitExternalSemaphoresAsync, waits_unseen, const void*, const void*
 // In the legacy stream even these order the blocking streams.
 HIP_QUEUE(hipMemPrefetchAsync, none, const void*, size_t, int, StreamHandle)
 HIP_QUEUE(hipStreamAttachMemAsync, none, StreamHandle, void*, size_t, unsigned)
-
-// Events that graphs record.
-#define HIP_LOSE_EVENT(name, ...) HIP_ENTRY(name, Streams::Any<Error(__VA_ARGS__)>::lose_event, __VA_ARGS__)
-HIP_LOSE_EVENT(hipGraphAddEventRecordNode, void*, Graph, const void*, size_t, Event)
-HIP_LOSE_EVENT(hipGraphEventRecordNodeSetEvent, void*, Event)
-HIP_LOSE_EVENT(hipGraphExecEventRecordNodeSetEvent, GraphExec, void*, Event)

@@ -46,6 +46,7 @@ extern "C" [[gnu::visibility("hidden"), gnu::used]] Status memguard_enter_gate(A
                                                                                Address caller,
                                                                                const uint64_t* in_registers,
                                                                                const uint64_t* on_stack) {
+  t_caller = caller;
   const size_t way = gate_and_way % alignof(Gate);
   const Gate& gate = *static_cast<const Gate*>(pointer_to(gate_and_way - way));
   const Route& route = gate.entry.linked;

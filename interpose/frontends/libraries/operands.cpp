@@ -103,19 +103,21 @@ LastErrorKeeper::~LastErrorKeeper() {
   if (needed_) hip::put_back_last_error();
 }
 
-void add_to(StreamWork& work, const Operand& operand) {
+void add_to(Submission& work, const Operand& operand) {
   const Strided& bytes = operand.touched;
   if (bytes.empty()) return;
-  if (const Layout layout = layout_of(bytes); layout.exact)
-    return work.add_side(layout.transfer, operand.side);
+  if (const Layout layout = layout_of(bytes); layout.exact) {
+    work.accesses().add(layout.transfer, operand.side);
+    return;
+  }
   // Other work may use the gaps of an irregular batch.
   for (const Size slice : {Size{0}, bytes.slices - 1})
-    work.add_side(layout_of(slice_of(bytes, slice)).transfer, operand.side);
+    work.accesses().add(layout_of(slice_of(bytes, slice)).transfer, operand.side);
 }
 
 Status forward_known(ThreadState& thread, const Invocation& invocation) {
   const auto change_over = [&](bool in_library) {
-    thread.uses_known = in_library;
+    thread.in_library = in_library;
     thread.inside = !in_library;
   };
   change_over(true);
@@ -141,17 +143,20 @@ std::optional<Result> LibraryCall::check(ThreadState& thread) {
 }
 
 Status LibraryCall::queue(ThreadState& thread) {
-  StreamWork work(thread, call_.route, stream_, &terms_);
-  for (const Operand& operand : operands()) add_to(work, operand);
-  work.returns_when_done = waits_;
-  return work.run([&] { return forward_known(thread, call_); });
+  Submission work(thread, call_.route, &terms_);
+  const auto describe = [&] {
+    work.add_library_call();
+    for (const Operand& operand : operands()) add_to(work, operand);
+    if (waits_) work.add_effects(Submission::kReturnsWhenDone);
+  };
+  return work.run(stream_, describe, [&] { return forward_known(thread, call_); });
 }
 
 Status LibraryCall::run() {
   if (const Scope scope; scope) {
     ThreadState& thread = scope.thread();
     // cuBLAS calls cuBLASLt, and NCCL its own exports. The program's call is the one to judge.
-    if (!thread.uses_known && thread.runtime->options.level >= least_level_ && read(thread)) {
+    if (!thread.in_library && thread.runtime->options.level >= least_level_ && read(thread)) {
       const LastErrorKeeper keeper(call_);
       std::optional<Result> refusal;
       const auto clear = [&](const Operand& operand) {

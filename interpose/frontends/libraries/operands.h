@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "interpose/calls/stream_work.h"
+#include "interpose/calls/submission.h"
 #include "interpose/frontends/libraries/gate.h"
 
 namespace memguard::libraries {
@@ -85,9 +85,9 @@ class LastErrorKeeper {
   bool needed_;
 };
 
-// These two are for a call within a Scope. The second leaves that meanwhile, and has nothing guessed from the
+// These two are for a call within a Scope. The second leaves that meanwhile, and has nothing read from the
 // arguments of the library's kernels.
-void add_to(StreamWork& work, const Operand& operand);
+void add_to(Submission& work, const Operand& operand);
 Status forward_known(ThreadState& thread, const Invocation& invocation);
 
 // For Library::backend.

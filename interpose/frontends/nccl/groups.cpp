@@ -44,29 +44,39 @@ void join_streams(ThreadState& thread, std::span<const Queued> all) {
           (&work)[-1].stream.handle == work.stream.handle)
         continue;
       if (Communicators::of(runtime).is_new(work.communicator))
-        ordering.schedule.event_made(work.communicator);
-      const std::optional<Schedule::Seat> seat = ordering.seat_of(thread, work.stream);
-      if (!seat) continue;
+        ordering.schedule.event_made(work.communicator, false);
+      StreamState* stream = ordering.state_of(thread, work.stream);
+      if (stream == nullptr) continue;
       for (const Handle event : {all[0].communicator, work.communicator})
-        ordering.schedule.wait(*seat, event);
+        ordering.schedule.wait(*stream, event);
       for (const Handle event : {all[0].communicator, work.communicator})
-        ordering.schedule.record(event, *seat);
+        ordering.schedule.record(event, *stream);
     }
   }
 }
 
-// `rest` is sorted by stream. Each stream's part is checked before the call, and kept after it.
+// `rest` is sorted by stream. The parts are one operation, so none races with the `previous` one.
 Status queue_by_stream(ThreadState& thread, const Route& route, std::span<const Queued> rest,
-                       const UpperLibrary& terms, size_t streams_left, FunctionRef<Status()> forward) {
+                       StreamState* previous, const UpperLibrary& terms, size_t streams_left,
+                       FunctionRef<Status()> forward) {
   if (rest.empty() || streams_left == 0) return forward();
   const Stream stream = rest[0].stream;
-  StreamWork work(thread, route, stream, &terms);
-  for (; !rest.empty() && rest[0].stream.handle == stream.handle; rest = rest.subspan(1)) {
-    for (const libraries::Operand& operand : rest[0].operands) add_to(work, operand);
-    work.waits_unseen |= rest[0].effect == StreamCall::Effect::waits_unseen;
-    work.signals_after |= rest[0].effect != StreamCall::Effect::none;
-  }
-  return work.run([&] { return queue_by_stream(thread, route, rest, terms, streams_left - 1, forward); });
+  const auto is_others = [&](const Queued& work) { return work.stream.handle != stream.handle; };
+  const std::span own = rest.first(std::ranges::find_if(rest, is_others) - rest.begin());
+  Submission work(thread, route, &terms);
+  const auto describe = [&] {
+    work.add_library_call();
+    if (previous != nullptr && work.stream() != nullptr)
+      work.ordering().schedule.order(*previous, previous->tick, *work.stream(), false);
+    for (const Queued& call : own) {
+      for (const libraries::Operand& operand : call.operands) add_to(work, operand);
+      work.add_effects(StreamCall::effects_of(call.effect));
+    }
+  };
+  return work.run(stream, describe, [&] {
+    return queue_by_stream(thread, route, rest.subspan(own.size()), work.stream(), terms, streams_left - 1,
+                           forward);
+  });
 }
 
 Status launch(ThreadState& thread, const Invocation& invocation, std::span<const Queued> all,
@@ -74,7 +84,7 @@ Status launch(ThreadState& thread, const Invocation& invocation, std::span<const
   if (all.empty()) return forward_known(thread, invocation);
   shielded_lightly(thread, [&] { join_streams(thread, all); });
   Status answer = 0;
-  const Status status = queue_by_stream(thread, invocation.route, all, terms, kMostStreams, [&] {
+  const Status status = queue_by_stream(thread, invocation.route, all, nullptr, terms, kMostStreams, [&] {
     answer = forward_known(thread, invocation);
     return answer == kInProgress ? 0 : answer;
   });

@@ -37,18 +37,11 @@ bool blocks_are_on() {
   return runtime != nullptr && runtime->options.level >= Level::standard;
 }
 
-void block_made(const Block& block) {
+void block_made(NewBlock block) {
   in_pool(block.address, [&](ThreadState& thread, StackId site) {
-    const bool captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
-    const auto traits =
-        static_cast<uint8_t>((block.tensor ? trait::kTensor : 0) | (captured ? trait::kReplayed : 0));
-    if (thread.table->make_block({.address = block.address,
-                                  .size = block.size,
-                                  .handle = block.stream,
-                                  .width = block.slack,
-                                  .made = site,
-                                  .traits = traits}))
-      thread.blocks.add();
+    block.made = site;
+    block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
+    if (thread.table->make_block(block)) thread.blocks.add();
   });
 }
 

@@ -11,14 +11,8 @@ namespace memguard::pools {
 // False until the first GPU call too, since there can be no pool before it.
 bool blocks_are_on();
 
-struct Block {
-  Address address = 0;
-  Size size = 0;
-  Handle stream = 0;
-  bool tensor = false;
-  Size slack = 0;  // bytes after it that may be its own too
-};
-void block_made(const Block& block);
+// It adds the site, and whether a stream is being captured.
+void block_made(NewBlock block);
 void block_ended(Address address);
 
 // For the summary: why a framework's blocks were not seen in full. Empty if they were, or if it had none.

@@ -15,7 +15,7 @@ struct Space {
 using Callback = void (*)(Space, const char* label, const void* block, uint64_t size);
 
 // For a View, Kokkos gives the address of a header, of 128 or 256 bytes, and the size of the data behind it.
-constexpr Size kLargestHeader = 256;
+constexpr uint16_t kLargestHeader = 256;
 
 constinit std::atomic<void*> g_tool{nullptr};
 constinit std::atomic<Callback> g_tools_allocated{nullptr};

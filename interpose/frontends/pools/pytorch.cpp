@@ -106,14 +106,14 @@ bool attach_tracker() {
 }
 
 // Each entry is held against the report, so a layout that has changed is never believed.
-bool agree(const TraceEntry& entry, const Block& reported, Device device) {
+bool agree(const TraceEntry& entry, const NewBlock& reported, Device device) {
   // The allocator may round up to a power of two, and leaves a small remainder unsplit.
   const Size most_added = entry.size + (entry.size <= kMiB ? kKiB : 32 * kMiB);
   return entry.address == reported.address && entry.device == device.index && entry.size != 0 &&
          entry.size <= reported.size && reported.size - entry.size <= most_added;
 }
 
-void allocated(Block block, Device device) {
+void allocated(NewBlock block, Device device) {
   const TraceEntry entry = std::exchange(t_traced, {});
   Sizes sizes = g_sizes.load(std::memory_order_relaxed);
   if (sizes == Sizes::none && g_sizes.compare_exchange_strong(sizes, Sizes::requested)) {

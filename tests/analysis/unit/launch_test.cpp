@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "analysis/checks/touches.h"
-#include "analysis/order/fault.h"
+#include "analysis/order/kernels/fault.h"
 
 namespace memguard::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <bitset>
 #include <map>
 
-#include "analysis/order/fault.h"
+#include "analysis/order/kernels/fault.h"
 #include "tests/analysis/unit/property.h"
 
 namespace memguard::test {

@@ -1,4 +1,4 @@
-#include "interpose/deep/host_heap.h"
+#include "interpose/pipeline/host_heap.h"
 
 #include <unistd.h>
 

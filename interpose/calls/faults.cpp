@@ -1,8 +1,9 @@
-#include "interpose/races/faults.h"
+#include "interpose/calls/faults.h"
 
 #include <set>
 
-#include "analysis/order/fault.h"
+#include "analysis/order/kernels/fault.h"
+#include "interpose/calls/graph_calls.h"
 #include "interpose/races/ordering.h"
 #include "interpose/util/own_memory.h"
 
@@ -28,8 +29,8 @@ void find_host_addresses(const Table& table, GpuFault& fault) {
       host_mappings({0, kLastAddress}).value_or(std::vector<HostMapping>{});
   std::set<Address> addresses;
   if (fault.place) addresses.insert(fault.place->bytes.begin);
-  for (const InFlight& launch : fault.flights->launches) {
-    for (const Word& word : launch.words) addresses.insert(word.value);
+  for (const InFlight& launch : fault.flights->commands) {
+    for (const MemoryAccess& access : launch.accesses) addresses.insert(access.address);
   }
   for (const Address address : addresses) {
     const auto mapping = std::partition_point(
@@ -42,16 +43,18 @@ void find_host_addresses(const Table& table, GpuFault& fault) {
 
 }  // namespace
 
-void notice_fault(const CallSite& site, Library& library, Status status) {
+void notice_fault(const CallSite& site, Library& library, Status status, uint64_t returned_on) {
   Runtime& runtime = *site.thread().runtime;
   shielded(runtime, [&] {
     Backend& backend = library.backend(runtime);
     const std::optional<FaultKind> kind = backend.fault_kind(status);
     const Handle context = kind ? backend.questions.current_context() : 0;
     if (!kind || !is_first_in(runtime, context)) return;
-    GpuFault fault{*kind, backend.questions.fault_place()};
+    GpuFault fault{*kind, backend.questions.fault_place(), backend.questions.failed_assert()};
+    fault.returned_on = returned_on;
     if (site.thread().follows_work) {
-      fault.flights = Ordering::of(runtime, backend).schedule.in_flight(context);
+      fault.flights = Ordering::of(runtime, backend).schedule.in_flight(backend.questions.owner_of(context));
+      fault.flights->commands = Graphs::of(runtime).with_nodes(fault.flights->commands);
       find_host_addresses(runtime.table, fault);
     }
     Pipeline({site, library, {.work = Work::gpu_fault, .details = &fault}}).report(status);

@@ -6,8 +6,9 @@
 
 namespace memguard {
 
-// Any wrapper may pass on its result, within a Scope. Only a context's first fault is a finding.
-void notice_fault(const CallSite& site, Library& library, Status status);
+// Any wrapper may pass on its result, within a Scope. Only a context's first fault is a finding. A launch
+// that has blocked, and returned its own fault, gives the key of its stream.
+void notice_fault(const CallSite& site, Library& library, Status status, uint64_t returned_on = 0);
 // The context has ended, and its handle may come back as another's.
 void forget_fault(Runtime& runtime, Handle context);
 

@@ -1,0 +1,125 @@
+// One cache line for each block or allocation that work has named: all that a call needs to know of it.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "analysis/core/generic/spin_lock.h"
+#include "analysis/memory/shared/layout.h"
+
+namespace memguard {
+
+// One bit for each stream that is being followed.
+using StreamSet = uint64_t;
+
+// Any thread may read one. Only `users`, `writers` and `unused` change without the table's lock.
+struct alignas(64) Stamp {
+  enum : uint16_t {
+    kBlock = 1,
+    kTensor = 1 << 1,
+    kHost = 1 << 2,     // pinned or registered
+    kManaged = 1 << 3,  // or any other that both the CPU and a device may use
+    kPinned = 1 << 4,
+    kLive = 1 << 5,
+    kPool = 1 << 6,        // it stands for the bytes that are in no live block
+    kAccessible = 1 << 7,  // a copy or a kernel may surely use all of it
+    kReplayed = 1 << 8,    // a graph uses these bytes, whatever the allocator says by then
+    kDisputed = 1 << 9,    // several live blocks begin here
+    kInGraph = 1 << 10,    // a graph was captured with this block
+  };
+
+  Range range() const { return {begin, end}; }
+  bool has(uint16_t any_flag) const { return (flags & any_flag) != 0; }
+  bool holds(Address address) const {
+    return (flags & (kLive | kPool)) == kLive && address >= begin && address < end;
+  }
+
+  Relaxed<Address> begin;
+  Relaxed<Address> end;
+  // The streams that may have pending work here, and those of them whose work may write.
+  mutable std::atomic<StreamSet> users{0};
+  mutable std::atomic<StreamSet> writers{0};
+  Relaxed<uint64_t> serial;
+  Relaxed<uint16_t> flags;
+  Relaxed<bool> unused;  // a block that no work has named yet
+
+  // Of a block.
+  uint8_t extra_blocks = 0;  // that begin here too
+  uint32_t room = 0;         // bytes from `begin` that are known to be in the pool
+  Relaxed<Stamp*> pool;
+  layout::PoolBlock* shared = nullptr;
+};
+static_assert(sizeof(Stamp) == 64);
+
+// Owns the stamps, and finds those that were used lately by an address alone. A stamp is never freed, so an
+// old pointer to one is harmless. The finding is for any thread; all else needs the table's lock.
+class Stamps {
+ public:
+  Stamps() : hints_(static_cast<Hint*>(std::calloc(2 * kHints, sizeof(Hint))), std::free) {
+    if (hints_ == nullptr) throw std::bad_alloc();
+  }
+
+  // The one that last began there, live or not, or any other, or null.
+  [[gnu::always_inline]] Stamp* hint_for_start(Address address) const {
+    return hints_.get()[index_of(address)].load(std::memory_order_acquire);
+  }
+  // These two give a live one that holds the address, or null. They may miss any.
+  [[gnu::always_inline]] Stamp* starting_at(Address address) const {
+    Stamp* stamp = hint_for_start(address);
+    return stamp != nullptr && stamp->begin == address &&
+                   (stamp->flags & (Stamp::kLive | Stamp::kPool)) == Stamp::kLive
+               ? stamp
+               : nullptr;
+  }
+  Stamp* around(Address address) const {
+    for (const Address key : {address, address | kLargePart}) {
+      Stamp* stamp = hints_.get()[kHints + index_of(key)].load(std::memory_order_acquire);
+      if (stamp != nullptr && stamp->holds(address)) return stamp;
+    }
+    return nullptr;
+  }
+
+  void remember(Address address, Stamp& stamp) {
+    if (address == stamp.begin)
+      return hints_.get()[index_of(address)].store(&stamp, std::memory_order_release);
+    for (const Address key : {address, address | kLargePart})
+      hints_.get()[kHints + index_of(key)].store(&stamp, std::memory_order_release);
+  }
+
+  // It has no flags.
+  Stamp& take() {
+    if (spare_.empty()) return all_.emplace_back();
+    Stamp& stamp = *spare_.back();
+    spare_.pop_back();
+    return stamp;
+  }
+  void give_back(Stamp& stamp) {
+    stamp.flags = 0;
+    stamp.serial = 0;
+    stamp.unused = false;
+    stamp.users = stamp.writers = 0;
+    stamp.extra_blocks = 0;
+    stamp.room = 0;
+    stamp.pool = nullptr;
+    spare_.push_back(&stamp);
+  }
+  Size bytes() const { return all_.size() * sizeof(Stamp); }
+
+ private:
+  using Hint = std::atomic<Stamp*>;
+  static constexpr size_t kHints = 1 << 16;
+  // All the addresses in such a part of an allocation also share one hint.
+  static constexpr Address kLargePart = 256 * kKiB - 1;
+
+  // A pool's neighbours, 512 bytes apart, share cache lines here.
+  static size_t index_of(Address address) {
+    return ((address >> 9) + ((address & ~(2 * kMiB - 512)) * 0x9e3779b97f4a7c15 >> 48)) % kHints;
+  }
+
+  const std::unique_ptr<Hint, void (*)(void*)> hints_;  // for starts, and then for other addresses
+  std::deque<Stamp> all_;
+  std::vector<Stamp*> spare_;
+};
+
+}  // namespace memguard

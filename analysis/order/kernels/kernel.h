@@ -1,0 +1,153 @@
+// What is known of a kernel. It is worked out once, from its name and the layout of its parameters.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstring>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "analysis/core/address.h"
+#include "analysis/core/generic/function_ref.h"
+
+namespace memguard {
+
+struct Parameter {
+  size_t offset = 0;
+  size_t size = 0;
+  auto operator<=>(const Parameter&) const =
+      default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
+};
+
+// A launch's arguments: a pointer to each, or all of them packed.
+struct LaunchValues {
+  const void* const* listed = nullptr;
+  std::span<const std::byte> packed;
+  unsigned grid_x = 1;
+  unsigned grid_y = 1;
+};
+
+enum class Role : uint8_t {
+  read,
+  write,
+  pointer,  // to any part of its block, which the kernel may write
+  const_pointer,
+  small_struct,  // 8 bytes of one, which need not be a pointer at all
+  large_struct,  // the same, and they may be left over from an earlier launch
+};
+
+// Where a kernel's arguments have one or more addresses.
+struct ArgumentSlot {
+  uint16_t parameter = 0;
+  uint16_t within = 0;  // bytes from the parameter's start
+  Role role = Role::pointer;
+  uint8_t element = 1;      // bytes of each that is read or written
+  bool at_least = false;    // the kernel may use more bytes than are known
+  bool may_be_end = false;  // of the array that the slot before it begins
+};
+
+struct KernelArgument {
+  Address address = 0;
+  Size size = 0;  // of what is read or written
+  uint16_t slot = 0;
+};
+
+// Whose code a kernel is. Only the program's own may wait for other work.
+enum class Maker : uint8_t { program, framework, vendor };
+
+// How a launch tells which slots it uses, and how many elements.
+struct Form {
+  enum class Count : uint8_t { one, first_parameter, tensor_lists, cat_inputs, cupy_arrays };
+  Count count = Count::one;
+  // For lists: their length, and where their elements' counts and the blocks' tensors are.
+  uint16_t length = 0;
+  uint16_t sizes_at = 0;
+  uint16_t tensors_at = 0;
+};
+
+class alignas(64) Kernel {
+ public:
+  // `maker` is what the launching library shows. The name may show more.
+  Kernel(std::string_view symbol, std::span<const Parameter> parameters, Maker maker = Maker::program);
+
+  // Demangled; empty if the driver gave none.
+  const std::string& name() const { return name_; }
+  // Without types, and by its operation where the name has one.
+  std::string short_name() const;
+  // "parameter 1 (float const*)", "byte 8 of parameter 0".
+  std::string slot_text(uint16_t slot) const;
+  const ArgumentSlot& slot(uint16_t number) const { return slots_[number]; }
+  Maker maker() const { return maker_; }
+  bool has_layout() const { return has_layout_; }
+  // Every address that it uses is in a slot with a role.
+  bool is_known() const { return is_known_; }
+  bool takes_no_address() const { return takes_no_address_; }
+  bool has_structs() const { return has_structs_; }
+  // cuSOLVER hands some kernels freed pointers that they never use.
+  bool may_be_given_stale() const { return name_.find("getrf") != std::string::npos; }
+
+  // Calls `visit(slot, argument)` for what this launch is given.
+  template <class Visit>
+  [[gnu::always_inline]] void each_argument(const LaunchValues& values, const Visit& visit) const {
+    if (values.listed == nullptr || has_lists_) return each_of_any_form(values, visit);
+    each_listed(values.listed, visit);
+  }
+
+ private:
+  using Visitor = FunctionRef<void(const ArgumentSlot&, const KernelArgument&)>;
+
+  template <class T>
+  static T value_at(const void* parameter, size_t offset = 0) {
+    T value;
+    std::memcpy(&value, static_cast<const std::byte*>(parameter) + offset, sizeof value);
+    return value;
+  }
+  template <class Visit>
+  [[gnu::always_inline]] void each_listed(const void* const* listed, const Visit& visit) const {
+    const bool counted = form_.count == Form::Count::first_parameter && listed[0] != nullptr;
+    const Size count = counted ? value_at<uint32_t>(listed[0]) : 1;
+    uint16_t number = 0;
+    for (const ArgumentSlot& slot : slots_) {
+      if (listed[slot.parameter] == nullptr) return;  // the driver rejects such a launch
+      visit(slot, {value_at<Address>(listed[slot.parameter], slot.within), count * slot.element, number++});
+    }
+  }
+  void each_of_any_form(const LaunchValues& values, Visitor visit) const;
+  void each_in_lists(const LaunchValues& values, Visitor visit) const;
+  void add_by_type(size_t index);
+
+  std::vector<ArgumentSlot> slots_;
+  Form form_;
+  Maker maker_;
+  bool has_lists_ = false;  // or large structs
+  bool has_layout_ = false;
+  bool is_known_ = false;
+  bool takes_no_address_ = false;
+  bool has_structs_ = false;
+  std::string name_;
+  std::vector<Parameter> parameters_;
+  std::vector<std::string> types_;  // one for each parameter, if the name has them
+};
+
+// The kernels that one thread has launched lately, by their handles.
+struct KernelCache {
+  struct Line {
+    Handle handle = 0;
+    const Kernel* kernel = nullptr;
+  };
+  Line& line_for(Handle handle) { return lines[handle * 0x9e3779b97f4a7c15 >> 54]; }
+
+  uint64_t epoch = 0;  // handles keep their meaning for as long as this lasts
+  std::array<Line, 1024> lines;
+};
+
+// A kernel in a graph.
+struct KernelNode {
+  Handle node = 0;
+  size_t number = 0;  // among all nodes of its graph
+  const Kernel* kernel = nullptr;
+  std::vector<KernelArgument> arguments;
+};
+
+}  // namespace memguard
