@@ -33,7 +33,10 @@ RISKY_CHECK(copies_between_contexts, kProcess) {
   WAITS(apart, cuMemcpyDtoH(host(out), from, 64), false);
   for (const auto& [name, start] : copies) {
     about(name);
-    const auto copy_and_wait = [&copy = start] { return need(copy()), cuStreamSynchronize(nullptr); };
+    const auto copy_and_wait = [&copy = start] {
+      need(copy());
+      return cuStreamSynchronize(nullptr);
+    };
     EXPECT(waits_for(blocking, true, copy_and_wait), true);
     EXPECT(waits_for(apart, false, copy_and_wait), false);
     const Gate gate(nullptr);
