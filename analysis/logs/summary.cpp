@@ -114,6 +114,10 @@ std::optional<Detail> Summary::detail(const Site& site) const {
   return read_again<Detail>(records, *site.first_record);
 }
 
+Calls Summary::calls(const Site& site) const {
+  return site.first_record ? read_again<Calls>(records, *site.first_record) : Calls{};
+}
+
 Shortage Summary::shortage(const Failures& failures) const {
   return read_again<Shortage>(records, failures.record);
 }

@@ -100,6 +100,8 @@ struct Summary {
 
   // Of the site's earliest finding. It is read again at each call.
   std::optional<Detail> detail(const Site& site) const;
+  // Only that part of it, which is empty if the logs lack the finding.
+  Calls calls(const Site& site) const;
   Shortage shortage(const Failures& failures) const;
   Usage usage(const Process& process) const;
   // Those with a peak, the highest first.

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -259,7 +260,7 @@ NAMES = {name: [row.name for row in rows] for name, (_, rows) in SECTIONS.items(
 }
 
 
-def print_table(heading: str, rows: list[Row], ways: list[Way], variants: list[Way]) -> None:
+def print_table(heading: str, rows: list[Row], ways: list[Way], variants: list[Way], jobs: int) -> None:
     def cell(row: Row, way: Way) -> str:
         try:
             return row.figure(way) if way.name in row.levels or way in variants else ""
@@ -270,10 +271,11 @@ def print_table(heading: str, rows: list[Row], ways: list[Way], variants: list[W
     ways = [way for way in ways if any(way.name in row.levels for row in rows)] + variants
     print(f"| {heading} | Target | " + " | ".join(way.name for way in ways) + " |")
     print("|---" * (len(ways) + 2) + "|")
-    for row in rows:
-        print(
-            "| " + " | ".join([row.title, row.target, *(cell(row, way) for way in ways)]) + " |", flush=True
-        )
+    with ThreadPoolExecutor(jobs) as pool:
+        for row, cells in zip(
+            rows, pool.map(lambda row: [cell(row, way) for way in ways], rows), strict=True
+        ):
+            print("| " + " | ".join([row.title, row.target, *cells]) + " |", flush=True)
 
 
 def variant(text: str) -> Way:
@@ -345,7 +347,9 @@ def main() -> None:
             torch_table.print_table(chosen, ways + arguments.variant, arguments.processes, arguments.seconds)
         else:
             heading, rows = SECTIONS[section]
-            print_table(heading, [row for row in rows if row.name in chosen], ways, arguments.variant)
+            # Neither callgrind's counts nor a report's processor time need the machine to themselves.
+            jobs = len(os.sched_getaffinity(0)) if section in ("counts", "reports") else 1
+            print_table(heading, [row for row in rows if row.name in chosen], ways, arguments.variant, jobs)
         print(f"\n{section} took {time.monotonic() - start:.0f} s", flush=True)
 
 

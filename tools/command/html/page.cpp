@@ -186,9 +186,9 @@ class PageWriter {
         R"(<th>#</th><th>Action</th><th>Rule</th><th>Where</th><th>Who</th><th class="number">Times</th>)",
         summary_.sites.size(), "", [&](size_t i) {
           const logs::Site& site = summary_.sites[i];
-          const logs::Detail detail = report_.detail(site).value_or(logs::Detail{});
-          const Frame* frame = line_to_look_at(detail);
-          const std::string suspects = suspects_text(detail);
+          const logs::Calls calls = report_.calls(site);
+          const Frame* frame = line_to_look_at(calls);
+          const std::string suspects = suspects_text(calls);
           return concat("<td class=\"soft tight\">", i + 1, "</td><td>", badge(site.action),
                         "</td><td class=\"tight\">",
                         i < kMostSections

@@ -79,6 +79,13 @@ std::optional<logs::Detail> Report::detail(const logs::Site& site) {
   return found;
 }
 
+logs::Calls Report::calls(const logs::Site& site) {
+  logs::Calls found = summary.calls(site);
+  for (Stack* stack : found.stacks())
+    symbolizer.resolve(*stack, summary.processes[site.detail_process].first_time);
+  return found;
+}
+
 Shortage Report::shortage(const logs::Failures& failures) {
   Shortage found = summary.shortage(failures);
   const uint64_t time = summary.processes[failures.process].first_time;

@@ -20,6 +20,7 @@ struct Report {
   void resolve_ranges();
   // With its stacks resolved.
   std::optional<logs::Detail> detail(const logs::Site& site);
+  logs::Calls calls(const logs::Site& site);
   Shortage shortage(const logs::Failures& failures);
   Usage usage(size_t process);
   // What a reader should know about the logs, and about the binaries of the sites that were asked for so far.

@@ -264,14 +264,14 @@ std::string site_lines(Report& report, const Palette& palette, size_t most) {
   std::vector<Row> rows;
   for (size_t i = 0; i < std::min(summary.sites.size(), most); ++i) {
     const logs::Site& site = summary.sites[i];
-    const logs::Detail detail = report.detail(site).value_or(logs::Detail{});
-    const std::string suspects = suspects_text(detail);
+    const logs::Calls calls = report.calls(site);
+    const std::string suspects = suspects_text(calls);
     rows.push_back(line_row(
         {concat('#', i + 1), palette.action(site.action, printable(site.action)), printable(site.rule)},
-        line_to_look_at(detail), site.call,
+        line_to_look_at(calls), site.call,
         concat(spread_text(summary, site), suspects.empty() ? "" : "; in ", suspects), palette));
-    if (detail.fitting().size() < 2) continue;
-    for (const OtherWork& other : other_work(detail))
+    if (calls.fitting().size() < 2) continue;
+    for (const OtherWork& other : other_work(calls))
       rows.push_back(line_row({"", "", std::string(other.label)}, own_frame(other.work.stack),
                               "an unknown line", other.name(), palette));
   }
