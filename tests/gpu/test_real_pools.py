@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 import pytest
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+pytestmark = [pytest.mark.gpu, pytest.mark.frameworks, pytest.mark.slow]
 
 SCRIPT = Path(__file__).with_name("pool_workloads.py")
 ALLOCATORS = pytest.mark.parametrize("allocator", [None, "expandable_segments:True"])

@@ -9,7 +9,7 @@ import harness
 import pytest
 import toolkit
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+pytestmark = [pytest.mark.gpu, pytest.mark.frameworks, pytest.mark.slow]
 
 TORCH = Path(__file__).with_name("torch_workloads.py")
 STREAMS = Path(__file__).with_name("stream_workloads.py")

@@ -10,7 +10,7 @@ import harness
 import pytest
 import toolkit
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+pytestmark = [pytest.mark.gpu, pytest.mark.races, pytest.mark.slow]
 
 WORKLOADS = Path(__file__).with_name("race_workloads.py")
 KERNELS = Path(__file__).with_name("kernels.cu")
