@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <string_view>
 #include <vector>
 
@@ -142,9 +143,11 @@ struct Halo {
 }
 
 [[gnu::noinline]] void probe_for_memory() {
+  const char* setting = std::getenv("PROBES");
+  const int probes = setting != nullptr ? std::atoi(setting) : 1000;
   CUdeviceptr memory = 0;
 #pragma GCC unroll 1
-  for (int attempt = 0; attempt < 1000; ++attempt) cuMemAlloc(&memory, size_t{1} << 44);
+  for (int attempt = 0; attempt < probes; ++attempt) cuMemAlloc(&memory, size_t{1} << 44);
 }
 
 // Keeps changing the table until it is told to end.

@@ -26,6 +26,8 @@ GUARDED = {"LD_PRELOAD": harness.PRELOAD, "MEMGUARD_LOG": "log.jsonl"}
 GIB = 1024 * MIB
 RESULTS = ("grid.cpp", line_of("// results"))
 WEIGHTS = ("grid.cpp", line_of("// weights"))
+# A real driver takes 50 ms to turn down each of them.
+PROBES = 40 if harness.REAL_DRIVER else 1000
 # A pool of 64 MiB, of which one line keeps a tensor in each step. Then the pool cannot grow.
 TRAINING = """\
 import ctypes as c
@@ -86,19 +88,21 @@ def test_tensors_are_blamed_by_their_python_line_apart_from_the_cache(tmp_path):
 
 
 @pytest.mark.exclusive
-def test_run_shows_a_failed_allocation_only_if_the_program_fails(tmp_path):
+def test_run_shows_a_failed_allocation_only_if_the_program_fails(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROBES", str(PROBES))
     recovered = memguard("run", "--exitcode", "9", "--", GRID, "probe", cwd=tmp_path)
     assert recovered.returncode == 0 and "failed" not in recovered.stderr and not list(tmp_path.iterdir())
     failed = memguard("run", "--", GRID, "probe", "fail", cwd=tmp_path)
-    assert failed.returncode == 3 and "cuMemAlloc of 16 TiB failed on device 0, 1,000 times" in failed.stderr
+    assert failed.returncode == 3
+    assert f"cuMemAlloc of 16 TiB failed on device 0, {PROBES:,} times" in failed.stderr
     assert "memguard report memguard." in failed.stderr and len(list(tmp_path.iterdir())) == 1
 
 
 @pytest.mark.exclusive
 def test_failed_allocations_are_folded_and_are_no_findings():
-    run = harness.guarded(GRID, "probe")
+    run = harness.guarded(GRID, "probe", env={"PROBES": PROBES})
     counts = [one["count"] for one in run.records("memory")]
-    assert set(counts) >= {1, 2, 512, 1000} and len(counts) < (100 if harness.REAL_DRIVER else 20)
+    assert set(counts) >= {1, 2, 32, PROBES} and len(counts) < (PROBES if harness.REAL_DRIVER else 20)
     assert (run.status, run.findings, run.stderr) == (0, [], "")
 
 
