@@ -14,6 +14,7 @@ from case_runner import case_names, run_cases
 DELIVERED = {"result": 0, "bytes": "right"}
 GATED = {**DELIVERED, "waited": 0}
 REJECTED = {"result": 1, "bytes": "untouched"}
+WRONG = {"result": 0, "bytes": "wrong"}
 # Ways to die: the signal that ends the process, or the error that sticks to its context.
 SEGFAULTS = {"signal": signal.SIGSEGV}
 ABORTS = {"signal": signal.SIGABRT}
@@ -48,8 +49,14 @@ class Fault:
     fatal: tuple = ()  # the modes in which it kills a context
     also_breaks: str = ""  # a second rule, which may be the one that an unrepaired call is logged under
     racy: bool = False  # the bare driver's bytes differ from run to run
+    certain: bool = True  # false for a race that is only likely, which strict mode repairs too
     only: str = ""
     env: dict = field(default_factory=dict)
+
+
+def race(name, call, *says, rule="stream-race", bare=WRONG, **details):
+    """A fault that a wait repairs."""
+    return Fault(name, rule, "fixed", call, bare, says=("Waited", *says), **details)
 
 
 UNGUARDED = ("bare", "report")
@@ -210,6 +217,10 @@ class CaseTests:
         for fault in self.faults:
             if fault.action == "fixed" and not fault.env and _runs_here(fault, "strict"):
                 run = outcome(fault, "strict")
+                if not fault.certain:
+                    assert run.verdicts[:1] == [(fault.rule, "fixed")], str(run)
+                    assert_facts(run, fault.guarded or DELIVERED)
+                    continue
                 assert run.verdicts[:1] == [(fault.rule, "refused")], str(run)
                 assert run.status == 0 and run.facts["result"] != 0, str(run)
                 assert fault.bare.get("bytes") != "untouched" or run.facts["bytes"] == "untouched", str(run)

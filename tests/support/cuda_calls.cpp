@@ -1,5 +1,7 @@
 #include "tests/support/cuda_calls.h"
 
+#include <string>
+
 namespace memguard::test {
 namespace {
 
@@ -162,6 +164,16 @@ CUmodule load_module() {
   CUmodule loaded = nullptr;
   OK(cuModuleLoadData(&loaded, kModule));
   return loaded;
+}
+
+CUfunction load_kernel(const char* name, const char* parameters, const char* body) {
+  const std::string ptx = std::string(".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry ") +
+                          name + '(' + parameters + ")\n" + body + '\n';
+  CUmodule loaded = nullptr;
+  CUfunction kernel = nullptr;
+  OK(cuModuleLoadData(&loaded, ptx.c_str()));
+  OK(cuModuleGetFunction(&kernel, loaded, name));
+  return kernel;
 }
 
 void launch_kernel(const char* name, CUstream stream) {

@@ -28,6 +28,8 @@ void unmap_block(Address address);
 
 // Has the kernels `nothing` and `crash`, and the 256-byte global `table`.
 CUmodule load_module();
+// One kernel, from the PTX of its parameters and body. A GPU may wait for all its work when it loads code.
+CUfunction load_kernel(const char* name, const char* parameters, const char* body = "{ ret; }");
 void launch_kernel(const char* name, CUstream stream = nullptr);
 
 CUDA_MEMCPY2D describe_2d(const Copy& copy);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "tests/support/cuda_scene.h"
+#include "tests/support/stream_scene.h"
 
 using namespace memguard::test;
 
@@ -23,21 +24,6 @@ Copy shifted(Scene& scene) {
 CUresult send(Scene& scene, const Copy& copy, CUstream stream) {
   scene.model.copy(copy.to, copy.from, copy.extent);
   return copy_1d(copy, stream);
-}
-
-CUstream new_stream() {
-  CUstream stream = nullptr;
-  OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  return stream;
-}
-
-// By name and version, since the prototypes differ between headers, or are missing from them.
-template <typename... Arguments>
-CUresult call(const char* name, int version, Arguments... arguments) {
-  void* function = nullptr;
-  OK(cuGetProcAddress(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
-  CHECK(function != nullptr);
-  return reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...);
 }
 
 // The first streams wait for a value that the last one writes after its own repair.
@@ -67,18 +53,12 @@ template <class Between>
 void capture_two(Between between) {
   Scene scene;
   const Copy copies[] = {shifted(scene), shifted(scene)};
-  CUevent event = nullptr;
-  OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
-  const auto order = [&](CUstream first, CUstream then) {
-    OK(cuEventRecord(event, first));
-    OK(cuStreamWaitEvent(then, event, 0));
-  };
   CUstream other = new_stream();
   begin_capture(scene.stream);
   order(scene.stream, other);
   CUresult result = CUDA_SUCCESS;
   for (const Copy& copy : copies)
-    result = send(scene, copy, &copy == copies ? scene.stream : between(scene.stream, other, order));
+    result = send(scene, copy, &copy == copies ? scene.stream : between(scene.stream, other));
   order(other, scene.stream);
   CUgraph graph = end_capture(scene.stream);
 
@@ -132,26 +112,12 @@ void repair_in_one_context_after_another(Begin begin, End end) {
   use_device(0);
 }
 
-CUgreenCtx enter_green_context() {
-  CUdevResource all{};
-  CUdevResource part{};
-  CUdevResourceDesc description = nullptr;
-  CUgreenCtx green = nullptr;
-  CUcontext context = nullptr;
-  unsigned groups = 1;
-  OK(cuDeviceGetDevResource(0, &all, CU_DEV_RESOURCE_TYPE_SM));
-  OK(cuDevSmResourceSplitByCount(&part, &groups, &all, nullptr, 0, 8));
-  OK(cuDevResourceGenerateDesc(&description, &part, 1));
-  OK(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-  OK(cuCtxFromGreenCtx(&context, green));
-  OK(cuCtxSetCurrent(context));
-  return green;
-}
-
-// Notes whether a blocking copy within the device has waited for the work before it.
-void copy_behind_a_delay(Scene& scene, const Copy& copy) {
+// Notes whether a blocking copy within the device has waited for the work before it. That ends when the call
+// has returned, or after a while if the call is meant to wait.
+void copy_behind_a_delay(Scene& scene, const Copy& copy, bool meant_to_wait = true) {
   static std::atomic<bool> over;
   over = false;
+  if (!meant_to_wait) hold(nullptr);
   OK(cuLaunchHostFunc(
       nullptr,
       [](void*) {
@@ -161,7 +127,7 @@ void copy_behind_a_delay(Scene& scene, const Copy& copy) {
       nullptr));
   const CUresult result = send(scene, copy, nullptr);
   note("waited", over);
-  OK(cuCtxSynchronize());
+  finish();
   scene.conclude(result);
 }
 
@@ -172,11 +138,11 @@ CASE(streams_that_wait_for_another) { repair_behind_a_flag(4, false); }
 CASE(stream_with_the_handle_of_a_waiting_one) { repair_behind_a_flag(1, true); }
 
 CASE(parallel_branches) {
-  capture_two([](CUstream, CUstream other, auto) { return other; });
+  capture_two([](CUstream, CUstream other) { return other; });
 }
 
 CASE(parallel_branches_on_one_stream) {
-  capture_two([](CUstream stream, CUstream other, auto order) {
+  capture_two([](CUstream stream, CUstream other) {
     order(stream, other);
     OK(call("cuStreamUpdateCaptureDependencies", 11030, stream, nullptr, std::size_t{0},
             CU_STREAM_SET_CAPTURE_DEPENDENCIES));
@@ -185,7 +151,7 @@ CASE(parallel_branches_on_one_stream) {
 }
 
 CASE(one_branch_on_two_streams) {
-  capture_two([](CUstream stream, CUstream other, auto order) {
+  capture_two([](CUstream stream, CUstream other) {
     order(stream, other);
     return other;
   });
@@ -223,13 +189,13 @@ CASE(detached_contexts) {
 
 CASE(green_contexts) {
   CUgreenCtx green = nullptr;
-  repair_in_one_context_after_another([&] { green = enter_green_context(); },
+  repair_in_one_context_after_another([&] { green = create_green_context(); },
                                       [&] { OK(cuGreenCtxDestroy(green)); });
 }
 
 CASE(green_context_that_held_the_primary_one) {
   const auto leave_it_to_a_green_one = [] {
-    CUgreenCtx green = enter_green_context();
+    CUgreenCtx green = create_green_context();
     OK(cuDevicePrimaryCtxRelease(0));
     OK(cuGreenCtxDestroy(green));
   };
@@ -252,7 +218,7 @@ CASE_AND_TWIN(download_after_a_detach) {
 // What is allocated in a green context is the primary context's.
 CASE(overrun_after_its_green_context) {
   Scene scene;
-  CUgreenCtx green = enter_green_context();
+  CUgreenCtx green = create_green_context();
   const Address block = scene.device(1000);
   use_device(0);
   OK(cuGreenCtxDestroy(green));
@@ -277,7 +243,7 @@ CASE(context_marked_as_synchronous) {
 
 CASE(memory_that_is_not_marked) {
   Scene scene;
-  copy_behind_a_delay(scene, shifted(scene));
+  copy_behind_a_delay(scene, shifted(scene), false);
 }
 
 CASE(faults_in_two_contexts) {

@@ -5,11 +5,9 @@ import pytest
 from case_checks import functions, mentions, results
 from case_runner import case_names
 
-SLOW = {"DELAY_MS": 250} if harness.REAL_DRIVER else {}
-
 
 def deep(program, case, **options):
-    run = harness.guarded(program, case, level="deep", env={**SLOW, **options.pop("env", {})}, **options)
+    run = harness.guarded(program, case, level="deep", **options)
     if "skipped" in run.facts:
         pytest.skip(run.facts["skipped"])
     assert run.status == 0, str(run)
@@ -17,7 +15,7 @@ def deep(program, case, **options):
 
 
 def assert_unchanged(program, case, **options):
-    bare, run = harness.bare(program, case, env=SLOW), deep(program, case, **options)
+    bare, run = harness.bare(program, case), deep(program, case, **options)
     assert results(run) == results(bare), f"{run}\n\nbare: {bare}"
     return run
 
@@ -166,7 +164,7 @@ def test_the_cpu_waits_for_the_copy(case):
     assert finding["call"] == HOST_RACES[case] and finding["race"]["waited_us"] > 0
     assert "Staging" in functions(finding["race"]["earlier"]["stack"])
     assert "thread" in case or f"case_{case}" in functions(finding["stack"])
-    assert harness.bare("watch_cases", case, env=SLOW).facts["bytes"] == "wrong"
+    assert harness.bare("watch_cases", case).facts["bytes"] == "wrong"
 
 
 @pytest.mark.parametrize(
@@ -186,7 +184,7 @@ def test_other_accesses_do_not_wait(case):
 def test_a_latent_race_is_reported_at_deep_alone():
     run = deep("watch_cases", "latent_between_streams")
     assert run.verdicts == [("stream-race", "reported")] and run.findings[0]["race"]["latent"], str(run)
-    assert not harness.guarded("watch_cases", "latent_between_streams", env=SLOW).findings
+    assert not harness.guarded("watch_cases", "latent_between_streams").findings
 
 
 @pytest.mark.parametrize("program", ["zone_cases", "heap_cases", "watch_cases"])
@@ -202,7 +200,7 @@ def test_twins_raise_nothing(program):
 )
 def test_the_other_levels_twins_raise_nothing(program):
     twins = [name for name in case_names(program) if name.endswith(".twin")]
-    run = harness.guarded(program, *twins, level="deep", env=SLOW)
+    run = harness.guarded(program, *twins, level="deep")
     assert (run.status, said(run)) == (0, []) and twins, str(run)
 
 

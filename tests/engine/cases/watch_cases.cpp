@@ -5,12 +5,11 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <vector>
 
-#include "tests/support/cuda_scene.h"
+#include "tests/support/stream_scene.h"
 #include "tests/support/unwrapped.h"
 
 using namespace memguard::test;
@@ -19,12 +18,6 @@ namespace {
 
 constexpr std::size_t kSize = 8192;
 constexpr std::size_t kPart = 1000;
-using Bytes = std::vector<unsigned char>;
-
-unsigned delay_in_microseconds() {
-  const char* milliseconds = std::getenv("DELAY_MS");
-  return 1000 * std::atoi(milliseconds != nullptr ? milliseconds : "30");
-}
 
 // Pinned ones, device sevens, and a stream that is behind the CPU.
 struct Staging {
@@ -38,23 +31,23 @@ struct Staging {
     std::memset(host, 1, kSize);
     OK(cuMemsetD8(device, 7, kSize));
     OK(cuCtxSynchronize());
-    OK(cuLaunchHostFunc(
-        stream, [](void*) { usleep(delay_in_microseconds()); }, nullptr));
+    hold(stream);
   }
+  ~Staging() { release_holds(); }
   void upload(bool faulty) const {
     OK(cuMemcpyHtoDAsync(device, host, kPart, stream));
-    if (!faulty) OK(cuStreamSynchronize(stream));
+    if (!faulty) finish(stream);
   }
   void download(bool faulty) const {
     OK(cuMemcpyDtoHAsync(host, device, kPart, stream));
-    if (!faulty) OK(cuStreamSynchronize(stream));
+    if (!faulty) finish(stream);
   }
   // The device is to have `value` in the copy's bytes, and sevens after them.
   void expect_uploaded(unsigned char value = 1) const {
     Bytes bytes(kSize);
     Bytes wanted(kSize, 7);
     std::memset(wanted.data(), value, kPart);
-    OK(cuCtxSynchronize());
+    finish();
     OK(cuMemcpyDtoH(bytes.data(), device, kSize));
     note("bytes", bytes == wanted ? "right" : "wrong");
   }
@@ -134,7 +127,7 @@ CASE(other_bytes_of_the_page) {
   pipe.fill(staging.host + kPart, 100);
   pipe.drain(staging.host + kPart + 100, 100);
   staging.note_busy();
-  OK(cuStreamSynchronize(staging.stream));
+  finish(staging.stream);
   Bytes wanted(kSize, 1);
   std::memset(wanted.data(), 7, kPart);
   std::memset(&wanted[kPart], 3, 200);
@@ -162,6 +155,7 @@ CASE(freed_under_a_copy) {
   const Staging staging;
   staging.upload(true);
   staging.note_busy();
+  release_holds();
   OK(cuMemFreeHost(staging.host));
   staging.expect_uploaded();
 }
@@ -172,6 +166,7 @@ CASE_AND_TWIN(latent_between_streams) {
   CUstream other = nullptr;
   OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
   OK(cuMemsetD8Async(staging.device, 3, kPart, staging.stream));
+  release_holds();
   OK(unwrapped<decltype(cuStreamSynchronize)>("cuStreamSynchronize")(staging.stream));
   if (!faulty) OK(cuStreamSynchronize(staging.stream));
   OK(cuMemsetD8Async(staging.device, 1, kPart, other));
