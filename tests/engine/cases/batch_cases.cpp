@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "tests/support/cuda_scene.h"
+#include "tests/support/stream_scene.h"
 
 using namespace memguard::test;
 
@@ -12,14 +13,6 @@ constexpr int kNewAbi = 13000;
 constexpr std::size_t kEntry = 4096;
 
 using Copies = std::vector<Copy>;
-
-template <typename... Arguments>
-CUresult call(const char* name, int abi, Arguments... arguments) {
-  void* function = nullptr;
-  OK(cuGetProcAddress(name, &function, abi, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
-  CHECK(function != nullptr);
-  return reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...);
-}
 
 CUresult send_batch(int abi, const Copies& copies, CUstream stream,
                     CUmemcpySrcAccessOrder order = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM) {
@@ -210,6 +203,19 @@ CASE(bad_entry_after_a_repairable_one) {
   Copies copies{upload_across_registrations(scene, true), upload(scene, kEntry)};
   copies[1].to = on_device(scene.device(1000));
   conclude(scene, copies, send_batch(kOldAbi, copies, nullptr));
+}
+
+// The twin's batch has read its source when it returns, so the download needs no order.
+CASE_AND_TWIN(download_into_the_source) {
+  const Pair pair(faulty);
+  const Address staging = address_of(pinned(7));
+  if (faulty) hold(pair.first);
+  OK(send_batch(kNewAbi, {{on_device(pair.out), on_host(staging), {kBuffer}}}, pair.first,
+                faulty ? CU_MEMCPY_SRC_ACCESS_ORDER_STREAM : CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL));
+  hold(pair.first);
+  const CUresult result = cuMemcpyDtoHAsync(pointer(staging), pair.buffer, kBuffer, pair.second);
+  pair.overtake(pair.second);
+  memguard::test::conclude(result, contents(pair.out) == Bytes(kBuffer, 7));
 }
 
 // CUDA 13.2 has single copies that take a batch's attributes.

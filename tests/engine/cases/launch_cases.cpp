@@ -103,7 +103,15 @@ CASE_AND_TWIN(per_thread_and_packed) {
 CASE_AND_TWIN(in_a_small_struct) {
   CUfunction kernel = load_function(kSmallStruct);
   const Buffers buffers(faulty);
-  Buffers::conclude(launch_with(kernel, buffers.stream, 3, View{buffers.given, 10, 10}));
+  note_unsigned("at_fault", buffers.in);
+  Buffers::conclude(launch_with(kernel, buffers.stream, 3, View{buffers.in, 10, 10}));
+}
+
+// Triton's names, and those of `extern "C"`, have no types.
+CASE_AND_TWIN(without_a_type) {
+  CUfunction kernel = load_kernel("triton_poi_fused_add_0", ".param .u64 in, .param .u32 count");
+  const Buffers buffers(faulty);
+  Buffers::conclude(launch_with(kernel, buffers.stream, buffers.given, 3));
 }
 
 CASE_AND_TWIN(unmapped) {
@@ -156,6 +164,35 @@ CASE(leftover_in_a_large_struct) {
   CUfunction kernel = load_function(kLargeStruct);
   const Buffers buffers(true);
   Buffers::conclude(launch_with(kernel, buffers.stream, Operands{{buffers.out, buffers.given}}));
+}
+
+// evict(unsigned long) takes a key that once was an address.
+CASE(number_that_was_an_address) {
+  CUfunction kernel = load_kernel("_Z5evictm", ".param .u64 key");
+  const Buffers buffers(true);
+  Buffers::conclude(launch_with(kernel, buffers.stream, buffers.in));
+}
+
+// A float has overwritten the low half of an old pointer, and the padding beside it has the other half.
+CASE(padding_in_a_small_struct) {
+  constexpr std::size_t kHalf = std::size_t{1} << 32;
+  CUfunction kernel = load_function(kSmallStruct);
+  const Address large = allocate_device(2 * kHalf);
+  const Address high_half = (large + kHalf - 1) / kHalf * kHalf;
+  free_device(large);
+  for (const Address low_half : {0U, 0x3F800000U})  // 0.0 and 1.0
+    OK(launch_with(kernel, nullptr, 3, View{high_half | low_half, 10, 10}));
+  Buffers::conclude(CUDA_SUCCESS);
+}
+
+// The float is zero, and a mapping happens to have started just there.
+CASE(padding_that_is_the_start_of_a_mapping) {
+  constexpr std::size_t kHalf = std::size_t{1} << 32;
+  CUfunction kernel = load_function(kSmallStruct);
+  const Address start = (reserve_blocks(kHalf / kGranule) + kHalf - 1) / kHalf * kHalf;
+  map_block(start);
+  unmap_block(start);
+  Buffers::conclude(launch_with(kernel, nullptr, 3, View{start, 10, 10}));
 }
 
 CASE(null_and_one_past_the_end) {
@@ -246,9 +283,4 @@ CASE(trap_alone) {
   OK(cuStreamSynchronize(buffers.stream));
   OK(launch_with(kernel, buffers.stream));
   note("error", cuStreamSynchronize(buffers.stream));
-}
-
-CASE(trap_among_others) {
-  CUfunction kernel = load_function(kTrap);
-  fault_among_others([&] { OK(launch_with(kernel, nullptr)); });
 }

@@ -2,7 +2,7 @@
 
 import harness
 import pytest
-from case_checks import GATED, REJECTED, CaseTests, Fault
+from case_checks import GATED, REJECTED, CaseTests, Fault, race
 
 pytestmark = pytest.mark.skipif(
     harness.PROGRAMS.joinpath("sparse_cases").exists()
@@ -55,6 +55,7 @@ class TestBatches(CaseTests):
             says=["register_host"],
         ),
         Fault("overlapping_entry", "overlap", "fixed", LINEAR, bare={"result": 0}, racy=True, twin=None),
+        race("download_into_the_source", "cuMemcpyDtoHAsync", LINEAR),
         bad_entry("third_entry_past_the_end", 2, bare=STOPS_MIDWAY),
         bad_entry("bad_entry_after_a_repairable_one", 1, twin=None),
     ]

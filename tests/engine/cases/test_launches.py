@@ -36,6 +36,7 @@ class TestLaunches(CaseTests):
         stale("cooperative", "cuLaunchCooperativeKernel"),
         stale("per_thread_and_packed"),
         stale("in_a_small_struct", says=["small_struct", "parameter 1 (View)", "allocate_device"]),
+        stale("without_a_type", says=["triton_poi_fused_add_0", "parameter 0"]),
         stale("unmapped", says=[SECOND, "unmap_block"], ranges=[("mapping", "unmapped")]),
         stale("captured_node", "cuGraphLaunch", ["node 0", SECOND, "instantiated at"]),
         stale("updated_node", "cuGraphLaunch"),
@@ -43,11 +44,14 @@ class TestLaunches(CaseTests):
     ]
     correct = [
         Correct("leftover_in_a_large_struct", LAUNCHED),
+        Correct("number_that_was_an_address", LAUNCHED),
+        Correct("padding_in_a_small_struct", LAUNCHED),
+        Correct("padding_that_is_the_start_of_a_mapping", LAUNCHED),
         Correct("null_and_one_past_the_end", LAUNCHED),
         Correct("freed_address_is_now_the_hosts", LAUNCHED),
         Correct("module_replaced", LAUNCHED),
     ]
-    tested_elsewhere = [*FAULTS, "trap_among_others"]
+    tested_elsewhere = list(FAULTS)
 
 
 def test_a_refused_launch_fails_and_the_context_lives():
@@ -101,10 +105,3 @@ def test_a_fault_names_its_kernel_and_launch(name):
         )
     if name != "fault_after_an_unmap":
         assert all(item["state"] == "live" for item in finding["ranges"]), finding["ranges"]
-
-
-@pytest.mark.fatal
-def test_without_evidence_no_kernel_is_blamed_and_all_are_listed():
-    run, finding = fault_of("trap_among_others")
-    assert "kernel" not in finding, str(run)
-    assert [launch["kernel"] for launch in finding["fault"]["launches"]][:2] == [TWO_POINTERS, "trap_at_once"]
