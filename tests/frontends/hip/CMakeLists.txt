@@ -48,7 +48,7 @@ function(add_hip_program name runtime)
 endfunction()
 
 foreach(runtime IN LISTS hip_runtimes)
-  add_hip_program(hip_cases ${runtime} hip_case_objects hip_support case_frame byte_model)
+  add_hip_program(hip_cases ${runtime} hip_case_objects hip_support case_frame byte_model hold)
   add_hip_program(copy_between_gpus ${runtime} hip_example_objects)
   add_library(hip_plugin_${runtime} MODULE)
   target_link_libraries(hip_plugin_${runtime} PRIVATE hip_plugin_objects hip_${runtime})

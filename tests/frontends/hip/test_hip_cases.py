@@ -124,9 +124,6 @@ PEER_COPIES = {
 }
 STAGED_ON_REQUEST = {**CORRUPT_PEER_PATH, "MEMGUARD_PEER": "stage"}
 
-# Streams that share a hardware queue wait for each other.
-OWN_QUEUES = {"GPU_MAX_HW_QUEUES": 8}
-
 WAYS_TO_ORDER = "a_stream_wait an_event_wait a_device_wait a_free polling a_callback".split()
 
 ON_AMDS_RUNTIMES = [
@@ -247,7 +244,18 @@ class TestRocm6(HipCaseTests):
         *ON_AMDS_RUNTIMES,
         *OVER_MAPPINGS,
         fixed("graph_before_its_input", "stream-race", "hipGraphLaunch", CORRUPTS, DELIVERED),
-        fixed("unmap_under_a_copy", "ended-in-use", "hipMemUnmap", ABORTS, DELIVERED, env=OWN_QUEUES),
+        fixed("unmap_under_a_copy", "ended-in-use", "hipMemUnmap", ABORTS, DELIVERED),
+        fixed(
+            "read_after_a_plain_fill",
+            "stream-race",
+            "hipMemcpyAsync",
+            CORRUPTS,
+            DELIVERED,
+            says=["hipMemset"],
+        ),
+        fixed(
+            "read_after_a_plain_copy_within_the_device", "stream-race", "hipMemcpyAsync", CORRUPTS, DELIVERED
+        ),
         EXTENDED_LAST_ERROR,
         refused(
             "memory_that_only_hsa_knows",
