@@ -1,10 +1,12 @@
 // Random programs on several streams. Each ends by comparing its memory with what its calls would leave if
 // they ran one by one, in the order of their issue. Every call must succeed.
 //
-//   racy          copies and fills of device and pinned memory, with nothing to order them
-//   ordered       the same programs, with the waits that they need and no others
-//   correct       ordered too, with more kinds of memory, kernels, graphs, frees, two contexts and helper
-//   threads late_memory   the same, and captured fills whose memory is mapped or given rights only afterwards
+//   racy          copies, fills and kernels with known roles, on device memory, blocks and pinned memory,
+//                 with nothing to order them
+//   ordered       the same programs, with the waits that they need and no others; some are kernels' flags
+//   correct       ordered too, with more kinds of memory and kernels, graphs, frees, two contexts and
+//                 helper threads
+//   late_memory   the same, and captured fills whose memory is mapped or given rights only afterwards
 //   concurrent    correct programs, several at a time
 //
 // RANDOM_SEED and RANDOM_PROGRAMS choose the sequence and its length.
@@ -26,48 +28,17 @@ namespace {
 
 constexpr std::size_t kSteps = 40;
 constexpr std::size_t kThreads = 3;
-constexpr useconds_t kHold = 2000;
+constexpr useconds_t kPause = 2000;
 
 using Counts = std::map<std::string, long long>;
 
 struct Style {
   Ordering ordering = Ordering::kAnyWay;
-  bool varied = false;  // more than copies and fills
+  bool varied = false;  // more than what has known bytes
   bool late_memory = false;
 };
 
-struct Kernels {
-  CUfunction two_pointers, small_struct, large_struct, store;
-};
-
-// The contexts of the process, with their kernels. Loading waits for the device, so it is done beforehand.
-struct Contexts {
-  explicit Contexts(std::size_t count) : list{use_device(0)} {
-    while (list.size() < count) list.push_back(create_context());
-    for (CUcontext context : list) {
-      OK(cuCtxSetCurrent(context));
-      kernels[context] = {load_function(kTwoPointers), load_function(kSmallStruct),
-                          load_function(kLargeStruct), load_function(kStore)};
-      // From now on no word of its argument has been a pointer in every launch, so they may hold leftovers.
-      OK(launch_with(kernels[context].large_struct, nullptr, Operands{}));
-      OK(cuCtxSynchronize());
-    }
-  }
-
-  // By name and version, since its prototype differs between headers.
-  static CUcontext create_context() {
-    void* create = nullptr;
-    CUcontext context = nullptr;
-    OK(cuGetProcAddress("cuCtxCreate", &create, 3020, 0, nullptr));
-    OK(reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(create)(&context, 0, 0));
-    return context;
-  }
-
-  std::vector<CUcontext> list;
-  std::map<CUcontext, Kernels> kernels;
-};
-
-enum class Memory { kPlain, kPinned, kPageable, kManaged, kPool, kMapped };
+enum class Memory { kPlain, kPinned, kPageable, kManaged, kPool, kMapped, kBlock };
 
 struct Buffer {
   Memory memory;
@@ -77,7 +48,8 @@ struct Buffer {
 
   bool on_host() const { return memory == Memory::kPinned || memory == Memory::kPageable; }
   bool serves(const Lane& lane) const {
-    return (memory != Memory::kPlain && memory != Memory::kManaged) || lane.context == context;
+    return (memory != Memory::kPlain && memory != Memory::kManaged && memory != Memory::kBlock) ||
+           lane.context == context;
   }
   std::uint8_t* expected_row(const Side& side, std::size_t row) {
     return &expected[side.row(row, 0) - address];
@@ -90,6 +62,7 @@ struct Operation {
   std::function<void()> expect = [] {};
   bool has_pinned = false;
   bool has_pageable = false;
+  bool within_host = false;
 };
 
 Use use_of(const Buffer& buffer, const Side& side, const Extent& extent, bool writes) {
@@ -122,7 +95,7 @@ class Program {
         style_(style),
         counts_(counts),
         dice_(seed),
-        order_(contexts.list, style.ordering, ~seed) {
+        order_(contexts, style.ordering, ~seed) {
     for (CUcontext context : contexts.list) {
       for (const Memory memory : {Memory::kPlain, Memory::kPlain, Memory::kPinned})
         buffers_.push_back({memory, context});
@@ -131,6 +104,11 @@ class Program {
                                                  Memory::kPool, Memory::kMapped}
                                    : std::vector{Memory::kPinned};
     for (const Memory memory : more) buffers_.push_back({memory, contexts.list[0]});
+    // The blocks lie side by side, and keep their places.
+    OK(cuCtxSetCurrent(contexts.list[0]));
+    arena_ = allocate_device(2 * kBufferSize);
+    for (const Address place : {arena_, arena_ + kBufferSize})
+      buffers_.push_back({Memory::kBlock, contexts.list[0], place});
     for (Buffer& buffer : buffers_) {
       allocate(buffer, order_.lanes[0]);
       for (std::uint8_t& byte : buffer.expected) byte = dice_.between(0, 255);
@@ -146,6 +124,7 @@ class Program {
   bool run() {
     hold(any_lane());
     for (std::size_t i = 0; i < kSteps; ++i) step(any_lane());
+    release_holds();
     order_.finish_all();
     counts_["conflicts"] += static_cast<long long>(order_.unordered);
     for (std::size_t way = 0; way < kWayNames.size(); ++way)
@@ -153,6 +132,7 @@ class Program {
     const bool right = std::all_of(buffers_.begin(), buffers_.end(), is_as_expected);
     for (Buffer& buffer : buffers_) release(buffer, order_.lanes[0]);
     order_.finish_all();
+    free_device(arena_);
     return right;
   }
 
@@ -170,6 +150,7 @@ class Program {
 
   void step(Lane& lane) {
     if (dice_.one_in(15)) hold(lane);
+    if (dice_.one_in(5)) return issue(lane, kernel_with_roles(lane), false);
     switch (style_.varied ? dice_.between(0, 9) : 0) {
       case 9:
         return replace(lane);
@@ -258,7 +239,8 @@ class Program {
             send,
             expect,
             has(Memory::kPinned),
-            has(Memory::kPageable)};
+            has(Memory::kPageable),
+            to->on_host() && from->on_host()};
   }
 
   // For its order, a kernel counts as writing all of each buffer that it is given.
@@ -294,16 +276,45 @@ class Program {
     return operation;
   }
 
-  void hold(const Lane& lane) {
+  // These use only the bytes that their roles and counts say. A fill stores only its first element.
+  Operation kernel_with_roles(const Lane& lane) {
+    ++counts_["kernels_with_roles"];
+    const TorchKernels& torch = contexts_.kernels.at(lane.context).torch;
+    const auto any_tensor = [&]() -> Buffer& {
+      return any_of(buffers_, [&](const Buffer& buffer) {
+        return buffer.serves(lane) && !buffer.on_host() && &buffer != unusable_;
+      });
+    };
+    const int count = static_cast<int>(dice_.between(3, 128));
+    const Extent extent{4 * static_cast<std::size_t>(count)};
+    Buffer& to = any_tensor();
+    const Side out = place(to, extent, 4);
+    if (dice_.one_in(2)) {
+      const std::uint32_t value = any_word();
+      return {{use_of(to, out, extent, true)},
+              [=, &torch](CUstream stream) { return torch.fill(stream, out.base, count, value); },
+              [=, &to] { std::memcpy(to.expected_row(out, 0), &value, sizeof value); }};
+    }
+    const Buffer& from = any_tensor();
+    const Side in = place(from, extent, 4);
+    return {{use_of(to, out, extent, true), use_of(from, in, extent, false)},
+            [=, &torch](CUstream stream) { return torch.add(stream, out.base, in.base, count); }};
+  }
+
+  // A racy program's stream stays behind until something waits. A correct program waits at every turn, so
+  // its streams only pause, which varies what is pending and decides nothing.
+  void hold(const Lane& lane) const {
     OK(cuCtxSetCurrent(lane.context));
+    if (style_.ordering == Ordering::kNone) return test::hold(lane.stream);
     OK(cuLaunchHostFunc(
-        lane.stream, [](void*) { usleep(kHold); }, nullptr));
+        lane.stream, [](void*) { usleep(kPause); }, nullptr));
   }
 
   void issue(Lane& lane, const Operation& operation, bool blocking) {
     // The driver may touch pageable memory at any time from the call on.
     if (operation.has_pageable) order_.before_cpu(operation.uses);
     order_.before(lane, operation.uses);
+    if ((blocking && operation.has_pinned) || operation.within_host) release_holds();
     const auto send = [&] { return operation.send(blocking ? nullptr : lane.stream); };
     if (style_.varied && lane.stream != CU_STREAM_PER_THREAD && dice_.one_in(8)) {
       ++counts_["calls_by_helpers"];
@@ -357,11 +368,17 @@ class Program {
         address = reserve_blocks(1);
         map_block(address);
         break;
+      case Memory::kBlock:
+        ++counts_["blocks"];
+        address = make_block(buffer.address, kBufferSize, lane.stream);
+        break;
     }
     buffer.address = host != nullptr ? address_of(host) : address;
   }
 
   void release(const Buffer& buffer, Lane& lane) {
+    // Its uses are not forgotten, so the next block in its place is ordered after them.
+    if (buffer.memory == Memory::kBlock) return end_block(buffer.address);
     const Uses all{{buffer.address, true}};
     if (buffer.memory == Memory::kPool) {
       order_.before(lane, all);
@@ -385,6 +402,8 @@ class Program {
       case Memory::kMapped:
         unmap_block(buffer.address);
         OK(cuMemAddressFree(buffer.address, kGranule));
+        break;
+      case Memory::kBlock:
         break;
     }
     order_.forget(buffer.address);
@@ -446,7 +465,9 @@ class Program {
       operations.push_back(whole_fill(*unusable_));
     }
     for (std::size_t count = dice_.between(1, 3); count > 0; --count)
-      operations.push_back(dice_.one_in(3) ? kernel(lane) : copy_or_fill(lane, false));
+      operations.push_back(dice_.one_in(2)   ? copy_or_fill(lane, false)
+                           : dice_.one_in(2) ? kernel(lane)
+                                             : kernel_with_roles(lane));
     CUgraph graph = capture(lane, operations);
     if (late && only_rights_are_late)
       OK(set_access(unusable_->address, kGranule, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
@@ -474,6 +495,7 @@ class Program {
   StreamOrder order_;
   std::vector<Buffer> buffers_;
   Buffer* unusable_ = nullptr;  // while its memory is still to come
+  Address arena_ = 0;
   Address last_freed_ = 0;
 };
 

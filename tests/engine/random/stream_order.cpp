@@ -2,19 +2,17 @@
 
 #include <algorithm>
 
+#include "tests/support/kernels.h"
+
 namespace memguard::test {
 namespace {
 
 using Kind = Lane::Kind;
 
+constexpr std::size_t kFlags = 256;
+
 void join(Clock& clock, const Clock& other) {
   for (std::size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
-}
-
-CUstream new_stream(unsigned flags) {
-  CUstream stream = nullptr;
-  OK(cuStreamCreate(&stream, flags));
-  return stream;
 }
 
 bool joins_legacy_of(const Lane& lane, const Lane& other) {
@@ -40,13 +38,25 @@ void with_event(const Lane& lane, Function use) {
 
 }  // namespace
 
-StreamOrder::StreamOrder(const std::vector<CUcontext>& contexts, Ordering ordering, std::uint64_t seed)
-    : ordering_(ordering), dice_(seed) {
-  for (CUcontext context : contexts) {
+Contexts::Contexts(std::size_t count) : list{use_device(0)} {
+  while (list.size() < count) list.push_back(create_context());
+  for (CUcontext context : list) {
+    OK(cuCtxSetCurrent(context));
+    kernels.emplace(context,
+                    Kernels{load_function(kTwoPointers), load_function(kSmallStruct),
+                            load_function(kLargeStruct), load_function(kStore), load_function(kAwaitFlag)});
+  }
+}
+
+StreamOrder::StreamOrder(const Contexts& contexts, Ordering ordering, std::uint64_t seed)
+    : contexts_(contexts), ordering_(ordering), dice_(seed) {
+  for (CUcontext context : contexts.list) {
     OK(cuCtxSetCurrent(context));
     const Address scratch = allocate_device(1);
+    const Address flags = allocate_device(4 * kFlags);
+    write_device(flags, Bytes(4 * kFlags).data(), 4 * kFlags);
     const auto add = [&](CUstream stream, Kind kind) {
-      lanes.push_back({stream, context, kind, scratch, lanes.size()});
+      lanes.push_back({stream, context, kind, scratch, flags, lanes.size()});
     };
     add(CU_STREAM_LEGACY, Kind::kLegacy);
     add(CU_STREAM_PER_THREAD, Kind::kBlocking);
@@ -62,6 +72,7 @@ StreamOrder::~StreamOrder() {
   for (const Lane& lane : lanes) {
     if (lane.kind == Kind::kLegacy) {
       cuMemFree(lane.scratch);
+      cuMemFree(lane.flags);
     } else if (lane.stream != CU_STREAM_PER_THREAD) {
       cuStreamDestroy(lane.stream);
     }
@@ -83,6 +94,20 @@ void StreamOrder::issue(Lane& lane) {
   ++lane.clock[lane.index];
 }
 
+// A kernel on one lane sets a flag, and one on the other waits for it.
+bool StreamOrder::signal(Lane& earlier, Lane& later) {
+  if (later.context != earlier.context || flags_used_ == kFlags) return false;
+  const Kernels& kernels = contexts_.kernels.at(earlier.context);
+  const CUdeviceptr flag = earlier.flags + 4 * flags_used_++;
+  OK(launch_with(kernels.store, earlier.stream, flag, 1U));
+  const Clock ahead_of_the_signal = at_next_operation(earlier);
+  issue(earlier);
+  OK(launch_with(kernels.await_flag, later.stream, flag));
+  issue(later);
+  join(later.clock, ahead_of_the_signal);
+  return true;
+}
+
 bool StreamOrder::try_to_order(Way way, const Lane& earlier, Lane& later) {
   OK(cuCtxSetCurrent(earlier.context));
   Lane& legacy = *std::find_if(lanes.begin(), lanes.end(),
@@ -102,6 +127,8 @@ bool StreamOrder::try_to_order(Way way, const Lane& earlier, Lane& later) {
       OK(cuMemsetD8Async(legacy.scratch, 0, 1, CU_STREAM_LEGACY));
       issue(legacy);
       return true;
+    case Way::kFlag:
+      return signal(lanes[earlier.index], later);
     case Way::kStreamSync:
       OK(cuStreamSynchronize(earlier.stream));
       break;
@@ -144,7 +171,7 @@ void StreamOrder::order_conflicts(Lane& later, const Uses& uses) {
     ++unordered;
     while (ordering_ != Ordering::kNone) {
       // Half of the tries are of the ways that leave the streams behind the CPU.
-      const std::size_t way = dice_.between(0, dice_.one_in(2) ? 1 : kWayNames.size() - 1);
+      const std::size_t way = dice_.between(0, dice_.one_in(2) ? 2 : kWayNames.size() - 1);
       if (!try_to_order(static_cast<Way>(way), *past->lane, later)) continue;
       ++ways_used[way];
       break;

@@ -4,10 +4,12 @@
 
 #include <array>
 #include <bitset>
+#include <map>
 #include <vector>
 
 #include "tests/engine/random/dice.h"
-#include "tests/support/cuda_calls.h"
+#include "tests/support/stream_scene.h"
+#include "tests/support/torch_kernels.h"
 
 namespace memguard::test {
 
@@ -20,6 +22,20 @@ struct Use {
 };
 using Uses = std::vector<Use>;
 
+// Those of one context.
+struct Kernels {
+  CUfunction two_pointers, small_struct, large_struct, store, await_flag;
+  TorchKernels torch;
+};
+
+// The contexts of the process, with their kernels. Loading waits for the device, so it is done beforehand.
+struct Contexts {
+  explicit Contexts(std::size_t count);
+
+  std::vector<CUcontext> list;
+  std::map<CUcontext, Kernels> kernels;
+};
+
 enum class Ordering {
   kNone,  // conflicts are only counted
   kAnyWay,
@@ -30,6 +46,7 @@ enum class Ordering {
 enum class Way {
   kEvent,
   kLegacy,
+  kFlag,
   kStreamSync,
   kEventSync,
   kContextSync,
@@ -37,9 +54,9 @@ enum class Way {
   kEventQuery,
   kBlockingCall
 };
-constexpr std::array kWayNames = {"by_event",       "by_legacy_stream", "by_stream_sync",
-                                  "by_event_sync",  "by_context_sync",  "by_stream_query",
-                                  "by_event_query", "by_blocking_call"};
+constexpr std::array kWayNames = {"by_event",        "by_legacy_stream", "by_flag",
+                                  "by_stream_sync",  "by_event_sync",    "by_context_sync",
+                                  "by_stream_query", "by_event_query",   "by_blocking_call"};
 
 // A vector clock: for each lane, how many of its operations are known to be over.
 using Clock = std::vector<std::size_t>;
@@ -52,6 +69,7 @@ struct Lane {
   CUcontext context = nullptr;
   Kind kind = Kind::kNonBlocking;
   Address scratch = 0;  // a word of its context, for calls that are made only for their order
+  Address flags = 0;    // words of its context, which are zero until a kernel signals through one
   std::size_t index = 0;
   Clock clock = {};
 };
@@ -59,7 +77,7 @@ struct Lane {
 class StreamOrder {
  public:
   // Each context gets its legacy and per-thread streams, a blocking one and two non-blocking ones.
-  StreamOrder(const std::vector<CUcontext>& contexts, Ordering ordering, std::uint64_t seed);
+  StreamOrder(const Contexts& contexts, Ordering ordering, std::uint64_t seed);
   ~StreamOrder();
   StreamOrder(const StreamOrder&) = delete;
   StreamOrder& operator=(const StreamOrder&) = delete;
@@ -88,12 +106,15 @@ class StreamOrder {
   Clock at_next_operation(const Lane& lane) const;
   void order_conflicts(Lane& later, const Uses& uses);
   bool try_to_order(Way way, const Lane& earlier, Lane& later);
+  bool signal(Lane& earlier, Lane& later);
   void issue(Lane& lane);
 
+  const Contexts& contexts_;
   Ordering ordering_;
   Dice dice_;
   Lane host_;
   std::vector<Past> history_;
+  std::size_t flags_used_ = 0;
 };
 
 }  // namespace memguard::test
