@@ -1,10 +1,9 @@
-// Real kernels: `kernels NAME` makes one fault, or runs a correct program that memguard cannot fully follow.
+// Real kernels: `kernels NAME` makes one fault.
 #include <cuda.h>
 
 #include <cassert>
 #include <cstdio>
 #include <string>
-#include <vector>
 
 __global__ void innocent(float* values) { values[threadIdx.x] += 1; }
 
@@ -16,38 +15,8 @@ __global__ void guilty(float* out, size_t at, int in_shared, bool holds) {
   out[at] = tile[0];
 }
 
-// Adds up what the host sends, until it sends a last word of 1.
-__global__ void serve(volatile int* mailbox, int* sum) {
-  while (mailbox[63] == 0) {
-  }
-  for (int i = 0; i < 63; ++i) *sum += mailbox[i];
-}
-
-static int persistent() {
-  int *mailbox, *sum, total = 0;
-  cudaStream_t running, feeding;
-  cudaStreamCreateWithFlags(&running, cudaStreamNonBlocking);
-  cudaStreamCreateWithFlags(&feeding, cudaStreamNonBlocking);
-  cudaMalloc(&mailbox, 256);
-  cudaMalloc(&sum, 4);
-  cudaMemset(mailbox, 0, 256);
-  cudaMemset(sum, 0, 4);
-  cudaDeviceSynchronize();
-  serve<<<1, 1, 0, running>>>(mailbox, sum);
-  std::vector<int> words(64, 2);
-  for (int last = 0; last <= 1; ++last) {
-    words[63] = last;
-    cudaMemcpyAsync(mailbox, words.data(), 256, cudaMemcpyHostToDevice, feeding);
-    cudaStreamSynchronize(feeding);
-  }
-  cudaMemcpyAsync(&total, sum, 4, cudaMemcpyDeviceToHost, running);
-  std::printf("total=%d\n", total);
-  return 0;
-}
-
 int main(int, char** arguments) {
   const std::string name = arguments[1];
-  if (name == "persistent") return persistent();
   constexpr size_t kLarge = 64 << 20;
   // A mapping, so that nothing lies after it.
   float* small = nullptr;

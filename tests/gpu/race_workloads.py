@@ -1,4 +1,4 @@
-"""PyTorch programs on two streams: `race_workloads.py NAME [twin]`. Each prints if its result is right."""
+"""The race of the README, which stands alone: `race_workloads.py NAME [twin]` prints if it came out right."""
 
 import sys
 
@@ -19,30 +19,6 @@ def weights_used_too_early(ordered, value, side):
     if ordered:
         torch.cuda.current_stream().wait_stream(side)
     return weights + 1, value + 1  # later
-
-
-def activations_read_too_early(ordered, value, side):
-    inputs = torch.full((COUNT,), value, device="cuda")
-    fall_behind()
-    hidden = inputs * 2  # earlier
-    if ordered:
-        side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        return hidden - 1, 2 * value - 1  # later
-
-
-def freed_under_a_side_stream(ordered, value, side):
-    batch = torch.full((COUNT,), value, device="cuda")
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        result = torch.empty_like(batch)
-        fall_behind()
-        torch.neg(batch, out=result)  # earlier
-    if ordered:
-        batch.record_stream(side)
-    del batch
-    torch.ones(COUNT, device="cuda")  # later
-    return result, -value
 
 
 if __name__ == "__main__":

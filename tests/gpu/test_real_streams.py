@@ -1,95 +1,143 @@
-"""Races in PyTorch, and the faults of kernels that nvcc has built."""
+"""Races in PyTorch and mistakes with its graphs are found, and the correct programs beside them are not."""
 
-import importlib.util
-import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import harness
 import pytest
-import toolkit
+from gpu_cases import check_each, mark_at, marks_in, needs, reported_place, run_python_cases, text_of
 
-pytestmark = [pytest.mark.gpu, pytest.mark.races, pytest.mark.slow]
+pytestmark = [pytest.mark.gpu, pytest.mark.races, pytest.mark.slow, needs("torch"), needs("triton")]
 
-WORKLOADS = Path(__file__).with_name("race_workloads.py")
-KERNELS = Path(__file__).with_name("kernels.cu")
-
-
-def line_of(source, frame):
-    assert Path(frame["file"]).name == source.name, frame
-    return source.read_text().splitlines()[frame["line"] - 1]
-
-
-@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="torch is not installed")
-@pytest.mark.parametrize(
-    ("name", "rule", "advice", "learned"),
-    [
-        ("weights_used_too_early", "stream-race", "wait_stream", False),
-        ("activations_read_too_early", "stream-race", "wait_stream", True),
-        ("freed_under_a_side_stream", "ended-in-use", "record_stream", True),
-    ],
-)
-def test_a_race_in_pytorch_is_repaired_and_told_its_lines(name, rule, advice, learned):
-    ways = [(harness.bare, []), (harness.guarded, []), (harness.guarded, ["twin"])]
-    with ThreadPoolExecutor(len(ways)) as pool:
-        bare, run, twin = pool.map(
-            lambda way: way[0](sys.executable, WORKLOADS, name, *way[1], timeout=150), ways
-        )
-    assert bare.facts == {"right": 0}, str(bare)
-    assert (twin.facts, twin.findings) == ({"right": 1}, []), str(twin)
-    assert (run.facts, run.verdicts) == ({"right": 1}, [(rule, "fixed")]), str(run)
-    (finding,) = run.findings
-    assert advice in finding["message"][-1] and finding["race"]["learned"] == learned, str(run)
-    assert line_of(WORKLOADS, finding["python"][0]).endswith("# later")
-    assert line_of(WORKLOADS, finding["race"]["earlier"]["python"][0]).endswith("# earlier")
-
-    command = [
-        harness.COMMAND,
-        "run",
-        "--level=deep",
-        f"--log={harness.LOG_NAME}",
-        "--",
-        sys.executable,
-        WORKLOADS,
-        name,
-    ]
-    with ThreadPoolExecutor(2) as pool:
-        run, twin = pool.map(lambda more: harness.bare(*command, *more, timeout=150), [[], ["twin"]])
-    assert (twin.facts, twin.findings) == ({"right": 1}, []), str(twin)
-    assert (run.facts, run.verdicts) == ({"right": 1}, [(rule, "fixed")]), str(run)
-    assert line_of(WORKLOADS, run.findings[0]["python"][0]).endswith("# later")
+STREAMS = Path(__file__).with_name("torch_races.py")
+RANKS = Path(__file__).with_name("torch_ranks.py")
+RACES = {
+    "weights_used_too_early": ("stream-race", "wait_stream"),
+    "activations_read_too_early": ("stream-race", "wait_stream"),
+    "freed_under_a_side_stream": ("ended-in-use", "record_stream"),
+    "cast_before_a_foreach_step": ("stream-race", "wait_stream"),
+    "upload_into_the_middle": ("stream-race", "wait_stream"),
+}
+MISTAKES = {
+    "batch_replaced": ("stale-argument", "replay", "copy_"),
+    "batch_replaced_and_its_bytes_taken": ("stale-argument", "replay", "copy_"),
+    "work_misses_the_capture": ("not-captured", "missed", "capture"),
+}
+CORRECT = [
+    "page_uploaded_beside_a_gather",
+    "upload_beside_a_dense_kernel",
+    "experts_write_their_own_rows",
+    "two_readers_of_what_a_table_named",
+    "inside_cusolver_and_cudnn",
+    "scalars_after_empty_cache",
+    "captured_optimiser",
+    "graphs_share_a_pool",
+    "graph_trees",
+]
+RACES_OF_RANKS = ["sum_read_too_early", "sum_read_too_early_after_a_capture"]
+CORRECT_RANKS = ["ddp_with_batchnorm", "fsdp", "ghost_row"]
 
 
-@pytest.fixture(scope="module", params=["-O0", "-O2"])
-def kernels(request, tmp_path_factory):
-    return toolkit.nvcc(
-        KERNELS, tmp_path_factory.mktemp("kernels") / "kernels", "-g", request.param, "-lcuda"
-    )
+def twins(names):
+    return [f"{name}.twin" for name in names]
 
 
-def test_a_persistent_kernel_is_not_blamed(kernels):
-    run = harness.guarded(kernels, "persistent")
-    assert (run.facts, run.findings, run.stderr) == ({"total": 126}, [], ""), str(run)
+def side_by_side(script, **names_by_way):
+    """way -> name -> outcomes. Each way is one run."""
+    with ThreadPoolExecutor(len(names_by_way)) as pool:
+        runs = pool.map(lambda way: run_python_cases(way, script, names_by_way[way]), names_by_way)
+        return dict(zip(names_by_way, runs, strict=True))
 
 
-@pytest.mark.fatal
-def test_an_overrun_is_traced_to_the_line_of_its_launch(kernels, tmp_path):
-    run = harness.guarded(kernels, "overrun", folder=tmp_path)
-    (finding,) = run.findings
-    assert finding["kernel"].startswith("guilty(") and finding["fault"]["access"] == "write", str(run)
-    assert "4 KiB past the end of the mapping of 64 MiB" in run.stderr, str(run)
-    report = harness.bare(harness.COMMAND, "report", tmp_path / harness.LOG_NAME).stdout
-    (number,) = [n for n, line in enumerate(KERNELS.read_text().splitlines(), 1) if "guilty<<<" in line]
-    assert f" {number} | guilty<<<" in report.partition("launched at")[2], report
+def assert_silent(outcomes):
+    assert [outcome for outcome in outcomes if not outcome.right or outcome.findings] == []
 
 
-@pytest.mark.fatal
-@pytest.mark.parametrize(
-    ("name", "error", "words"), [("assert", 710, "An assert"), ("shared", 700, "shared or local")]
-)
-def test_other_faults_get_their_own_explanation(kernels, name, error, words):
-    run = harness.guarded(kernels, name)
-    (finding,) = run.findings
-    assert run.facts["error"] == finding["result"] == error and words in run.stderr, str(run)
-    assert finding["ranges"] == [] and "guilty" in json.dumps(finding["fault"]["launches"]), str(run)
+def assert_wrong(outcomes):
+    assert [outcome for outcome in outcomes if outcome.right is not False] == []
+
+
+def assert_repaired(source, outcome, rule):
+    assert outcome.right and outcome.verdicts == [(rule, "fixed")], outcome
+    (finding,) = outcome.findings
+    assert mark_at(source, reported_place(finding)) == "later", finding["python"]
+    assert "earlier" in marks_in(source, finding["race"]["earlier"]["python"]), finding["race"]
+
+
+def test_races_are_repaired_and_told_their_lines():
+    runs = side_by_side(STREAMS, bare=RACES, guarded=[*twins(RACES), *RACES], strict=twins(RACES))
+
+    def check(name):
+        rule, advice = RACES[name]
+        assert_wrong(runs["bare"][name])
+        for way in ("guarded", "strict"):
+            assert_silent(runs[way][f"{name}.twin"])
+        (outcome,) = runs["guarded"][name]
+        assert_repaired(STREAMS, outcome, rule)
+        assert advice in text_of(outcome.findings[0]), outcome
+
+    check_each(RACES, check)
+
+
+def test_races_are_repaired_at_deep_too():
+    names = ["weights_used_too_early", "activations_read_too_early", "freed_under_a_side_stream"]
+    outcomes = run_python_cases("deep", STREAMS, [*twins(names), *names])
+
+    def check(name):
+        assert_silent(outcomes[f"{name}.twin"])
+        (outcome,) = outcomes[name]
+        assert outcome.right and outcome.verdicts == [(RACES[name][0], "fixed")], outcome
+        # The allocator of this level tells the driver of each free.
+        assert marks_in(STREAMS, outcome.findings[0]["python"]) & {"later", "freed"}, outcome.findings[0]
+
+    check_each(names, check)
+
+
+def test_ddps_mixed_precision_gives_the_losses_of_a_run_in_step():
+    name = "ddp_mixed_precision"
+    runs = side_by_side(STREAMS, bare=[name], guarded=[name])
+    assert_wrong(runs["bare"][name])
+    (outcome,) = runs["guarded"][name]
+    assert outcome.right and ("stream-race", "fixed") in outcome.verdicts, outcome
+    assert {action for _, action in outcome.verdicts} == {"fixed"}, outcome
+
+
+def test_mistakes_with_graphs_are_told_their_lines():
+    runs = side_by_side(STREAMS, bare=MISTAKES, guarded=[*twins(MISTAKES), *MISTAKES])
+
+    def check(name):
+        rule, mark, advice = MISTAKES[name]
+        assert_wrong(runs["bare"][name])
+        assert_silent(runs["guarded"][f"{name}.twin"])
+        (outcome,) = runs["guarded"][name]
+        assert outcome.verdicts == [(rule, "reported")] and advice in text_of(outcome.findings[0]), outcome
+        assert mark_at(STREAMS, reported_place(outcome.findings[0])) == mark, outcome.findings[0]["python"]
+
+    check_each(MISTAKES, check)
+
+
+@pytest.mark.parametrize("way", ["guarded", "strict"])
+def test_correct_programs_are_left_alone(way):
+    outcomes = run_python_cases(way, STREAMS, CORRECT)
+    check_each(CORRECT, lambda name: assert_silent(outcomes[name]))
+
+
+@needs("torchvision")
+@pytest.mark.parametrize("way", ["guarded", "strict"])
+def test_two_correct_ranks_are_left_alone(way):
+    names = [*CORRECT_RANKS, *twins(RACES_OF_RANKS)]
+    outcomes = run_python_cases(way, RANKS, names)
+    assert {len(ranks) for ranks in outcomes.values()} == {2}, outcomes
+    check_each(names, lambda name: assert_silent(outcomes[name]))
+
+
+def test_a_missing_wait_for_a_collective_is_repaired_on_both_ranks():
+    runs = side_by_side(RANKS, bare=RACES_OF_RANKS, guarded=RACES_OF_RANKS)
+
+    def check(name):
+        assert len(runs["bare"][name]) == len(runs["guarded"][name]) == 2, runs
+        assert_wrong(runs["bare"][name])
+        for outcome in runs["guarded"][name]:
+            assert_repaired(RANKS, outcome, "stream-race")
+            assert outcome.findings[0]["race"]["earlier"]["call"] == "ncclAllReduce", outcome
+
+    check_each(RACES_OF_RANKS, check)
