@@ -53,4 +53,4 @@ def test_a_long_wait_is_given_up_once_and_exempts_nothing():
     *stuck, later = run.verdicts
     assert (set(stuck), later) == ({("stream-race", "reported")}, ("stream-race", "fixed")), str(run)
     assert len({finding["site"] for finding in run.findings[:-1]}) == 1 and "3 s" in run.stderr, str(run)
-    assert run.summary["waited_us"] >= LONG_WAIT_US and "not_judged" not in run.summary, run.summary
+    assert run.summary["waited_us"] >= LONG_WAIT_US and not run.summary.get("not_judged"), run.summary

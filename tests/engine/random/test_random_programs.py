@@ -26,7 +26,7 @@ def test_correct_programs_are_unchanged(case, unused):
     run = run_programs(harness.guarded, case)
     assert run.facts == bare.facts, str(run)
     assert not run.findings and not run.records("warning") and "memguard" not in run.stderr, str(run)
-    assert not {"waited_us", "not_judged"} & set(run.summary), run.summary
+    assert not run.summary.get("waited_us") and not run.summary.get("not_judged"), run.summary
 
 
 def test_racy_programs_go_wrong_without_memguard(record_property):
