@@ -191,7 +191,8 @@ class Program {
   Extent any_extent(std::size_t element) {
     const std::size_t fewest = style_.varied ? 1 : 8 / element + 1;
     if (dice_.one_in(2)) return {dice_.between(fewest, kBufferSize / 2 / element) * element};
-    return {dice_.between(1, 64 / element) * element, dice_.between(2, 8)};
+    const std::size_t rows = dice_.between(2, 8);
+    return {dice_.between((fewest + rows - 1) / rows, 64 / element) * element, rows};
   }
 
   // Rows of different operations often interleave without sharing a byte.
