@@ -82,7 +82,9 @@ def test_a_kernel_is_named_among_others(program, name, env, tmp_path):
         assert run.stderr.count("Assertion `length <= 64` failed") >= 1, "the driver's own text is lost"
     if name == "freed_entry_of_a_table":
         report = harness.bare(harness.COMMAND, "report", tmp_path / harness.LOG_NAME).stdout
-        assert "// made" in report and "// freed" in report, report
+        for label, mark in (("allocated", "made"), ("freed", "freed")):
+            place = re.search(rf"{label} at .*{NATIVE.name}:(\d+)", report)
+            assert place and mark_at(NATIVE, {"file": NATIVE, "line": int(place[1])}) == mark, report
 
 
 @pytest.mark.fatal
@@ -147,7 +149,7 @@ def test_an_overrun_is_traced_to_the_line_of_its_launch(kernels, tmp_path):
 
 @pytest.mark.fatal
 @pytest.mark.parametrize(
-    ("name", "error", "words"), [("assert", 710, "An assert"), ("shared", 700, "shared or local")]
+    ("name", "error", "words"), [("assert", 710, "failed an assert"), ("shared", 700, "shared or local")]
 )
 def test_other_faults_get_their_own_explanation(kernels, name, error, words):
     run = harness.guarded(kernels, name)

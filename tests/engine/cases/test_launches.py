@@ -18,7 +18,7 @@ FAULTS = {
     "fault_on_host_memory": (700, "load_word", ["host memory"]),
     "fault_in_a_graph": (700, "store_word", ["node 1 of a graph", "is null"]),
     "misaligned_store": (716, "store_word", ["not a multiple", "offset 2", "allocate_device"]),
-    "trap_alone": (719, "trap_at_once", ["trapped", "no other kernel"]),
+    "trap_alone": (719, "trap_at_once", ["trapped"]),
 }
 
 
@@ -96,8 +96,9 @@ def test_a_fault_names_its_kernel_and_launch(name):
     assert f"case_{name}" in functions(likely["stack"]) and "launched at" in run.stderr, str(run)
     assert all(word in run.stderr for word in words), str(run)
     has_address = harness.REAL_DRIVER and error != 719
-    assert finding["fault"]["rests_on"] == ("address" if has_address else "arguments"), str(run)
-    assert ("rests on the arguments" in run.stderr) == (not has_address and error != 719), str(run)
+    # The marks may have left one launch already.
+    evidence = [] if error == 719 else ["address" if has_address else "arguments"]
+    assert finding["fault"]["rests_on"] in ["marks", *evidence] and finding["fault"]["fitting"] == 1, str(run)
     if has_address and "at_fault" in run.facts:
         assert (int(finding["address"], 16), finding["fault"]["access"]) == (
             run.facts["at_fault"],

@@ -2,7 +2,7 @@
 
 import harness
 import pytest
-from case_checks import DELIVERED, CaseTests, Correct, race
+from case_checks import DELIVERED, CaseTests, Correct, assert_facts, race
 
 NO_WAIT = {**DELIVERED, "rounds_with_a_wait": 0}
 ONE_WAIT = {**DELIVERED, "rounds_with_a_wait": 1}
@@ -25,6 +25,12 @@ class TestWaits(CaseTests):
         "download_beside_a_kernel",
         "stuck_stream_and_then_a_race",
     ]
+
+    def test_report(self, fault, outcome):
+        """This mode does not wait, so it may never learn that the kernel has ended."""
+        run = outcome(fault, "report")
+        assert_facts(run, fault.bare)
+        assert run.verdicts in ([], [(fault.rule, "reported")]), str(run)
 
 
 @pytest.mark.parametrize("mode", ["fix", "strict"])
