@@ -43,6 +43,9 @@ inline bool is_python(const Frame& frame) { return frame.module.empty() && !fram
 // The file of the one frame that a thread of a Python process gets if it has none, as in a backward pass.
 inline constexpr std::string_view kNoPythonFrames = "<no Python frames>";
 
+// The function of the innermost frame of a site in PyTorch's backward pass. Its caller's line follows.
+inline constexpr std::string_view kBackwardPass = "<backward pass>";
+
 struct Languages {
   std::optional<std::span<const Frame>> python;  // nothing outside Python; empty for a thread without frames
   std::span<const Frame> native;

@@ -99,27 +99,26 @@ class Blocks {
   constexpr uint16_t kInherited = Stamp::kHost | Stamp::kManaged | Stamp::kPinned | Stamp::kReplayed;
   const Stamp& pool = *stamp.pool;
   layout::PoolBlock& shared = *stamp.shared;
-  ledger_.change_block(block.made, shared.device, block.size, 1);
+  ledger_.add_block(block.made, shared.device, block.size);
   stamp.end = block.address + block.size;
   stamp.serial = serial;
   const StreamSet users = pool.users.load(std::memory_order_relaxed);
   stamp.users.store(users, std::memory_order_relaxed);
   stamp.writers.store(users, std::memory_order_relaxed);
-  stamp.unused = true;
   stamp.flags = (pool.flags & kInherited) | (stamp.flags & Stamp::kAccessible) | Stamp::kBlock |
-                Stamp::kLive | (block.tensor ? Stamp::kTensor : 0);
+                Stamp::kLive | Stamp::kUnused | (block.tensor ? Stamp::kTensor : 0);
   shared.size = block.size;
   shared.stream = block.stream;
   shared.serial = serial;
   shared.made = block.made;
   shared.slack = block.slack;
-  shared.traits = block.tensor ? trait::kTensor : 0;
   shared.state = State::live;
+  shared.traits = block.tensor ? trait::kTensor : 0;
 }
 
 [[gnu::always_inline]] inline void Blocks::end_life(Stamp& stamp, StackId stack) {
   layout::PoolBlock& shared = *stamp.shared;
-  ledger_.change_block(shared.made, shared.device, shared.size, -1);
+  ledger_.remove_block(shared.made, shared.device, shared.size);
   stamp.flags = stamp.flags & ~Stamp::kLive;
   shared.ended = stack;
   shared.state = State::freed;

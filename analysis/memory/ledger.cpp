@@ -27,6 +27,8 @@ uint64_t microseconds() {
 
 }  // namespace
 
+constinit Ledger::Account Ledger::no_account_{.ordinal = INT16_MIN};
+
 Ledger::Account& Ledger::account(const Site& site) {
   Account& found = accounts_[site];
   found.device = &devices_[site.device];
@@ -36,7 +38,8 @@ Ledger::Account& Ledger::account(const Site& site) {
 
 Ledger::Account& Ledger::prepare_for_block(StackId made, int16_t device) {
   advance_to(microseconds());
-  if (made >= blocks_by_site_.size()) blocks_by_site_.resize(made + 1);
+  if (made >= blocks_by_site_.size()) blocks_by_site_.resize(made + 1, &no_account_);
+  sites_with_blocks_ = blocks_by_site_.size();
   return *(blocks_by_site_[made] = &account({made, device, Kind::block}));
 }
 

@@ -47,15 +47,20 @@ class Ledger {
 
   // Either may be a record that holds nothing, such as an empty or an ended one.
   void change(const Record& before, const Record& after);
-  // The same for a block that begins, with a `sign` of 1, or ends, with -1.
-  [[gnu::always_inline]] void change_block(StackId made, int16_t device, Size size, int sign) {
-    Account* own = made < blocks_by_site_.size() ? blocks_by_site_[made] : nullptr;
-    // Small blocks come and go too often to read the clock each time.
-    if (own == nullptr || own->ordinal != device || size >= kMiB || (sign > 0 && additions_ % 256 == 0))
-        [[unlikely]] {
+  // The same for a block. Small ones come and go too often to read the clock each time.
+  [[gnu::always_inline]] void add_block(StackId made, int16_t device, Size size) {
+    Account* own = made < sites_with_blocks_ ? blocks_by_site_[made] : &no_account_;
+    if (own->ordinal != device || size >= kMiB || additions_ % 256 == 0) [[unlikely]] {
       own = &prepare_for_block(made, device);
     }
-    add(*own, size, sign);
+    add(*own, size, 1);
+  }
+  [[gnu::always_inline]] void remove_block(StackId made, int16_t device, Size size) {
+    Account* own = blocks_by_site_[made];
+    if (own->ordinal != device || size >= kMiB) [[unlikely]] {
+      own = &prepare_for_block(made, device);
+    }
+    add(*own, size, -1);
   }
 
   std::vector<Entry> entries() const;
@@ -114,7 +119,9 @@ class Ledger {
   void advance_to(uint64_t time);
   Sample sample() const;
 
+  static Account no_account_;
   std::vector<Account*> blocks_by_site_;
+  size_t sites_with_blocks_ = 0;  // its size
   uint64_t additions_ = 0;
   // That for what is cached counts whole pools, and their blocks are taken off when it is read.
   std::unordered_map<Site, Account, Hash> accounts_;

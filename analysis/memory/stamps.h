@@ -1,6 +1,7 @@
 // One cache line for each block or allocation that work has named: all that a call needs to know of it.
 #pragma once
 
+#include <bit>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -13,7 +14,7 @@ namespace memguard {
 // One bit for each stream that is being followed.
 using StreamSet = uint64_t;
 
-// Any thread may read one. Only `users`, `writers` and `unused` change without the table's lock.
+// Any thread may read one. Only `users`, `writers` and kUnused change without the table's lock.
 struct alignas(64) Stamp {
   enum : uint16_t {
     kBlock = 1,
@@ -27,12 +28,26 @@ struct alignas(64) Stamp {
     kReplayed = 1 << 8,    // a graph uses these bytes, whatever the allocator says by then
     kDisputed = 1 << 9,    // several live blocks begin here
     kInGraph = 1 << 10,    // a graph was captured with this block
+    kUnused = 1 << 11,  // a block that no work has named yet
   };
 
   Range range() const { return {begin, end}; }
   bool has(uint16_t any_flag) const { return (flags & any_flag) != 0; }
   bool holds(Address address) const {
     return (flags & (kLive | kPool)) == kLive && address >= begin && address < end;
+  }
+
+  StreamSet rivals_of(bool writes) const { return (writes ? users : writers).load(std::memory_order_relaxed); }
+  // A device block's only user counts as a writer, so that its next command need not ask.
+  void join(StreamSet stream, bool writes) const {
+    if ((users.load(std::memory_order_relaxed) & stream) != stream) users |= stream;
+    writes = writes || (users.load(std::memory_order_relaxed) == stream && !has(kHost));
+    if (writes && (writers.load(std::memory_order_relaxed) & stream) != stream) writers |= stream;
+  }
+  void part(StreamSet streams, bool as_readers_too) const {
+    if ((writers.load(std::memory_order_relaxed) & streams) != 0) writers &= ~streams;
+    if (as_readers_too && (users.load(std::memory_order_relaxed) & streams) != 0) users &= ~streams;
+    if (const StreamSet left = users.load(std::memory_order_relaxed); std::has_single_bit(left)) join(left, false);
   }
 
   Relaxed<Address> begin;
@@ -42,7 +57,6 @@ struct alignas(64) Stamp {
   mutable std::atomic<StreamSet> writers{0};
   Relaxed<uint64_t> serial;
   Relaxed<uint16_t> flags;
-  Relaxed<bool> unused;  // a block that no work has named yet
 
   // Of a block.
   uint8_t extra_blocks = 0;  // that begin here too
@@ -97,7 +111,6 @@ class Stamps {
   void give_back(Stamp& stamp) {
     stamp.flags = 0;
     stamp.serial = 0;
-    stamp.unused = false;
     stamp.users = stamp.writers = 0;
     stamp.extra_blocks = 0;
     stamp.room = 0;
@@ -113,9 +126,7 @@ class Stamps {
   static constexpr Address kLargePart = 256 * kKiB - 1;
 
   // A pool's neighbours, 512 bytes apart, share cache lines here.
-  static size_t index_of(Address address) {
-    return ((address >> 9) + ((address & ~(2 * kMiB - 512)) * 0x9e3779b97f4a7c15 >> 48)) % kHints;
-  }
+  static size_t index_of(Address address) { return (address >> 9 ^ address >> 25) % kHints; }
 
   const std::unique_ptr<Hint, void (*)(void*)> hints_;  // for starts, and then for other addresses
   std::deque<Stamp> all_;

@@ -2,20 +2,66 @@
 
 namespace memguard {
 
-void AccessList::join(Stamp& stamp, bool writes) const {
-  stamp.users |= own_;
-  if (writes) stamp.writers |= own_;
+void AccessList::start(Table& table, StreamSet own) {
+  table_ = &table;
+  own_ = own;
+  users_ = 0;
+  flags_ = 0;
+  has_suspects_ = false;
+  all_.clear();
+  rows_.clear();
+}
+
+inline uint8_t AccessList::take(Stamp& stamp, bool writes, bool may_be_output) {
+  const uint16_t flags = stamp.flags;
+  users_ |= stamp.rivals_of(writes);
+  flags_ |= flags;
+  if (own_ != 0) stamp.join(own_, writes);
+  const auto traits = static_cast<uint8_t>(flags & (Stamp::kBlock | Stamp::kTensor | Stamp::kHost | Stamp::kManaged));
+  if ((flags & Stamp::kUnused) == 0) return traits;
+  stamp.flags = flags & ~Stamp::kUnused;
+  return may_be_output && table_->is_new(stamp) ? traits | MemoryAccess::kFirstUse : traits;
+}
+
+// The checks of its bytes will speak of a use that leaves its allocation.
+const Stamp* AccessList::add(Range bytes, How how) {
+  Stamp* stamp = table_->stamp_at(bytes.begin);
+  if (stamp == nullptr) return nullptr;
+  const Stamp* pool = stamp->pool;
+  if (bytes.end <= stamp->end && !stamp->has(Stamp::kPool)) {
+    all_.push_back({bytes, bytes.begin, 0, 0, how, take(*stamp, how == How::write, false)});
+  } else if (bytes.end <= (pool != nullptr ? pool->end : stamp->end) || (table_->sight(bytes.begin).entry.flags & flag::kMapping) != 0) {
+    all_.push_back({bytes, bytes.begin, 0, 0, how, take_all(*stamp, bytes, how == How::write)});
+  }
+  return stamp;
+}
+
+void AccessList::add(const ArgumentSlot& slot, const KernelArgument& argument) {
+  Stamp* stamp = table_->stamp_at(argument.address);
+  stamp != nullptr && !stamp->has(Stamp::kPool) ? add(slot, argument, *stamp) : add_unowned(slot, argument);
+}
+
+void AccessList::add(const ArgumentSlot& slot, const KernelArgument& argument, Stamp& stamp) {
+  const Address address = argument.address;
+  MemoryAccess access{stamp.range(), address, 0, argument.slot, slot.how};
+  if (access.is_known()) access.bytes = {address, address + std::min(argument.size, access.bytes.end - address)};
+  if (!all_.empty() && may_be_end_of(all_.back(), slot, address, stamp)) access.how = How::hint;
+  access.traits = take(stamp, access.may_write(), slot.may_be_output && access.how != How::hint);
+  all_.push_back(access);
 }
 
 const Stamp* AccessList::add(const Transfer& transfer, Side side) {
   const Endpoint& endpoint = transfer[side];
   const Extent& extent = transfer.extent;
-  if (!transfer.addresses(side) || extent.empty() || !is_ordered(endpoint, extent)) return nullptr;
+  const How how = side == Side::source ? How::read : How::write;
+  if (!transfer.addresses(side) || extent.empty()) return nullptr;
+  if (extent.linear() && endpoint.offset == Offset{}) return add(Range::of(endpoint.base, extent.width), how);
+  if (!is_ordered(endpoint, extent)) return nullptr;
   const Bounds bounds = bounds_of(endpoint, extent);
   if (bounds.end.overflowed()) return nullptr;
   const Range bytes{bounds.first.saturated(), bounds.end.saturated()};
   const size_t count = all_.size();
-  const Stamp* stamp = add(bytes, side == Side::source ? How::read : How::write);
+  const Stamp* stamp = add(bytes, how);
   if (all_.size() != count && bytes.size() != extent.bytes()) {
     rows_.emplace_back(endpoint, extent);
     all_.back().rows = static_cast<uint32_t>(rows_.size());
@@ -30,18 +76,8 @@ uint8_t AccessList::take_all(Stamp& first, Range bytes, bool writes) {
   return take(pool != nullptr ? *pool : first, writes, false);
 }
 
-// The checks of its bytes will speak of a use that leaves its allocation.
-void AccessList::add_across(Stamp& first, Range bytes, How how) {
-  const Stamp* pool = first.pool;
-  if (bytes.end > (pool != nullptr ? pool->end : first.end) &&
-      (table_->sight(bytes.begin).entry.flags & flag::kMapping) == 0)
-    return;
-  all_.push_back({bytes, bytes.begin, 0, 0, how, take_all(first, bytes, how == How::write)});
-}
-
-// No count or size is so large as a host pointer, which is kept for the day of a fault. So is a null one.
+// A null pointer and a host one are kept for the day of a fault.
 void AccessList::add_unowned(const ArgumentSlot& slot, const KernelArgument& argument) {
-  constexpr Address kLowestPointer = Address{1} << 40;
   const Address address = argument.address;
   const bool in_struct = slot.role >= Role::small_struct;
   const bool near = table_->may_hold(address);
@@ -69,7 +105,7 @@ void AccessList::stamp_again() {
   for (const MemoryAccess& access : all_) {
     Stamp* stamp =
         access.bytes.empty() || access.how == How::end ? nullptr : table_->stamp_at(access.address);
-    if (stamp != nullptr) join(*stamp, access.may_write());
+    if (stamp != nullptr) stamp->join(own_, access.may_write());
   }
 }
 

@@ -1,5 +1,6 @@
 // A Schedule's rings, and what they and the marks show of the commands that may be running.
 #include <thread>
+#include <utility>
 
 #include "analysis/order/schedule.h"
 
@@ -15,69 +16,84 @@ struct Window {
 
 // It needs the stream's lock.
 Window window_of(const StreamState& stream) {
-  const Ring<Command>& commands = stream.commands;
-  const Tick first = std::max(stream.done() + 1, commands.first);
-  Tick last = std::min(first, commands.next - 1);
-  while (last + 1 < commands.next && !commands[last].has(Command::kOnHost) &&
-         !commands[last + 1].has(Command::kMarked | Command::kOnHost))
+  const Tick first = std::max(stream.done() + 1, stream.oldest());
+  Tick last = std::min<Tick>(first, stream.tick);
+  while (last < stream.tick && !stream[last].has(Command::kOnHost | Command::kMarkAfter) && !stream[last + 1].has(Command::kOnHost))
     ++last;
   return {first, last};
 }
 
 bool has_opaque(const StreamState& stream, Tick first, Tick last) {
-  for (Tick tick = std::max(first, stream.commands.first); tick <= std::min<Tick>(last, stream.last_opaque);
-       ++tick) {
-    if (stream.commands[tick].has(Command::kOpaque)) return true;
+  for (Tick tick = std::max(first, stream.oldest()); tick <= std::min<Tick>(last, stream.last_opaque); ++tick) {
+    if (stream[tick].has(Command::kOpaque)) return true;
   }
   return false;
 }
 
 }  // namespace
 
-void StreamState::wait_for_holder() const {
-  while ((callers_.load(std::memory_order_acquire) & kHeld) != 0) std::this_thread::yield();
+void StreamState::enter() {
+  std::unique_lock own(lock);
+  for (; held_; own.lock()) {
+    own.unlock();
+    std::this_thread::yield();
+  }
+  enter_locked();
+}
+
+bool StreamState::try_hold() {
+  const std::lock_guard own(lock);
+  return !has_callers() && !std::exchange(held_, true);
+}
+
+void StreamState::release() {
+  const std::lock_guard own(lock);
+  held_ = false;
+}
+
+void StreamState::note_mark(Tick marked) {
+  const std::lock_guard own(lock);
+  if (marked >= oldest()) (*this)[marked].flags |= Command::kMarkAfter;
+}
+
+void StreamState::cancel(Tick failed) {
+  const std::lock_guard own(lock);
+  if (failed < oldest()) return;
+  uint8_t& flags = (*this)[failed].flags;
+  flags = (flags & Command::kMarkAfter) | Command::kFailed;
 }
 
 // What a finished command has waited for is finished too.
-void Schedule::learn_from(const Command& finished) const {
-  if (finished.awaited_tick != 0) streams_[finished.awaited_stream]->finished.raise(finished.awaited_tick);
+void Schedule::learn_from_waits(const StreamState& stream, Tick done) const {
+  for (Tick tick = stream.oldest(); stream.clock.streams() != 0 && tick <= std::min<Tick>(done, stream.tick); ++tick) {
+    if (stream[tick].has(Command::kWait)) streams_[stream[tick].awaited_stream]->finished.raise(stream[tick].awaited_tick);
+  }
 }
 
-// The rings stay small, and so in the caches, unless the GPU is far behind.
 void Schedule::make_room(StreamState& stream, size_t accesses) {
-  constexpr size_t kFewestCommands = 128;
-  Ring<Command>& commands = stream.commands;
-  const auto drop_oldest = [&] {
-    stream.each_access(commands.first++, [&](const MemoryAccess&) { ++stream.accesses.first; });
-  };
-  for (const Tick done = retired(stream); commands.first <= done && commands.first != commands.next;
-       drop_oldest())
-    learn_from(commands[commands.first]);
-  const auto fit = [&](auto& ring, size_t more, size_t fewest, size_t most) {
-    const size_t wanted = std::clamp(std::bit_ceil(2 * (ring.next - ring.first + more)), fewest, most);
-    if (wanted > ring.capacity()) ring.grow(wanted);
-    while (!ring.has_room(more + ring.capacity() / 8) && commands.first != commands.next) drop_oldest();
-  };
-  fit(commands, 1, kFewestCommands, StreamState::kMostCommands);
-  fit(stream.accesses, accesses, 2 * kFewestCommands, StreamState::kMostAccesses);
+  const Tick done = retired(stream);
+  learn_from_waits(stream, done);
+  stream.make_room(accesses, done);
 }
 
-void Schedule::keep_rows(StreamState& stream, Tick tick, std::span<const Rows> rows) {
-  stream.each_access(tick, [&](MemoryAccess& access) {
-    if (access.rows == 0) return;
-    if (stream.rows.size() == StreamState::kMostRows) stream.rows.pop_front();
-    stream.rows.push_back(rows[access.rows - 1]);
-    if (++stream.last_rows == 0)
-      stream.rows.erase(stream.rows.begin(), stream.rows.end() - 1), stream.last_rows = 1;
-    access.rows = stream.last_rows;
-  });
+Tick Schedule::append(StreamState& stream, const Command& command, std::span<const MemoryAccess> accesses) {
+  accesses = accesses.first(std::min(accesses.size(), CommandRing::kMostAccesses / 2));
+  if (!stream.has_room(accesses.size())) make_room(stream, accesses.size());
+  Command& kept = stream.push(std::ranges::copy(accesses, stream.cursor()).out);
+  const MemoryAccess* first = kept.first_access;
+  kept = command;
+  kept.first_access = first;
+  kept.access_count = static_cast<uint32_t>(accesses.size());
+  if (command.has(Command::kOpaque)) stream.last_opaque = stream.tick;
+  return stream.tick;
 }
 
-void Schedule::cancel(StreamState& stream, Tick tick) {
+Tick Schedule::queue(StreamState& stream, uint64_t key, const Command& command, const AccessList& accesses) {
   const std::lock_guard lock(stream.lock);
-  if (tick < stream.commands.first) return;
-  uint8_t& flags = stream.commands[tick].flags;
-  flags = (flags & Command::kMarked) | Command::kFailed;
+  if (stream.key.load(std::memory_order_relaxed) != key) return 0;
+  const Tick tick = append(stream, command, accesses.all());
+  if (!accesses.rows().empty()) stream.keep_rows(accesses.rows());
+  return tick;
 }
 
 bool Schedule::is_behind_opaque(const StreamState& stream) const {
@@ -133,22 +149,20 @@ Schedule::Flights Schedule::in_flight(Handle context) {
     });
   };
   // A stream's waits include all that the awaited work had waited for, so one round is enough.
-  each_locked([&](StreamState& stream) {
-    for (Tick tick = stream.commands.first; tick <= stream.done() && tick < stream.commands.next; ++tick)
-      learn_from(stream.commands[tick]);
-  });
+  each_locked([&](StreamState& stream) { learn_from_waits(stream, stream.done()); });
   each_locked([&](StreamState& stream) { windows[stream.id] = window_of(stream); });
 
   Flights flights;
   each_locked([&](StreamState& stream) {
     if (!is_in(stream, context) && stream.name.context != 0) return;
-    flights.incomplete = flights.incomplete || stream.done() + 1 < stream.commands.first;
+    flights.incomplete = flights.incomplete || stream.done() + 1 < stream.oldest();
     for (Tick tick = windows[stream.id].first; tick <= windows[stream.id].last; ++tick) {
-      const Command& command = stream.commands[tick];
-      if (command.awaited_tick > windows[command.awaited_stream].last) break;
-      if (command.issuer.call == nullptr || command.has(Command::kFailed)) continue;
-      InFlight& flight = flights.commands.emplace_back(InFlight{command.issuer, stream.name, command.graph});
-      stream.each_access(tick, [&](const MemoryAccess& access) { flight.accesses.push_back(access); });
+      const Command& command = stream[tick];
+      if (command.has(Command::kWait) && command.awaited_tick > windows[command.awaited_stream].last) break;
+      if (command.call == nullptr || command.has(Command::kFailed)) continue;
+      const std::span accesses = command.accesses();
+      flights.commands.push_back({command.issuer(), stream.name, command.has(Command::kGraph) ? command.graph : 0,
+                                  std::nullopt, {accesses.begin(), accesses.end()}});
     }
   });
   return flights;

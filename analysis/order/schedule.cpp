@@ -47,8 +47,7 @@ StreamState& Schedule::vacate() {
   // Should the stream come back, all that it had waited for is out of the way.
   each_stream(stream.clock.streams(), [&](StreamId id) { streams_[id]->presumed.raise(stream.clock[id]); });
   stream.finished.raise(stream.tick);
-  stream.commands.first = stream.commands.next;
-  stream.accesses.first = stream.accesses.next;
+  stream.drop_all();
   stream.mark = nullptr;
   waiting_unseen_ = waiting_unseen_ & ~stream.bit;
   stream.clock.clear();
@@ -127,7 +126,7 @@ Clock Schedule::all_of(StreamSet streams) const {
     const StreamState& stream = *streams_[id];
     const Tick tick = stream.tick;
     clock.join(stream.clock);
-    clock.raise(id, tick, stream.callers() == 0);
+    clock.raise(id, tick, !stream.has_callers());
   });
   return clock;
 }
@@ -141,7 +140,9 @@ void Schedule::advance(StreamState& stream, const Clock& after, bool sure) {
     const bool surely = sure && after.is_sure(id);
     stream.clock.raise(id, after[id], surely);
     if (after[id] <= streams_[id]->finished) return;
-    append(stream, {.awaited_tick = surely ? after[id] : 0, .awaited_stream = static_cast<uint8_t>(id)}, {});
+    Command wait{.flags = static_cast<uint8_t>(surely ? Command::kWait : 0), .awaited_stream = static_cast<uint8_t>(id)};
+    wait.awaited_tick = after[id];
+    append(stream, wait, {});
     stream.may_be_stalled = true;
   });
 }
@@ -186,7 +187,7 @@ void Schedule::record(Handle event, StreamState& stream, bool sure) {
   Clock& moment = events_[event];
   moment.clear();
   moment.join(stream.clock, sure);
-  moment.raise(stream.id, stream.tick, sure && stream.callers() == 0);
+  moment.raise(stream.id, stream.tick, sure && !stream.has_callers());
 }
 
 void Schedule::wait(StreamState& stream, Handle event, bool sure) {

@@ -85,7 +85,8 @@ class Schedule {
                               StreamSet& signals);
   // Gives its tick; 0 if the stream with that key is no longer followed.
   Tick queue(StreamState& stream, uint64_t key, const Command& command, const AccessList& accesses);
-  void cancel(StreamState& stream, Tick tick);
+  // With the stream's lock.
+  [[gnu::noinline]] void make_room(StreamState& stream, size_t accesses);
   // Whether work that has not surely finished may write those bytes.
   bool may_be_written(const Stamp& stamp, Range bytes);
 
@@ -155,9 +156,7 @@ class Schedule {
   [[gnu::noinline]] void pass_with_its_past(StreamState& stream, Tick newest, Tick tick);
   // These need the stream's lock.
   Tick append(StreamState& stream, const Command& command, std::span<const MemoryAccess> accesses);
-  [[gnu::noinline]] void make_room(StreamState& stream, size_t accesses);
-  [[gnu::noinline]] static void keep_rows(StreamState& stream, Tick tick, std::span<const Rows> rows);
-  void learn_from(const Command& finished) const;
+  void learn_from_waits(const StreamState& stream, Tick done) const;
 
   // These need the schedule's.
   StreamState& vacate();
@@ -185,32 +184,5 @@ class Schedule {
   AccessIndex index_;
   size_t next_sweep_ = 0;
 };
-
-[[gnu::always_inline]] inline Tick Schedule::append(StreamState& stream, const Command& command,
-                                                    std::span<const MemoryAccess> accesses) {
-  if (!stream.commands.has_room(1) || !stream.accesses.has_room(accesses.size())) [[unlikely]] {
-    accesses = accesses.first(std::min(accesses.size(), StreamState::kMostAccesses / 2));
-    make_room(stream, accesses.size());
-  }
-  const Tick tick = stream.commands.next++;
-  uint64_t next = stream.accesses.next;
-  Command& kept = stream.commands[tick];
-  kept = command;
-  kept.first_access = static_cast<uint32_t>(next);
-  for (const MemoryAccess& access : accesses) stream.accesses[next++] = access;
-  stream.accesses.next = next;
-  if (command.has(Command::kOpaque)) stream.last_opaque = tick;
-  stream.tick = tick;
-  return tick;
-}
-
-[[gnu::always_inline]] inline Tick Schedule::queue(StreamState& stream, uint64_t key, const Command& command,
-                                                   const AccessList& accesses) {
-  const std::lock_guard lock(stream.lock);
-  if (stream.key.load(std::memory_order_relaxed) != key) return 0;
-  const Tick tick = append(stream, command, accesses.all());
-  if (!accesses.rows().empty()) keep_rows(stream, tick, accesses.rows());
-  return tick;
-}
 
 }  // namespace memguard

@@ -19,27 +19,15 @@ void Schedule::index(StreamState& stream) {
   }
   if (stream.indexed == stream.tick) return;
   const std::lock_guard lock(stream.lock);
-  const Ring<Command>& commands = stream.commands;
-  for (Tick tick = std::max({stream.indexed + 1, retired(stream) + 1, commands.first}); tick < commands.next;
-       ++tick) {
-    const Command& command = commands[tick];
-    stream.each_access(tick, [&](const MemoryAccess& access) {
-      const size_t rows_since = stream.last_rows - access.rows;
-      if (access.bytes.empty() || access.how == How::end || command.has(Command::kFailed) ||
-          (access.rows != 0 && rows_since >= stream.rows.size()))
-        return;
-      const std::optional<Rows> rows =
-          access.rows != 0 ? std::optional(stream.rows.rbegin()[static_cast<ptrdiff_t>(rows_since)])
-                           : std::nullopt;
-      index_.add({{access, rows, command.issuer.kernel, command.has(Command::kOpaque)},
-                  command.issuer,
-                  command.serial,
-                  tick,
-                  stream.id,
-                  !command.has(Command::kUnjudged)});
-    });
+  for (Tick tick = std::max({stream.indexed + 1, retired(stream) + 1, stream.oldest()}); tick <= stream.tick; ++tick) {
+    const Command& command = stream[tick];
+    for (const MemoryAccess& access : command.accesses()) {
+      if (access.bytes.empty() || access.how == How::end || command.has(Command::kFailed)) continue;
+      index_.add({{access, stream.rows_of(tick, access), command.kernel, command.has(Command::kOpaque)},
+                  command.issuer(), command.serial, tick, stream.id, !command.has(Command::kUnjudged)});
+    }
   }
-  stream.indexed = commands.next - 1;
+  stream.indexed = stream.tick;
 }
 
 // One command's search, under the schedule's lock.
@@ -66,8 +54,8 @@ class Schedule::Search {
     Stamp* stamp = access.bytes.empty() ? nullptr : schedule_.table_.stamp_at(access.address);
     if (stamp == nullptr) return;
     Stamp* pool = stamp->pool;
-    take_off(*stamp, idle_, true);
-    if (pool != nullptr) take_off(*pool, idle_, true);
+    stamp->part(idle_, true);
+    if (pool != nullptr) pool->part(idle_, true);
     if (searched_ == 0) return;
 
     later_ = &later;
@@ -83,7 +71,7 @@ class Schedule::Search {
     const unsigned kinds =
         access.may_write() ? AccessIndex::kAll : AccessIndex::kWrites | AccessIndex::kPointers;
     schedule_.index_.each(kinds, place, [&](const AccessIndex::Item& item) { return meet(item); });
-    if (place.contains(stamp->range())) take_off(*stamp, searched_ & ~met_, access.may_write());
+    if (place.contains(stamp->range())) stamp->part(searched_ & ~met_, access.may_write());
     if (pool == nullptr && !place.contains(stamp->range()) &&
         (access.has(MemoryAccess::kAwaited) || (access.how == How::write && with_opaque_ != 0)))
       meet_pointers_into(stamp->range());
@@ -96,12 +84,6 @@ class Schedule::Search {
 
  private:
   Tick ordered(StreamId id) const { return own_ != nullptr ? own_->clock[id] : 0; }
-
-  static void take_off(Stamp& stamp, StreamSet streams, bool as_readers_too) {
-    if ((stamp.writers.load(std::memory_order_relaxed) & streams) != 0) stamp.writers &= ~streams;
-    if (as_readers_too && (stamp.users.load(std::memory_order_relaxed) & streams) != 0)
-      stamp.users &= ~streams;
-  }
 
   // A download has yet to prove its fault, so any other hazard comes first; and then the newest.
   static void keep(std::vector<Hazard>& best, const Hazard& hazard) {
@@ -144,7 +126,7 @@ class Schedule::Search {
     if (const std::optional<Cause> cause = conflict(earlier, *later_, reused)) {
       keep(candidates_, {*cause,
                          {earlier, item.issuer, rival.name},
-                         {*later_, command_.issuer, own_ != nullptr ? own_->name : StreamName{}},
+                         {*later_, command_.issuer(), own_ != nullptr ? own_->name : StreamName{}},
                          item.stream,
                          item.tick});
     }
@@ -183,7 +165,7 @@ std::vector<Hazard> Schedule::hazards(StreamState* stream, const Command& comman
   const std::lock_guard lock(mutex_);
   Search search(*this, stream, command, accesses.rivals());
   for (const MemoryAccess& access : accesses.all())
-    search.add({access, accesses.rows_of(access), command.issuer.kernel, command.has(Command::kOpaque)});
+    search.add({access, accesses.rows_of(access), command.kernel, command.has(Command::kOpaque)});
   signals = search.signals;
   return std::move(search.found);
 }

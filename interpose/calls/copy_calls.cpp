@@ -71,6 +71,18 @@ Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& t
   return result.status;
 }
 
+void append_copy(UsualCommand& command, ThreadState& thread, const Route& route, Handle stream, bool blocking,
+                 Address to, Address from, Size size) {
+  shielded_lightly(thread, [&]() __attribute__((always_inline)) {
+    Ordering& ordering = Ordering::of(thread, *route.library);
+    if (ordering.backend.traits.waits_readily || (stream <= kPerThreadStream && thread.table->has_several_contexts())) return;
+    if (blocking) ordering.uploads.check(thread, route);
+    command.append(thread, ordering, route, {stream, false, route.per_thread}, {2, false}, [&](Appender& appender) __attribute__((always_inline)) {
+      return (from == 0 || appender.add(from, size, kReadSlot)) && appender.add(to, size, kWriteSlot);
+    });
+  });
+}
+
 Status submit_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
                        const FunctionRef<Status()>& forward) {
   Submission work(thread, route);

@@ -3,14 +3,18 @@
 
 #include <vector>
 
-#include "interpose/pipeline/pipeline.h"
+#include "interpose/calls/submission.h"
+#include "interpose/calls/usual_command.h"
 
 namespace memguard {
 
 // For a transfer that the fast path has not cleared, or that the driver has `answered` with an error.
 Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
                       std::optional<Status> answered, FunctionRef<Status()> forward);
-// Puts a transfer in the order of its stream. `forward` judges its bytes.
+// A linear copy or fill of device memory. `from` is 0 unless that is device memory too.
+void append_copy(UsualCommand& command, ThreadState& thread, const Route& route, Handle stream, bool blocking,
+                 Address to, Address from, Size size);
+// Puts any other transfer in the order of its stream. `forward` judges its bytes.
 Status submit_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
                        const FunctionRef<Status()>& forward);
 // For a copy or fill that is put into a graph by hand.

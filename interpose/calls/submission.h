@@ -1,17 +1,17 @@
-// The one way by which work enters a stream: copies, launches, graphs and the calls of libraries.
+// A command that must be judged before it enters its stream, or that orders more than its stream does.
 #pragma once
 
 #include "interpose/races/ordering.h"
 
 namespace memguard {
 
+// Larger uploads from pageable memory do not fit the driver's staging buffer, and wait for their stream.
+inline constexpr Size kStagedUpload = kMiB;
+
 // Make it within a Scope. At the level `copies` it only forwards.
 //
 //     Submission work(thread, route);
 //     return work.run(stream, [&] { work.accesses().add(bytes, how); }, [&] { return call(arguments...); });
-//
-// The usual command meets only blocks that no other stream has stamped. It is appended to its stream's ring,
-// and forwarded. Any other is judged before that, out of line.
 class Submission {
  public:
   // Order that the work has beyond its stream's.
@@ -33,10 +33,10 @@ class Submission {
 
   // `describe` tells of the work, by the methods below. `forward` may leave the Scope.
   template <class Describe, class Forward>
-  [[gnu::always_inline]] Status run(const Stream& stream, const Describe& describe, const Forward& forward) {
-    if (thread_.follows_work) [[likely]] {
+  Status run(const Stream& stream, const Describe& describe, const Forward& forward) {
+    if (thread_.follows_work) {
       shielded_lightly(
-          thread_, [&]() __attribute__((always_inline)) {
+          thread_, [&]() {
             open(stream);
             describe();
             queue();
@@ -59,22 +59,10 @@ class Submission {
   // The call's only copy or fill, which also decides whether it waits. Both must last until run() returns.
   void add_transfer(const Transfer& transfer, const FunctionRef<Status()>& forward);
   // The kernels that a library launches for a call whose operands are known need no reading.
-  [[gnu::always_inline]] void add_launch(const Kernel& kernel, const LaunchValues& values) {
-    command_.issuer.kernel = &kernel;
-    launches_ = true;
-    if (thread_.in_library) return;
-    AccessList& list = accesses();
-    kernel.each_argument(
-        values, [&](const ArgumentSlot& slot, const KernelArgument& argument)
-                    __attribute__((always_inline)) { list.add(slot, argument); });
-    if (!kernel.is_known()) add_unknown(kernel);
-  }
+  void add_launch(const Kernel& kernel, const LaunchValues& values);
   void add_library_call() { launches_ = true; }
   void add_graph(Handle graph, bool opaque, const std::shared_ptr<std::vector<KernelNode>>& nodes);
-  void add_host_function() {
-    command_.flags |= Command::kOnHost;
-    has_sequel_ = true;
-  }
+  void add_host_function() { command_.flags |= Command::kOnHost; }
   // A mark would take from a programmatic launch its overlap with the one before.
   void forbid_mark() { may_mark_ = false; }
   // The call has read its source by the time that it returns.
@@ -94,26 +82,16 @@ class Submission {
 
   void open(const Stream& stream);
   void queue();
-  [[gnu::always_inline]] Status close(Status status) {
-    if (entered_) stream_->leave();
-    entered_ = false;
-    if (status != 0 || has_sequel_) [[unlikely]] {
-      conclude(status);
-    }
-    return status;
-  }
+  Status close(Status status);
 
-  void add_unknown(const Kernel& kernel);
   const Stamp* add_side(const Transfer& transfer, Side side);
   void join_other_contexts(const Transfer& transfer);
-  [[gnu::noinline]] void keep_captured();
-  [[gnu::noinline]] void judge();
+  void keep_captured();
+  void judge();
   void judge_stale();
   void judge_missed_capture();
   void judge_host_memory();
   void judge_hazards();
-  [[gnu::noinline]] void enter_with_mark();
-  [[gnu::noinline]] void conclude(Status status);
   void follow_through();
   LaterCall later_call() const;
 
@@ -132,7 +110,6 @@ class Submission {
   bool launches_ = false;
   bool may_mark_ = true;
   bool entered_ = false;
-  bool has_sequel_ = false;
   Extras extras_;
   std::optional<Uploads::Sample> sample_;
 };

@@ -8,9 +8,6 @@ namespace {
 
 using How = MemoryAccess::How;
 
-// Larger uploads from pageable memory do not fit the driver's staging buffer, and wait for their stream.
-constexpr Size kStagedUpload = kMiB;
-
 // What is not known to be on a device may be on the host, where a copy waits for more.
 bool may_be_on_host(const Transfer& transfer, Side side, const Stamp* stamp) {
   if (!transfer.addresses(side)) return false;
@@ -89,7 +86,6 @@ void Submission::join_other_contexts(const Transfer& transfer) {
     schedule.catch_up(other);
     schedule.order(other, other.tick, *stream_, false);
     extras_.bound_to |= other.bit;
-    has_sequel_ = true;
   }
 }
 
@@ -101,7 +97,7 @@ void Submission::judge() {
   Schedule& schedule = ordering_->schedule;
   AccessList& list = accesses();
   if (launches_ && ordering_->backend.traits.launches_block) effects_ |= kReturnsWhenDone;
-  if (list.has_suspects() && command_.issuer.kernel != nullptr) judge_stale();
+  if (list.has_suspects() && command_.kernel != nullptr) judge_stale();
   if (!thread_.captured.empty() && !settled_) judge_missed_capture();
   if (settled_) return;
   if ((effects_ & kWaitsUnseen) != 0) schedule.wait_unseen(*stream_);
@@ -112,11 +108,10 @@ void Submission::judge() {
   if (list.meets(Stamp::kHost | Stamp::kManaged)) judge_host_memory();
   if (extras_.reads_source_now)
     list.remove_if([](const MemoryAccess& access) { return access.has(MemoryAccess::kOverAtReturn); });
-  has_sequel_ = has_sequel_ || effects_ != 0 || sample_ || thread_.deep;
 }
 
 void Submission::judge_stale() {
-  const Kernel& kernel = *command_.issuer.kernel;
+  const Kernel& kernel = *command_.kernel;
   std::vector<Use> stale;
   for (const MemoryAccess& access : accesses().all()) {
     if (access.has(MemoryAccess::kInBlock) || !thread_.table->may_hold(access.address)) continue;
@@ -136,7 +131,6 @@ void Submission::judge_hazards() {
     if (command_.has(Command::kOpaque))
       schedule.order(schedule[other], schedule[other].tick, *stream_, false);
     extras_.bound_to |= bit_of(other);
-    has_sequel_ = true;
   });
   if (hazards.empty()) return;
   Runtime& runtime = *thread_.runtime;
@@ -164,7 +158,7 @@ void Submission::judge_host_memory() {
     if (!access.has(MemoryAccess::kOnHost | MemoryAccess::kManaged) || access.how == How::read) continue;
     if (access.may_write()) ordering_->uploads.forget(access.bytes);
     const Size size = access.bytes.size();
-    const bool is_flag = access.how == How::write && command_.issuer.kernel == nullptr && size <= kFlagSize &&
+    const bool is_flag = access.how == How::write && command_.kernel == nullptr && size <= kFlagSize &&
                          std::has_single_bit(size);
     if (is_flag || (!access.is_known() && command_.has(Command::kOpaque))) effects_ |= kSignals;
   }
@@ -172,7 +166,7 @@ void Submission::judge_host_memory() {
   const Stamp* pool = extras_.pinned_source->pool;
   sample_.emplace(Uploads::Sample{Range::of(accesses().all()[0].address, extras_.transfer->extent.width),
                                   (pool != nullptr ? pool : extras_.pinned_source)->range(),
-                                  command_.issuer});
+                                  command_.issuer()});
   if (!ordering_->uploads.take(thread_, route_, *stream_, *extras_.pinned_source, *sample_)) sample_.reset();
 }
 
@@ -186,12 +180,8 @@ void Submission::keep_captured() {
   for (const MemoryAccess& access : list.all()) {
     if ((access.how != How::write && access.how != How::pointer) || thread_.captured.size() == kMostKept)
       continue;
-    if (command_.issuer.site == kNoStack)
-      command_.issuer.site = runtime.stacks.site(thread_.stacks, address_of(command_.issuer.kernel));
-    command_.issuer.call = &route_.name;
-    command_.issuer.caller = t_caller;
     thread_.captured.push_back(
-        {{access, list.rows_of(access)}, command_.issuer, ordering_->name_of(thread_, handle_)});
+        {{access, list.rows_of(access)}, command_.issuer(), ordering_->name_of(thread_, handle_)});
   }
 }
 
@@ -204,7 +194,7 @@ void Submission::judge_missed_capture() {
     const auto node = std::ranges::find_if(
         thread_.captured, [&](const Contender& earlier) { return may_meet(earlier, later); });
     if (node == thread_.captured.end()) continue;
-    const Hazard hazard{Cause::missed_capture, *node, {later, command_.issuer, name}};
+    const Hazard hazard{Cause::missed_capture, *node, {later, command_.issuer(), name}};
     return shielded(*thread_.runtime,
                     [&] { settled_ = ordering_->races.settle(later_call(), hazard).status; });
   }
@@ -218,7 +208,7 @@ Status Submission::run_on_host(Range ended, FunctionRef<Status()> forward) {
     accesses().add_end(ended);
     ordering_->uploads.forget(ended);
     if (accesses().rivals() == 0) return;
-    command_.issuer = {&route_.name, nullptr, thread_.runtime->stacks.site(thread_.stacks, 0), t_caller};
+    command_ = {.call = &route_.name, .caller = t_caller, .site = thread_.runtime->stacks.site(thread_.stacks, 0)};
     judge_hazards();
   });
   return settled_ ? *settled_ : forward();

@@ -114,6 +114,7 @@ class Lifetime {
     thread->in_library = false;
     thread->stages_peers = runtime->options.peer == PeerPath::stage;
     thread->stacks.begin_thread(stack);
+    thread->stacks.takes_sites = runtime->options.stack_depth != 0;
     if (g_have_key) pthread_setspecific(g_thread_key, thread);
     return thread;
   }

@@ -40,7 +40,7 @@ Runtime::Runtime(Options chosen, Complaints complaints)
       process(describe_process()),
       log(options, process, keep_totals_at_termination),
       table(process, options.table, [this](const std::string& message) { log.warn(message); }),
-      stacks(table, options.stack_depth, [this](const std::string& message) { log.warn(message); }),
+      stacks(table, [this](const std::string& message) { log.warn(message); }),
       reporter(options.suppress.empty() ? Suppressions() : Suppressions::load(options.suppress, complaints),
                log, stacks, table) {
   for (const std::string& complaint : complaints) log.warn(complaint + " It is ignored.");

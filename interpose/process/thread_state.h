@@ -32,8 +32,11 @@ class Counter {
 struct alignas(64) ThreadState {
   Runtime* runtime = nullptr;
   Table* table = nullptr;
-  const Library* library = nullptr;  // of the last queued work, and its Ordering
-  Ordering* ordering = nullptr;
+  struct Met {
+    const Library* library = nullptr;
+    Ordering* ordering = nullptr;
+  };
+  std::array<Met, 2> met;  // of the last queued work
   int* errno_place = nullptr;
   bool inside = false;  // in a wrapper; calls that the vendor or memguard make from there pass through
   bool tracing = false;
@@ -43,12 +46,13 @@ struct alignas(64) ThreadState {
   bool in_host_function = false;  // where no GPU call is allowed
   bool in_library = false;        // in a call whose operands are known, so that its kernels need no reading
   StackId last_site = kNoStack;   // of queued work; a library's launches have that of its call
-  uint64_t id = 0;                // the kernel's
-  std::array<AccessList, 2> accesses;  // the second for work within a library's call
   Counter blocks;
   StackCache stacks;
   KernelCache kernels;
 
+  uint64_t id = 0;  // the kernel's
+  std::vector<KernelArgument> arguments;
+  std::array<AccessList, 2> accesses;  // the second for work within a library's call
   Counter copies;
   Counter fills;
   RangeCache ranges;

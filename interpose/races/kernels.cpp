@@ -19,8 +19,9 @@ Maker maker_of(const Stack& stack) {
   return Maker::program;
 }
 
-const Kernel& Kernels::look_up(ThreadState& thread, Handle handle, bool launched,
+const Kernel& Kernels::find(ThreadState& thread, Handle handle, bool launched,
                                FunctionRef<KernelFacts()> describe) {
+  if (const Kernel* kernel = recent(thread, handle)) return *kernel;
   const uint64_t epoch = epoch_;
   if (std::exchange(thread.kernels.epoch, epoch) != epoch) thread.kernels.lines = {};
   const auto found = [&](const Kernel& kernel) -> const Kernel& {

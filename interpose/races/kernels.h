@@ -22,15 +22,11 @@ class Kernels {
  public:
   // It lasts as long as the process. `describe` is called with no lock held. The caller of one that is being
   // `launched` tells its maker.
-  template <class Describe>
-  [[gnu::always_inline]] const Kernel& find(ThreadState& thread, Handle handle, bool launched,
-                                            const Describe& describe) {
+  const Kernel& find(ThreadState& thread, Handle handle, bool launched, FunctionRef<KernelFacts()> describe);
+  // Null unless the thread has found it lately.
+  [[gnu::always_inline]] static const Kernel* recent(ThreadState& thread, Handle handle) {
     const KernelCache::Line& line = thread.kernels.line_for(handle);
-    if (line.handle != handle || thread.kernels.epoch != epoch_.load(std::memory_order_acquire))
-        [[unlikely]] {
-      return look_up(thread, handle, launched, describe);
-    }
-    return *line.kernel;
+    return line.handle == handle && thread.kernels.epoch == epoch_.load(std::memory_order_acquire) ? line.kernel : nullptr;
   }
   // Code has been unloaded, and its handles may come back as others'.
   void forget_handles();
@@ -39,10 +35,7 @@ class Kernels {
   // Further ones have no name and no parameters.
   static constexpr size_t kMostKernels = 1 << 16;
 
-  [[gnu::noinline]] const Kernel& look_up(ThreadState& thread, Handle handle, bool launched,
-                                          FunctionRef<KernelFacts()> describe);
-
-  std::atomic<uint64_t> epoch_{1};
+  static inline constinit std::atomic<uint64_t> epoch_{1};
   std::mutex mutex_;
   std::unordered_map<Handle, const Kernel*> current_;
   // A graph's node has another handle than the launch that it was captured from.

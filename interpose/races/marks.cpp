@@ -38,7 +38,13 @@ bool Marks::connect(StreamState& state, const Stream& stream) {
   return true;
 }
 
-bool Marks::place(StreamState& state, const Stream& stream) {
+void Marks::place(StreamState& state, Stream stream) {
+  if (!state.try_hold()) return;
+  const std::unique_ptr<StreamState, void (*)(StreamState*)> held(&state, [](StreamState* own) { own->release(); });
+  place_held(state, stream);
+}
+
+void Marks::place_held(StreamState& state, const Stream& stream) {
   // Marks take room in the stream's queue, which a program may rely on to hold its work until it opens a
   // gate.
   constexpr unsigned kMostWhileStill = 128;
@@ -50,10 +56,10 @@ bool Marks::place(StreamState& state, const Stream& stream) {
   if (std::exchange(state.done_at_last_mark, done) != done) state.marks_since_it_moved = 0;
   if (done >= tick || !backend_.traits.has_marks || state.marks_since_it_moved == kMostWhileStill ||
       backend_.questions.is_capturing(stream) || (state.mark == nullptr && !connect(state, stream)))
-    return false;
+    return;
   ++state.marks_since_it_moved;
   state.last_mark = tick;
-  return backend_.actions.write_mark(stream, state.mark_on_device, static_cast<uint32_t>(tick)) == 0;
+  if (backend_.actions.write_mark(stream, state.mark_on_device, static_cast<uint32_t>(tick)) == 0) state.note_mark(tick);
 }
 
 void Marks::context_ended(Handle context) {

@@ -34,8 +34,8 @@ class Marks {
             (stream.may_be_stalled || (stream.marks_before_opaque && stream.last_opaque != stream.tick))) ||
            cycles() >= stream.next_mark_time;
   }
-  // Hold the stream meanwhile. False if no mark was needed, or none could be had.
-  bool place(StreamState& state, const Stream& stream);
+  // Unless none is needed, or another call on the stream is under way.
+  [[gnu::noinline]] void place(StreamState& state, Stream stream);
   void context_ended(Handle context);
 
  private:
@@ -47,6 +47,7 @@ class Marks {
   static constexpr size_t kLine = 64;
   static constexpr size_t kPageSize = kLine * kFollowedStreams;
 
+  void place_held(StreamState& state, const Stream& stream);
   bool connect(StreamState& state, const Stream& stream);
   uint64_t interval_in_cycles(uint64_t now);
 

@@ -16,11 +16,13 @@ class Ordering {
     static constinit std::array<PerProcess<Ordering>, 2> all;
     return all[static_cast<size_t>(backend.traits.vendor)].get(runtime, backend);
   }
-  [[gnu::always_inline]] static Ordering& of(ThreadState& thread, Library& library) {
-    if (thread.library != &library) [[unlikely]] {
-      meet(thread, library);
+  // A library's calls and the driver's take turns, and each has a place of its own.
+  [[gnu::always_inline]] static Ordering& of(ThreadState& thread, Library& library, bool above_driver = false) {
+    ThreadState::Met& met = thread.met[above_driver];
+    if (met.library != &library) [[unlikely]] {
+      meet(thread, library, met);
     }
-    return *thread.ordering;
+    return *met.ordering;
   }
   Ordering(Runtime& runtime, Backend& vendor)
       : backend(vendor),
@@ -59,18 +61,16 @@ class Ordering {
 
   Backend& backend;
   const bool is_plain;  // no option asks more of every command
-  Kernels kernels;
   Schedule schedule;
+  Kernels kernels;
   Marks marks;
   Waits waits;
   Races races;
   Uploads uploads;
 
  private:
-  [[gnu::noinline]] static void meet(ThreadState& thread, Library& library) {
-    thread.ordering = &of(*thread.runtime, library.backend(*thread.runtime));
-    thread.library = &library;
-    thread.kernels.epoch = 0;
+  [[gnu::noinline]] static void meet(ThreadState& thread, Library& library, ThreadState::Met& met) {
+    met = {&library, &of(*thread.runtime, library.backend(*thread.runtime))};
   }
   [[gnu::noinline]] StreamState& follow(ThreadState& thread, const Stream& stream) {
     StreamName name = name_of(thread, stream);

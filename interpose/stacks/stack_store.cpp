@@ -1,5 +1,7 @@
 #include "interpose/stacks/stack_store.h"
 
+#include <pthread.h>
+
 #include "analysis/core/options/options.h"
 #include "analysis/core/text/text.h"
 #include "interpose/attach/loader.h"
@@ -23,6 +25,11 @@ uint64_t hint_of_changes() {
 }
 
 size_t reach_index(const PythonStack& python) { return python.innermost() * 0x9e3779b97f4a7c15 >> 56; }
+
+[[gnu::noinline]] bool is_autograd_thread() {
+  std::array<char, 16> name{};
+  return pthread_getname_np(pthread_self(), name.data(), name.size()) == 0 && std::string_view(name.data()).starts_with("pt_autograd");
+}
 
 // Keeps the caller's frame in place until `id` is known, which a tail call would not.
 [[gnu::always_inline]] inline StackId from_this_frame(StackId id) {
@@ -83,13 +90,29 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   return from_this_frame(learn(cache, start, depth, Use::record, depth));
 }
 
-[[gnu::noinline]] StackId StackStore::site(StackCache& cache, uint64_t hint) {
-  if (depth_ == 0) return kNoStack;
-  if (cache.hint_of_changes_ != hint_of_changes()) refresh(cache);
+// A backward pass begins by filling the loss's gradient, and is over when its caller's thread goes on.
+[[gnu::always_inline]] inline StackId StackStore::python_site(StackCache& cache, StackCache::Site site) {
+  using Role = StackCache::Role;
+  if ((site.backward != kNoStack || cache.role_ == Role::awaits_backward) && cache.role_ != Role::runs_backward) [[unlikely]] {
+    backward_ = site.backward;
+    cache.role_ = site.backward != kNoStack ? Role::awaits_backward : Role::other;
+  }
+  return site.id;
+}
+
+[[gnu::noinline]] StackId StackStore::find_site(StackCache& cache, uint64_t hint) {
+  using Role = StackCache::Role;
+  if (cache.hint_of_changes_ != hint_of_changes()) [[unlikely]] {
+    refresh(cache);
+  }
   const PythonStack python;
-  if (python.has_frames()) {
-    const StackId* id = cache.ids_.find(python.digest(cache.python_reach_[reach_index(python)]));
-    return id != nullptr ? *id : learn_python_site(cache);
+  if (python.has_frames()) [[likely]] {
+    const StackCache::Site* site = cache.python_sites_.find(python.digest(cache.python_reach_[reach_index(python)]));
+    return site != nullptr ? python_site(cache, *site) : learn_python_site(cache);
+  }
+  if (const StackId backward = backward_; backward != kNoStack) {
+    if (cache.role_ == Role::unknown) cache.role_ = is_autograd_thread() ? Role::runs_backward : Role::other;
+    if (cache.role_ == Role::runs_backward) return backward;
   }
   const void* start = __builtin_frame_address(0);
   if (const uint64_t native = cache.trails_.follow(start, hint)) {
@@ -140,6 +163,7 @@ StackId StackStore::site_of(StackId stack) {
   const uint64_t changes = notice_unloads() + g_python_code_frees + (look_for_python() ? 1 : 0);
   if (cache.changes_ != changes) {
     cache.ids_.clear();
+    cache.python_sites_.clear();
     cache.trails_.clear();
   }
   cache.changes_ = changes;
@@ -171,9 +195,13 @@ StackId StackStore::site_of(StackId stack) {
   Stack stack;
   uint32_t& reach = cache.python_reach_[reach_index(python)];
   reach = std::max(reach, python.read(1, stack));
-  const StackId id = keep(stack, Use::site);
-  cache.ids_.put(python.digest(reach), id);
-  return id;
+  StackCache::Site site{keep(stack, Use::site)};
+  if (stack[0].function == "_make_grads" && stack[0].file.ends_with("torch/autograd/__init__.py")) {
+    stack[0].function = kBackwardPass;
+    site.backward = keep(stack, Use::site);
+  }
+  cache.python_sites_.put(python.digest(reach), site);
+  return python_site(cache, site);
 }
 
 StackId StackStore::identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth) {

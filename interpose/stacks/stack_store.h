@@ -20,18 +20,29 @@ namespace memguard {
 class StackCache {
  public:
   void begin_thread(Range stack) {
+    role_ = Role::unknown;
     if (std::exchange(own_stack_, stack) != stack) hint_of_changes_ = changes_ = kUnknown;
   }
+
+  bool takes_sites = false;
 
  private:
   friend class StackStore;
   static constexpr uint64_t kUnknown = UINT64_MAX;
+  struct Site {
+    StackId id = kNoStack;
+    StackId backward = kNoStack;  // for the work of the backward pass that it is about to start
+  };
 
   // All that is kept holds only while no code goes away. The hint is quick to check, and moves whenever some
   // may have.
+  // PyTorch's backward pass runs in a thread of its own, while the one that has called it waits.
+  enum class Role : uint8_t { unknown, other, runs_backward, awaits_backward };
+  Role role_ = Role::unknown;
   uint64_t hint_of_changes_ = kUnknown;
   uint64_t changes_ = kUnknown;
   DigestMap<StackId> ids_;
+  DigestMap<Site> python_sites_;
   Trails trails_;
   Range own_stack_;
   Trail last_trail_;
@@ -45,16 +56,14 @@ class StackStore {
   // Past this, new stacks go without an id, so that generated code cannot grow the store forever.
   static constexpr size_t kMostStacks = 1 << 18;
 
-  // With a `depth` of 0, only findings have stacks.
-  StackStore(Table& table, unsigned depth, Segment::Warn warn)
-      : table_(table), depth_(depth), warn_(std::move(warn)) {}
+  StackStore(Table& table, Segment::Warn warn) : table_(table), warn_(std::move(warn)) {}
 
   // The caller's stack, for a range that is made or ended: `depth` frames of each language.
   StackId capture(StackCache& cache, unsigned depth);
   // The caller's place, for calls that come by the million: in Python the user's line and the library's, and
   // otherwise enough frames to get out of the vendor's libraries. `hint` is anything that tends to tell
   // places apart, such as a kernel's handle, or 0.
-  StackId site(StackCache& cache, uint64_t hint);
+  [[gnu::always_inline]] StackId site(StackCache& cache, uint64_t hint) { return cache.takes_sites ? find_site(cache, hint) : kNoStack; }
 
   // The few innermost native frames. They are not kept.
   static Stack nearest_callers(StackCache& cache);
@@ -85,6 +94,8 @@ class StackStore {
 
   static void refresh(StackCache& cache);
   StackId learn(StackCache& cache, const void* start, uint64_t key, Use use, unsigned depth);
+  StackId find_site(StackCache& cache, uint64_t hint);
+  StackId python_site(StackCache& cache, StackCache::Site site);
   StackId learn_python_site(StackCache& cache);
   StackId identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth);
   StackId keep(const Stack& stack, Use use);
@@ -93,7 +104,7 @@ class StackStore {
   StackId keep_briefly(const Stack& stack);
 
   Table& table_;
-  const unsigned depth_;
+  Relaxed<StackId> backward_;  // the site of the pass that is running
   Segment::Warn warn_;
   std::atomic<bool> full_{false};  // a stack has been turned away
 

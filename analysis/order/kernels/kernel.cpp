@@ -55,6 +55,9 @@ Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters, M
   is_known_ = untouched != 0 && slots_.size() == known && !has_structs_;
   takes_no_address_ = has_layout_ && slots_.empty() && !has_structs_ && !collective;
   has_lists_ = has_lists_ || form_.count > Form::Count::first_parameter;
+  may_be_opaque_ = maker_ == Maker::program && !takes_no_address_;
+  slot_count_ = static_cast<uint16_t>(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) slots_[i] = slots_[i].completed(i);
 }
 
 // A struct that holds a pointer has a pointer's alignment. Large ones are read only to tell what a kernel
@@ -81,10 +84,14 @@ void Kernel::add_by_type(size_t index) {
   }
 }
 
-void Kernel::each_of_any_form(const LaunchValues& values, Visitor visit) const {
+void Kernel::read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
+  arguments.clear();
+  if (values.listed != nullptr && has_lists_) return read_lists(values, arguments);
   if (values.listed != nullptr) {
-    if (std::count(values.listed, values.listed + parameters_.size(), nullptr) == 0)
-      each_in_lists(values, visit);
+    each_slot(values.listed, [&](Address address, Size size, const ArgumentSlot& slot) {
+      arguments.push_back({address, size, slot.number});
+      return true;
+    });
     return;
   }
   std::vector<const void*> listed;
@@ -93,24 +100,20 @@ void Kernel::each_of_any_form(const LaunchValues& values, Visitor visit) const {
     if (parameter.offset + parameter.size > values.packed.size()) return;  // the driver rejects such a launch
     listed.push_back(&values.packed[parameter.offset]);
   }
-  if (listed.empty()) return;
-  has_lists_ ? each_in_lists({listed.data(), {}, values.grid_x, values.grid_y}, visit)
-             : each_listed(listed.data(), visit);
+  if (!listed.empty()) read({listed.data(), {}, values.grid_x, values.grid_y}, arguments);
 }
 
 // Only the places that this launch uses count: the others hold leftovers.
-void Kernel::each_in_lists(const LaunchValues& values, Visitor visit) const {
-  constexpr Address kLowestPointer = Address{1} << 40;
+void Kernel::read_lists(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
   constexpr Address kHighestPointer = Address{1} << 56;
   constexpr unsigned kMostBlocks = 320;  // of a foreach kernel
   using Count = Form::Count;
-  uint16_t number = 0;
   for (const ArgumentSlot& slot : slots_) {
     const void* parameter = values.listed[slot.parameter];
+    if (parameter == nullptr) return;
     const auto one = [&](size_t index, Size count) {
       if (count != 0)
-        visit(slot, {value_at<Address>(parameter, slot.within + index * sizeof(Address)),
-                     count * slot.element, number});
+        arguments.push_back({value_at<Address>(parameter, slot.within + index * sizeof(Address)), count * slot.element, slot.number});
     };
     if (slot.role == Role::large_struct) {
       const auto word = value_at<Address>(parameter, slot.within);
@@ -132,7 +135,6 @@ void Kernel::each_in_lists(const LaunchValues& values, Visitor visit) const {
     } else {
       one(0, 1);
     }
-    ++number;
   }
 }
 

@@ -10,6 +10,7 @@
 
 #include "analysis/core/address.h"
 #include "analysis/core/generic/function_ref.h"
+#include "analysis/order/access.h"
 
 namespace memguard {
 
@@ -45,7 +46,26 @@ struct ArgumentSlot {
   uint8_t element = 1;      // bytes of each that is read or written
   bool at_least = false;    // the kernel may use more bytes than are known
   bool may_be_end = false;  // of the array that the slot before it begins
+  // These follow from the others.
+  bool may_be_output = false;  // of unknown extent
+  MemoryAccess::How how = MemoryAccess::How::pointer;
+  uint16_t number = 0;
+
+  constexpr ArgumentSlot completed(size_t place) const {
+    ArgumentSlot slot = *this;
+    static_assert(static_cast<MemoryAccess::How>(Role::const_pointer) == MemoryAccess::How::const_pointer);
+    slot.how = std::min(static_cast<MemoryAccess::How>(role), MemoryAccess::How::hint);
+    slot.may_be_output = role == Role::pointer || (role == Role::write && at_least);
+    slot.number = static_cast<uint16_t>(place);
+    return slot;
+  }
 };
+
+// For the bytes of a copy or of a library's operand.
+inline constexpr ArgumentSlot kReadSlot = ArgumentSlot{.role = Role::read}.completed(0);
+inline constexpr ArgumentSlot kWriteSlot = ArgumentSlot{.role = Role::write}.completed(0);
+// No count or size is so large, and no pointer of the GPU's or of a heap so small.
+inline constexpr Address kLowestPointer = Address{1} << 40;
 
 struct KernelArgument {
   Address address = 0;
@@ -87,38 +107,40 @@ class alignas(64) Kernel {
   // cuSOLVER hands some kernels freed pointers that they never use.
   bool may_be_given_stale() const { return name_.find("getrf") != std::string::npos; }
 
-  // Calls `visit(slot, argument)` for what this launch is given.
+  // It is the program's own, and may be given an address.
+  bool may_be_opaque() const { return may_be_opaque_; }
+
+  // What this launch is given.
+  void read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
+  // The same for a kernel with one address in each slot, for as long as `visit(address, size, slot)` says so.
+  bool has_lists() const { return has_lists_; }
+  size_t slot_count() const { return slot_count_; }
   template <class Visit>
-  [[gnu::always_inline]] void each_argument(const LaunchValues& values, const Visit& visit) const {
-    if (values.listed == nullptr || has_lists_) return each_of_any_form(values, visit);
-    each_listed(values.listed, visit);
+  [[gnu::always_inline]] bool each_slot(const void* const* listed, const Visit& visit) const {
+    const bool counted = form_.count == Form::Count::first_parameter && listed[0] != nullptr;
+    const Size count = counted ? value_at<uint32_t>(listed[0]) : 1;
+    for (const ArgumentSlot& slot : slots_) {
+      const void* parameter = listed[slot.parameter];
+      // The driver rejects a launch that lacks one.
+      if (parameter == nullptr || !visit(value_at<Address>(parameter, slot.within), count * slot.element, slot)) return false;
+    }
+    return true;
   }
 
  private:
-  using Visitor = FunctionRef<void(const ArgumentSlot&, const KernelArgument&)>;
-
   template <class T>
   static T value_at(const void* parameter, size_t offset = 0) {
     T value;
     std::memcpy(&value, static_cast<const std::byte*>(parameter) + offset, sizeof value);
     return value;
   }
-  template <class Visit>
-  [[gnu::always_inline]] void each_listed(const void* const* listed, const Visit& visit) const {
-    const bool counted = form_.count == Form::Count::first_parameter && listed[0] != nullptr;
-    const Size count = counted ? value_at<uint32_t>(listed[0]) : 1;
-    uint16_t number = 0;
-    for (const ArgumentSlot& slot : slots_) {
-      if (listed[slot.parameter] == nullptr) return;  // the driver rejects such a launch
-      visit(slot, {value_at<Address>(listed[slot.parameter], slot.within), count * slot.element, number++});
-    }
-  }
-  void each_of_any_form(const LaunchValues& values, Visitor visit) const;
-  void each_in_lists(const LaunchValues& values, Visitor visit) const;
+  void read_lists(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
   void add_by_type(size_t index);
 
   std::vector<ArgumentSlot> slots_;
   Form form_;
+  uint16_t slot_count_ = 0;
+  bool may_be_opaque_ = false;
   Maker maker_;
   bool has_lists_ = false;  // or large structs
   bool has_layout_ = false;

@@ -6,8 +6,7 @@ void Replay::change(const KernelNode& node, int sign) {
   const Kernel& kernel = *node.kernel;
   bool has_address = !kernel.has_layout();
   for (const KernelArgument& argument : node.arguments) {
-    constexpr Address kLowestPointer = Address{1} << 32;
-    if (argument.address < kLowestPointer) continue;
+    if (argument.address < kLowestPointer && !table_.may_hold(argument.address)) continue;
     has_address = true;
     Pointer pointer{.argument = argument, .slot = kernel.slot(argument.slot), .kernel = &kernel};
     pointer.slot.may_be_end = false;
@@ -45,7 +44,7 @@ void Replay::change(const Use& copy, int sign) {
     if (!transfer.addresses(side) || transfer.extent.empty()) continue;
     Pointer pointer{
         .argument = {bounds_of(transfer[side], transfer.extent).first.saturated(), transfer.extent.width},
-        .slot = {.role = side == Side::source ? Role::read : Role::write}};
+        .slot = side == Side::source ? kReadSlot : kWriteSlot};
     if (sign > 0) find(pointer);
     change(pointer, sign);
   }

@@ -18,9 +18,7 @@ KernelNode kernel_node(ThreadState& thread, CUgraphNode node, const Parameters& 
   KernelNode found{
       .node = address_of(node),
       .kernel = &Ordering::of(*thread.runtime, cuda.backend).kernels.find(thread, handle, false, describe)};
-  found.kernel->each_argument(
-      {parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY},
-      [&](const ArgumentSlot&, const KernelArgument& argument) { found.arguments.push_back(argument); });
+  found.kernel->read({parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY}, found.arguments);
   return found;
 }
 

@@ -8,14 +8,10 @@
 namespace memguard::cuda {
 namespace {
 
-KernelFacts describe_launched(Runtime& runtime, const KernelLaunch& launch) {
-  return describe_kernel(Cuda::of(runtime).driver, launch.kernel);
-}
-
-template <class... Args>
-[[gnu::always_inline]] inline Status unread(const Route& call, Args... args) {
-  return Opaque<CUresult(Args...)>::launch(call, args...);
-}
+struct CudaKernels {
+  static KernelFacts describe(Runtime& runtime, Handle kernel, Handle) { return describe_kernel(Cuda::of(runtime).driver, kernel); }
+  static std::span<const std::byte> packed_in(void** extra) { return cuda::packed_in(extra); }
+};
 
 // The cooperative form has no `extra`.
 template <class... Extra>
@@ -23,23 +19,16 @@ template <class... Extra>
                                                    unsigned y, unsigned z, unsigned block_x, unsigned block_y,
                                                    unsigned block_z, unsigned shared, CUstream stream,
                                                    void** listed, Extra... extra) {
-  if (!follows_launches())
-    return unread(call, kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
   const std::array<void**, 2> packed = {extra...};
-  const LaunchValues values{listed, listed == nullptr ? packed_in(packed[0]) : std::span<const std::byte>(),
-                            x, y};
-  return guard_launch(call, {address_of(kernel), address_of(stream), values, false, describe_launched}, [&] {
-    return call(kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed, extra...);
-  });
+  return Launches<CudaKernels>::guard(call, {address_of(kernel), address_of(stream), listed, packed[0], x, y}, kernel, x, y, z,
+                                 block_x, block_y, block_z, shared, stream, listed, extra...);
 }
 
 Status launch_configured(const Route& call, const CUlaunchConfig* config, CUfunction kernel, void** listed,
                          void** extra) {
   constexpr int kLaunchCompletionEvent = 12;  // since CUDA 12.3
-  if (config == nullptr || !follows_launches()) return unread(call, config, kernel, listed, extra);
-  const LaunchValues values{listed, listed == nullptr ? packed_in(extra) : std::span<const std::byte>(),
-                            config->gridDimX, config->gridDimY};
-  KernelLaunch launch{address_of(kernel), address_of(config->hStream), values, false, describe_launched};
+  if (config == nullptr) return call(config, kernel, listed, extra);
+  KernelLaunch launch{address_of(kernel), address_of(config->hStream), listed, extra, config->gridDimX, config->gridDimY};
   for (const CUlaunchAttribute& attribute :
        std::span(config->attrs, config->attrs != nullptr ? config->numAttrs : 0)) {
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
@@ -49,7 +38,7 @@ Status launch_configured(const Route& call, const CUlaunchConfig* config, CUfunc
         static_cast<int>(attribute.id) == kLaunchCompletionEvent)
       StreamCall(call).forget_event(address_of(attribute.value.programmaticEvent.event));
   }
-  return guard_launch(call, launch, [&] { return call(config, kernel, listed, extra); });
+  return Launches<CudaKernels>::guard(call, launch, config, kernel, listed, extra);
 }
 
 }  // namespace

@@ -17,14 +17,15 @@ Status resolve(const Route& call, const char* name, void** out, Rest... rest) {
 
 // The runtimes that are known give a kernel's name, but not its parameters.
 template <class Kernel>
-KernelFacts describe(Runtime&, const KernelLaunch& launch) {
-  void* kernel = pointer_to(launch.kernel);
-  const char* name =
-      std::is_same_v<Kernel, void*>
-          ? real::hipKernelNameRef(kernel)
-          : real::hipKernelNameRefByPtr(kernel, static_cast<StreamHandle>(pointer_to(launch.stream)));
-  return {name != nullptr ? name : ""};
-}
+struct HipKernels {
+  static KernelFacts describe(Runtime&, Handle kernel, Handle stream) {
+    const char* name = std::is_same_v<Kernel, void*>
+                           ? real::hipKernelNameRef(pointer_to(kernel))
+                           : real::hipKernelNameRefByPtr(pointer_to(kernel), static_cast<StreamHandle>(pointer_to(stream)));
+    return {name != nullptr ? name : ""};
+  }
+  static std::span<const std::byte> packed_in(void**) { return {}; }
+};
 
 // Its stream is not read, and in the legacy one it would order others.
 template <class... Args>
@@ -40,7 +41,6 @@ struct Launch;
 template <class Kernel, class... Args>
 struct Launch<Error (*)(Kernel, Args...)> {
   static Status handler(const Route& call, Kernel kernel, Args... args) {
-    if (!follows_launches()) return Opaque<Error(Kernel, Args...)>::launch(call, kernel, args...);
     Handle stream = 0;
     const auto read = [&]<class Argument>(Argument argument) {
       if constexpr (std::is_same_v<Argument, StreamHandle>) stream = address_of(argument);
@@ -49,8 +49,7 @@ struct Launch<Error (*)(Kernel, Args...)> {
       }
     };
     (read(args), ...);
-    return guard_launch(call, {address_of(kernel), stream, {}, false, describe<Kernel>},
-                        [&] { return call(kernel, args...); });
+    return Launches<HipKernels<Kernel>>::guard(call, {address_of(kernel), stream}, kernel, args...);
   }
 };
 

@@ -1,23 +1,9 @@
 #include "interpose/frontends/pools/allocator_hooks.h"
 
-#include <utility>
-
 #include "interpose/process/exit_summary.h"
 
 namespace memguard::pools {
 namespace {
-
-// Unlike a Scope, this lets in a call from within a wrapper: a block that went unseen could leave an ended
-// one in its place.
-template <class Work>
-void in_pool(Address address, const Work& work) {
-  if (!blocks_are_on() || !Runtime::current()->table.may_hold(address)) return;
-  ThreadState& thread = t_thread != nullptr ? *t_thread : *attach_thread();
-  if (thread.runtime == nullptr) return;
-  const bool was_inside = std::exchange(thread.inside, true);
-  shielded_lightly(thread, [&] { work(thread, thread.runtime->stacks.site(thread.stacks, 0)); });
-  thread.inside = was_inside;
-}
 
 std::vector<std::string> notes(Runtime& runtime) {
   std::vector<std::string> all;
@@ -35,18 +21,6 @@ std::vector<std::string> notes(Runtime& runtime) {
 bool blocks_are_on() {
   const Runtime* runtime = Runtime::current();
   return runtime != nullptr && runtime->options.level >= Level::standard;
-}
-
-void block_made(NewBlock block) {
-  in_pool(block.address, [&](ThreadState& thread, StackId site) {
-    block.made = site;
-    block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
-    if (thread.table->make_block(block)) thread.blocks.add();
-  });
-}
-
-void block_ended(Address address) {
-  in_pool(address, [&](ThreadState& thread, StackId site) { thread.table->end_block(address, site); });
 }
 
 extern "C" [[gnu::visibility("default")]] void memguard_block_made(const void* block, size_t size,

@@ -138,7 +138,7 @@ extern "C" [[gnu::visibility("default")]] void report_to_profiler(void* block, i
 
 void report_to_profiler(void* block, int64_t size, size_t allocated_bytes, size_t reserved_bytes,
                         Device device) {
-  if (device.is_gpu() && blocks_are_on()) {
+  if (device.is_gpu() && (g_sizes.load(std::memory_order_relaxed) != Sizes::none || blocks_are_on())) {
     if (size > 0)
       allocated({.address = address_of(block), .size = static_cast<Size>(size), .tensor = true}, device);
     if (size < 0) block_ended(address_of(block));
