@@ -33,9 +33,9 @@ void Blocks::make(NewBlock block, uint64_t serial, Stamp& pool, const Record& me
   }
   const auto known = by_start_.find(block.address);
   Stamp& stamp = known != by_start_.end() ? *known->second : new_stamp(block.address, pool, memory);
-  const bool disputed =
-      stamp.has(Stamp::kLive) && (stamp.has(Stamp::kDisputed) || stamp.range().size() != block.size ||
-                                  stamp.has(Stamp::kTensor) != block.tensor);
+  const bool disputed = stamp.has(Stamp::kLive) &&
+                        (stamp.has(Stamp::kDisputed | Stamp::kDoubted) ||
+                         stamp.range().size() != block.size || stamp.has(Stamp::kTensor) != block.tensor);
   if (stamp.has(Stamp::kLive)) end_life(stamp, block.made);
   if (disputed) {
     block.size = std::max(block.size, stamp.range().size());
@@ -44,7 +44,7 @@ void Blocks::make(NewBlock block, uint64_t serial, Stamp& pool, const Record& me
   // A framework keeps whole allocations for its graphs, and replays them without a word to its allocator.
   if (block.captured && block.tensor) pool.flags = pool.flags | Stamp::kReplayed;
   Size& longest = longest_[&pool];
-  longest = std::max(longest, block.size);
+  longest = std::max(longest, block.size + block.slack);
   // The stamp's room must be accessible as a whole.
   const bool keeps_room = stamp.room > block.size && stamp.has(Stamp::kAccessible) == accessible;
   if (!keeps_room) stamp.room = static_cast<uint32_t>(std::min<Size>(block.size, UINT32_MAX));
@@ -56,11 +56,12 @@ void Blocks::make(NewBlock block, uint64_t serial, Stamp& pool, const Record& me
 
 void Blocks::end_unusual(Address address, StackId stack) {
   constexpr size_t kMostKept = 4096;
+  const auto place = by_start_.find(address);
   if (const auto empty = empty_.find(address); empty != empty_.end()) {
     if (--empty->second == 0) empty_.erase(empty);
+    if (place != by_start_.end()) place->second->flags = place->second->flags | Stamp::kDoubted;
     return;
   }
-  const auto place = by_start_.find(address);
   if (place == by_start_.end() || !place->second->has(Stamp::kLive)) return;
   Stamp& stamp = *place->second;
   if (stamp.extra_blocks != 0) {

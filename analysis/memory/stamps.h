@@ -27,6 +27,7 @@ struct alignas(64) Stamp {
     kReplayed = 1 << 8,    // a graph uses these bytes, whatever the allocator says by then
     kDisputed = 1 << 9,    // several live blocks begin here
     kInGraph = 1 << 10,    // a graph was captured with this block
+    kDoubted = 1 << 11,    // either it or an empty block at its address has ended
   };
 
   Range range() const { return {begin, end}; }
