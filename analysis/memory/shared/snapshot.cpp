@@ -74,7 +74,14 @@ class Decoder {
         ++snapshot_.torn;
         continue;
       }
-      taken[block.address] = block.range().end;
+      // Live blocks may overlap.
+      Range merged = block.range();
+      for (auto next = after; next != taken.begin() && std::prev(next)->second > merged.begin;) {
+        --next;
+        merged = {std::min(merged.begin, next->first), std::max(merged.end, next->second)};
+        next = taken.erase(next);
+      }
+      taken[merged.begin] = merged.end;
       snapshot_.records.push_back(block);
       snapshot_.slot_offsets.push_back(0);
     }
