@@ -51,7 +51,7 @@ std::vector<uint8_t> elements_of_lambda(std::string_view lambda) {
                             "tanh_",
                             "softplus_",
                             "neg_kernel",
-                            "exp_kernel",
+                            "::exp_kernel",
                             "log_kernel",
                             "sqrt_kernel",
                             "sin_kernel",
@@ -117,9 +117,10 @@ std::optional<Family> strided(Types types, Parameters parameters) {
   return std::nullopt;
 }
 
-// (ReduceOp), whose last 64 bytes begin with the source and the first destination.
+// (ReduceOp), whose last 64 bytes begin with the source and the first destination. Some may have a second.
 std::optional<Family> reduce(Types types, Parameters parameters) {
-  if (types.size() != 1 || template_name(types[0]) != "ReduceOp" || has_any(types[0], {"complex<double>"}) ||
+  if (types.size() != 1 || template_name(types[0]) != "ReduceOp" ||
+      has_any(types[0], {"complex<double>", "::MaxOps<", "::MinOps<", "::MinMaxOps<", "::WelfordOps<"}) ||
       parameters[0].size < 1040 || parameters[0].size > 1120)
     return std::nullopt;
   const size_t at = parameters[0].size - 64;
@@ -191,7 +192,8 @@ std::optional<Family> cat(Types types, Parameters parameters) {
 // cupy_add__float32_float_float32: arrays and scalars, of which the last is an output, and then an indexer.
 std::optional<Family> cupy_ufunc(std::string_view name, Parameters parameters) {
   const size_t mark = name.rfind("__");
-  if (!name.starts_with("cupy_") || mark == kNone || has_any(name, {"_where_", "scatter"}))
+  if (!name.starts_with("cupy_") || mark == kNone ||
+      has_any(name, {"_where_", "scatter", "_divmod_", "_frexp_", "_modf_"}))
     return std::nullopt;
   const std::vector<std::string_view> dtypes = split(name.substr(mark + 2), '_');
   if (dtypes.size() + 1 != parameters.size() || parameters[dtypes.size() - 1].size < kCupyVector)
