@@ -59,9 +59,11 @@ class Inquiry {
     const std::string& name = launch.issuer.kernel->name();
     if (assertion.file.ends_with(".py"))
       return !name.ends_with(')') && launch.issuer.kernel->maker() != Maker::vendor;
-    const std::string function = last_name(assertion.function);
-    if (function == last_name(name)) return true;
-    if (!function.starts_with("operator")) return false;
+    if (!has_any(assertion.function, {"operator()"})) {
+      const std::string function =
+          last_name(assertion.function.substr(0, assertion.function.find(" [with ")));
+      return !function.empty() && function == last_name(name);
+    }
     // A lambda or a functor, which only its file tells from others.
     const std::string_view file = file_name(assertion.file);
     if (file == "ScatterGatherKernel.cu") return has_any(name, {"scatter_gather"});
