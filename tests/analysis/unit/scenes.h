@@ -25,6 +25,10 @@ class TestTable : public Table {
     add({.address = address, .size = size, .device = static_cast<int16_t>(device), .kind = Kind::mapping});
     set_access(Range::of(address, size), mask_of(device), access);
   }
+  Address tensor(Address address, Size size = 512) {
+    make_block({.address = address, .size = size, .tensor = true});
+    return address;
+  }
 };
 
 inline Transfer linear(Address to, Address from, Size size) { return {{to}, {from}, {size}}; }

@@ -46,6 +46,44 @@ TEST_F(SharedTable, AReaderSeesEveryRecord) {
   EXPECT_TRUE(table_is_alive(name_));
 }
 
+TEST_F(SharedTable, AReaderSeesThePoolsBlocksButNoEndedOneWhoseBytesAreTaken) {
+  constexpr Address kPool = kBase + 16 * kMiB;
+  const auto make = [&](Size offset, Size size, bool ends) {
+    table_.make_block({.address = kPool + offset, .size = size, .stream = 9, .made = 5, .tensor = true});
+    if (ends) table_.end_block(kPool + offset, 6);
+  };
+  using Seen = std::map<Size, std::tuple<Size, State, StackId>>;
+  const auto blocks = [&] {
+    const Snapshot snapshot = parse_snapshot(bytes());
+    EXPECT_EQ(snapshot.torn, 0U);
+    Seen seen;
+    for (const Record& block : snapshot.records) {
+      if (block.kind != Kind::block) continue;
+      EXPECT_TRUE(block.stream() == 9 && block.made == 5 && block.device == 1 && block.has(trait::kTensor));
+      seen[block.address - kPool] = {block.size, block.state, block.ended};
+    }
+    return seen;
+  };
+  table_.add({.address = kPool, .size = kMiB, .device = 1});
+  make(512, 512, true);
+  make(2048, 512, true);
+  make(0, 1000, false);
+  make(4608, 512, true);
+  make(4096, 1024, true);
+  make(8192, 4096, false);  // and an arena within it
+  make(8704, 512, false);
+  make(10240, 512, true);
+  EXPECT_EQ(blocks(), (Seen{{0, {1000, State::live, kNoStack}},
+                            {2048, {512, State::freed, 6}},
+                            {4096, {1024, State::freed, 6}},
+                            {8192, {4096, State::live, kNoStack}},
+                            {8704, {512, State::live, kNoStack}}}));
+  for (Size i = 0; i < 1000; ++i) make(16384 + i * 512, 512, false);
+  EXPECT_EQ(blocks().size(), 1005U);
+  table_.free(kPool, {table_.ticket()});
+  EXPECT_EQ(blocks(), Seen{});
+}
+
 TEST_F(SharedTable, AnImporterFindsEachLiveExportHoweverFarItHasFallenBehind) {
   ExportFinder finder(0);
   const auto digest = [&](Size range, Size round) { return process_.run << 32 | round << 16 | range; };
