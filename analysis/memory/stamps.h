@@ -29,6 +29,7 @@ struct alignas(64) Stamp {
     kDisputed = 1 << 9,    // several live blocks begin here
     kInGraph = 1 << 10,    // a graph was captured with this block
     kUnused = 1 << 11,  // a block that no work has named yet
+    kDoubted = 1 << 12,    // either it or an empty block at its address has ended
   };
 
   Range range() const { return {begin, end}; }

@@ -61,8 +61,8 @@ class Appender {
 
  private:
   // The stamp, with the stream on it; null if there is none, or if its use must be judged.
-  [[gnu::noinline]] static Stamp* take(const Table& table, StreamSet own, Address address, How how);
-  [[gnu::noinline]] static void undo(const Table& table, std::span<const MemoryAccess> accesses);
+  static Stamp* take(const Table& table, StreamSet own, Address address, How how);
+  static void undo(const Table& table, std::span<const MemoryAccess> accesses);
 
   // A null pointer is kept for the day of a fault. A number is not.
   [[gnu::always_inline]] bool add_no_address(Address address, const ArgumentSlot& slot) {
@@ -80,21 +80,5 @@ class Appender {
   MemoryAccess* next_;
   ptrdiff_t nulls_ = 0;
 };
-
-inline Stamp* Appender::take(const Table& table, StreamSet own, Address address, How how) {
-  Stamp* stamp = table.stamp_at(address);
-  const bool writes = how != How::read && how != How::const_pointer;
-  if (stamp == nullptr || stamp->has(Stamp::kPool | Stamp::kHost | Stamp::kManaged) || (stamp->rivals_of(writes) & ~own) != 0)
-    return nullptr;
-  stamp->join(own, writes);
-  return stamp;
-}
-
-inline void Appender::undo(const Table& table, std::span<const MemoryAccess> accesses) {
-  for (const MemoryAccess& access : accesses) {
-    Stamp* stamp = access.has(MemoryAccess::kFirstUse) ? table.stamp_at(access.address) : nullptr;
-    if (stamp != nullptr) stamp->flags = stamp->flags | Stamp::kUnused;
-  }
-}
 
 }  // namespace memguard

@@ -1,7 +1,7 @@
+// Which of a pool's bytes are in a live block, in an ended one, or get no verdict.
 #include <gtest/gtest.h>
 
 #include <map>
-#include <thread>
 
 #include "analysis/checks/fast_path.h"
 #include "tests/analysis/unit/scenes.h"
@@ -12,51 +12,55 @@ namespace {
 class Pool : public TestTable {
  public:
   explicit Pool(Size size = kGranule) { allocate(kBase, size); }
-  bool make(Size offset, Size size, uint8_t traits = 0) {
-    return make_block({.address = kBase + offset, .size = size, .traits = traits});
+  bool make(Size offset, Size size, NewBlock block = {}) {
+    block.address = kBase + offset;
+    block.size = size;
+    return make_block(block);
   }
   void end(Size offset) { end_block(kBase + offset, 7); }
   // "live", "ended" or "unknown"
   std::string_view at(Size offset) const {
-    const std::optional<BlockSighting> block = sight_block(kBase + offset);
-    return !block ? "unknown" : block->live ? "live" : "ended";
+    const std::optional<Record> block = view().block_at(kBase + offset);
+    return !block || block->has(trait::kUnjudged) ? "unknown" : block->live() ? "live" : "ended";
   }
-  BlockSighting seen(Size offset) const { return sight_block(kBase + offset).value_or(BlockSighting{}); }
+  Record seen(Size offset) const { return view().block_at(kBase + offset).value_or(Record{}); }
 };
 
+// An ended block whose bytes were handed out and given back again may be seen as ended or as unknown.
 TEST(Blocks, FollowAnAllocatorThatKeepsItsWord) {
   for_all(60, [] {
     constexpr Size kSize = 400;
+    struct Byte {
+      Range block;  // the last that had it
+      bool live = false;
+      bool intact = false;  // none of that block's bytes have been handed out again
+    };
     Pool pool(kSize);
-    std::map<Size, std::pair<Size, bool>> model;  // by offset: the size, and whether it lives
+    std::vector<Byte> model(kSize);
     for (int step = 0; step < 100; ++step) {
-      const Size offset = pick(0, kSize - 1);
+      const Size offset = pick(0, kSize / 4 - 1) * 4;
       const Range range = Range::of(offset, pick(1, std::min<Size>(30, kSize - offset)));
-      const auto overlaps = [&](const auto& old) {
-        return Range::of(old.first, old.second.first).intersects(range);
-      };
-      const auto taken =
-          std::ranges::find_if(model, [&](const auto& old) { return old.second.second && overlaps(old); });
-      if (taken != model.end()) {
-        pool.end(taken->first);
-        taken->second.second = false;
+      const std::span bytes = std::span(model).subspan(offset, range.size());
+      if (const auto taken = std::ranges::find(bytes, true, &Byte::live); taken != bytes.end()) {
+        const Range ending = taken->block;
+        pool.end(ending.begin);
+        for (Size at = ending.begin; at < ending.end; ++at) model[at].live = false;
         continue;
       }
       REQUIRE(pool.make(offset, range.size()));
-      std::erase_if(model, overlaps);
-      model[offset] = {range.size(), true};
+      for (Byte& byte : model) byte.intact = byte.intact && !byte.block.intersects(range);
+      std::ranges::fill(bytes, Byte{range, true, true});
     }
     for (Size offset = 0; offset < kSize; ++offset) {
-      const auto holder = std::ranges::find_if(model, [&](const auto& block) {
-        return Range::of(block.first, block.second.first).contains(offset);
-      });
-      REQUIRE(pool.at(offset) == (holder == model.end()   ? "unknown"
-                                  : holder->second.second ? "live"
-                                                          : "ended"));
-      if (holder == model.end()) continue;
-      const BlockSighting block = pool.seen(offset);
-      REQUIRE(block.range == Range::of(kBase + holder->first, holder->second.first));
-      REQUIRE(block.serial == pool.view().block_at(kBase + offset)->serial);
+      const Byte& byte = model[offset];
+      if (!byte.intact) {
+        REQUIRE(pool.at(offset) == "unknown" || (pool.at(offset) == "ended" && !byte.block.empty()));
+        continue;
+      }
+      REQUIRE(pool.at(offset) == (byte.live ? "live" : "ended"));
+      REQUIRE(pool.seen(offset).range() == Range::of(kBase + byte.block.begin, byte.block.size()));
+      REQUIRE(pool.blocks_clear({kBase + offset, kBase + byte.block.end}) == byte.live);
+      REQUIRE(!pool.blocks_clear({kBase + offset, kBase + byte.block.end + 1}));
     }
   });
 }
@@ -79,7 +83,7 @@ TEST(Blocks, ABlockThatIsStillInUseIsNeverSeenAsEndedOrShorter) {
       }
       for (const auto& [begin, length] : used) {
         for (Size at = begin; at < begin + length; at += 10)
-          REQUIRE(pool.blocks_clear({kBase + at, kBase + begin + length}));
+          REQUIRE(pool.at(at) != "ended" && pool.blocks_clear({kBase + at, kBase + begin + length}));
       }
     }
   });
@@ -87,16 +91,41 @@ TEST(Blocks, ABlockThatIsStillInUseIsNeverSeenAsEndedOrShorter) {
 
 TEST(Blocks, ADisputeEndsWithItsLastBlock) {
   Pool pool;
-  pool.make(0, 4096, trait::kTensor);
+  pool.make(0, 4096, {.tensor = true});
   pool.make(0, 4096);
   pool.make(512, 512);
   for (const Size offset : {512, 0}) pool.end(offset);
-  EXPECT_NE(pool.view().block_at(kBase), nullptr);
+  EXPECT_TRUE(pool.seen(0).live());
   EXPECT_EQ(pool.at(0), "unknown");
   pool.end(0);
+  EXPECT_FALSE(pool.seen(0).live());
   pool.make(0, 64);
   pool.make(0, 64);  // the same again is no dispute
   EXPECT_EQ(pool.at(0), "live");
+}
+
+TEST(Blocks, TheLateEndOfAnEmptyBlockDoesNotEndARealOne) {
+  Pool pool;
+  pool.make(0, 0);
+  pool.make(0, 64);
+  pool.end(0);  // of either
+  EXPECT_EQ(pool.at(0), "live");
+  pool.make(0, 64);
+  pool.end(0);
+  EXPECT_TRUE(pool.seen(0).live());
+  pool.end(0);
+  EXPECT_FALSE(pool.seen(0).live());
+}
+
+TEST(Blocks, AnEndedBlockInAnothersSlackGetsNoVerdict) {
+  Pool pool;
+  for (const Size offset : {512, 1024}) {
+    pool.make(offset, 512);
+    pool.end(offset);
+  }
+  pool.make(0, 512, {.slack = 512});
+  EXPECT_EQ(pool.at(512), "unknown");
+  EXPECT_EQ(pool.at(1024), "ended");
 }
 
 TEST(Blocks, BadCallsLeaveTheOthersAlone) {
@@ -129,71 +158,44 @@ TEST(Blocks, EndWithAnyMappingUnderThem) {
     EXPECT_EQ(cache.flags_of(table, Range::of(kBase + i * kGranule, 1)) & flag::kPool,
               i < 2 ? flag::kPool : 0);
   table.unmap(Range::of(kBase + kGranule, kGranule), table.now());
-  EXPECT_TRUE(table.sight_block(kBase));
-  EXPECT_FALSE(table.sight_block(kBase + 64));
+  EXPECT_TRUE(table.view().block_at(kBase));
+  EXPECT_FALSE(table.view().block_at(kBase + 64));
   table.allocate(kBase, 512);  // the mapping's end was not seen
-  EXPECT_FALSE(table.sight_block(kBase));
+  EXPECT_FALSE(table.view().block_at(kBase));
+}
+
+TEST(Blocks, OneThatWasOnceLargerCannotGrowIntoMemoryThatHasBeenUnmapped) {
+  TestTable table;
+  table.allocate(kBase, 2 * kGranule, Kind::reservation);
+  for (const Size i : {0, 1}) table.map(kBase + i * kGranule, kGranule);
+  for (const Size size : {2 * kGranule, Size{512}}) table.end_block(table.tensor(kBase, size), kNoStack);
+  table.unmap(Range::of(kBase + kGranule, kGranule), table.now());
+  EXPECT_FALSE(table.make_block({.address = kBase, .size = 2 * kGranule}));
+  EXPECT_TRUE(table.make_block({.address = kBase, .size = kGranule}));
 }
 
 TEST(Blocks, APoolThatAGraphUsesHasNoEndedBlocks) {
   Pool pool;
-  pool.make(0, 512, trait::kTensor | trait::kReplayed);
+  pool.make(0, 512, {.tensor = true, .captured = true});
   pool.end(0);
   EXPECT_EQ(pool.at(0), "unknown");
-  pool.make(0, 256, trait::kTensor);  // after the capture
-  EXPECT_TRUE(pool.seen(0).replayed && pool.seen(0).tensor);
+  pool.make(0, 256, {.tensor = true});  // after the capture
+  EXPECT_EQ(pool.seen(0).traits, trait::kReplayed | trait::kTensor);
   pool.end(0);
   EXPECT_EQ(pool.at(0), "unknown");
 }
 
-TEST(Blocks, AreUntouchedOnceForEachTimeThatTheyAreHandedOut) {
-  Pool pool;
-  pool.make(0, 512);
-  const BlockSighting first = pool.seen(0);
-  pool.end(0);
-  pool.make(0, 512);
-  EXPECT_FALSE(pool.touch_block(first));
-  EXPECT_TRUE(pool.touch_block(pool.seen(0)));
-  EXPECT_FALSE(pool.touch_block(pool.seen(0)));
-  pool.make(512, 512);
-  pool.note_unread_work();
-  pool.make(1024, 512);
-  EXPECT_FALSE(pool.touch_block(pool.seen(512)));
-  EXPECT_TRUE(pool.touch_block(pool.seen(1024)));
-}
-
-TEST(Blocks, ThoseThatEndedFirstAreForgottenFirst) {
+TEST(Blocks, OfTooManyEndedOnesTheOlderAreForgotten) {
+  constexpr Size kCount = 2 * Blocks::kMostEnded;
   Pool pool;
   pool.make(0, 8);
-  for (Size i = 1; i <= Blocks::kMostEnded; ++i) {
+  for (Size i = 1; i <= kCount; ++i) {
     pool.make(i * 8, 8);
     pool.end(i * 8);
   }
-  EXPECT_EQ(pool.at(8), "ended");
-  pool.end(0);
+  EXPECT_EQ(pool.at(0), "live");
   EXPECT_EQ(pool.at(8), "unknown");
-  EXPECT_EQ(pool.at(0), "ended");
-  EXPECT_EQ(pool.at(Blocks::kMostEnded * 8), "ended");
-}
-
-TEST(Blocks, AReaderSeesEachSizeWithItsOwnSerial) {
-  Pool pool;
-  const auto size_for = [](uint64_t serial) { return 1 + serial % 100; };
-  std::atomic<bool> done{false};
-  std::thread writer([&] {
-    for (int i = 0; i < 30'000; ++i) {
-      pool.make(0, size_for(pool.ticket() + 1));
-      pool.end(0);
-    }
-    done = true;
-  });
-  size_t wrong = 0;
-  while (!done) {
-    const std::optional<BlockSighting> block = pool.sight_block(kBase);
-    if (block && block->range.size() != size_for(block->serial)) ++wrong;
-  }
-  writer.join();
-  EXPECT_EQ(wrong, 0U);
+  EXPECT_EQ(pool.at((kCount - Blocks::kMostEnded / 2 + 1) * 8), "ended");
 }
 
 }  // namespace
