@@ -28,7 +28,7 @@ struct alignas(64) Stamp {
     kReplayed = 1 << 8,    // a graph uses these bytes, whatever the allocator says by then
     kDisputed = 1 << 9,    // several live blocks begin here
     kInGraph = 1 << 10,    // a graph was captured with this block
-    kUnused = 1 << 11,  // a block that no work has named yet
+    kUnused = 1 << 11,     // a block that no work has named yet
     kDoubted = 1 << 12,    // either it or an empty block at its address has ended
   };
 
@@ -38,7 +38,9 @@ struct alignas(64) Stamp {
     return (flags & (kLive | kPool)) == kLive && address >= begin && address < end;
   }
 
-  StreamSet rivals_of(bool writes) const { return (writes ? users : writers).load(std::memory_order_relaxed); }
+  StreamSet rivals_of(bool writes) const {
+    return (writes ? users : writers).load(std::memory_order_relaxed);
+  }
   // A device block's only user counts as a writer, so that its next command need not ask.
   void join(StreamSet stream, bool writes) const {
     if ((users.load(std::memory_order_relaxed) & stream) != stream) users |= stream;
@@ -48,7 +50,8 @@ struct alignas(64) Stamp {
   void part(StreamSet streams, bool as_readers_too) const {
     if ((writers.load(std::memory_order_relaxed) & streams) != 0) writers &= ~streams;
     if (as_readers_too && (users.load(std::memory_order_relaxed) & streams) != 0) users &= ~streams;
-    if (const StreamSet left = users.load(std::memory_order_relaxed); std::has_single_bit(left)) join(left, false);
+    if (const StreamSet left = users.load(std::memory_order_relaxed); std::has_single_bit(left))
+      join(left, false);
   }
 
   Relaxed<Address> begin;

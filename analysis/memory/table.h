@@ -91,13 +91,18 @@ class Table {
     Stamp* stamp = stamps_.starting_at(address);
     return stamp != nullptr ? stamp : find_stamp(address);
   }
-  [[gnu::always_inline]] Stamp* hint_for_start(Address address) const { return stamps_.hint_for_start(address); }
-  [[gnu::always_inline]] bool may_have_block(Address address) const { return hint_for_start(address) != nullptr || may_hold(address); }
+  [[gnu::always_inline]] Stamp* hint_for_start(Address address) const {
+    return stamps_.hint_for_start(address);
+  }
+  [[gnu::always_inline]] bool may_have_block(Address address) const {
+    return hint_for_start(address) != nullptr || may_hold(address);
+  }
   // False unless `span` begins in no block that gets verdicts, or stays in a live one.
   bool blocks_clear(Range span) const;
   // Whether the block is one that no work can have written unseen.
   bool is_new(const Stamp& block) const {
-    return !block.has(Stamp::kReplayed) && block.serial > written_unseen_up_to_.load(std::memory_order_relaxed);
+    return !block.has(Stamp::kReplayed) &&
+           block.serial > written_unseen_up_to_.load(std::memory_order_relaxed);
   }
   // Work that may write more than its arguments show.
   void note_unread_work() {
@@ -106,7 +111,8 @@ class Table {
   }
   [[gnu::always_inline]] void note_unseen_writes() {
     const uint64_t newest = ticket();
-    if (written_unseen_up_to_.load(std::memory_order_relaxed) != newest) written_unseen_up_to_.store(newest, std::memory_order_relaxed);
+    if (written_unseen_up_to_.load(std::memory_order_relaxed) != newest)
+      written_unseen_up_to_.store(newest, std::memory_order_relaxed);
   }
   bool has_several_contexts() const { return several_contexts_; }
 
@@ -146,7 +152,8 @@ class Table {
   [[gnu::always_inline]] bool make_block(NewBlock block) {
     const std::lock_guard lock(mutex_);
     return blocks_.make_again(block, next_serial()) ||
-           make_first_block({block.address, block.size, block.stream, block.made, block.slack, block.tensor, block.captured});
+           make_first_block({block.address, block.size, block.stream, block.made, block.slack, block.tensor,
+                             block.captured});
   }
   [[gnu::always_inline]] void end_block(Address address, StackId stack) {
     const std::lock_guard lock(mutex_);

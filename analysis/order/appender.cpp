@@ -5,7 +5,8 @@ namespace memguard {
 Stamp* Appender::take(const Table& table, StreamSet own, Address address, How how) {
   Stamp* stamp = table.stamp_at(address);
   const bool writes = how != How::read && how != How::const_pointer;
-  if (stamp == nullptr || stamp->has(Stamp::kPool | Stamp::kHost | Stamp::kManaged) || (stamp->rivals_of(writes) & ~own) != 0)
+  if (stamp == nullptr || stamp->has(Stamp::kPool | Stamp::kHost | Stamp::kManaged) ||
+      (stamp->rivals_of(writes) & ~own) != 0)
     return nullptr;
   stamp->join(own, writes);
   return stamp;

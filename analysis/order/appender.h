@@ -18,15 +18,16 @@ class Appender {
     next_ = stream.cursor();
   }
 
-  // False if the command must be judged. Bytes that leave their block or allocation must, and so must those of
-  // a library's call unless they are `kWanted` to be accessible.
+  // False if the command must be judged. Bytes that leave their block or allocation must, and so must those
+  // of a library's call unless they are `kWanted` to be accessible.
   template <uint16_t kWanted = 0>
   [[gnu::always_inline]] bool add(Address address, Size size, const ArgumentSlot& slot) {
     constexpr uint16_t kMatter = Stamp::kLive | Stamp::kPool | Stamp::kHost | Stamp::kManaged | kWanted;
     How how = slot.how;
     Address begin = address;
     Stamp* stamp = table_.hint_for_start(address);
-    if (stamp == nullptr || stamp->begin != address || stamp->users.load(std::memory_order_relaxed) != stream_.bit ||
+    if (stamp == nullptr || stamp->begin != address ||
+        stamp->users.load(std::memory_order_relaxed) != stream_.bit ||
         (stamp->flags & kMatter) != (Stamp::kLive | kWanted)) [[unlikely]] {
       stamp = take(table_, stream_.bit, address, how);
       if (stamp == nullptr) return add_no_address(address, slot);
@@ -37,7 +38,8 @@ class Appender {
     if (how <= How::write) {
       if (size > end - address) return false;
       end = address + size;
-    } else if (slot.may_be_end && next_ != stream_.cursor() && may_be_end_of(next_[-1], slot, address, *stamp)) {
+    } else if (slot.may_be_end && next_ != stream_.cursor() &&
+               may_be_end_of(next_[-1], slot, address, *stamp)) {
       how = How::hint;
     }
     const uint16_t flags = stamp->flags;

@@ -20,7 +20,8 @@ void CommandRing::make_room(size_t accesses, Tick retired) {
     const size_t size = std::max(accesses, kSmallestChunk);
     if (!chunks_.empty()) chunks_.back().last = tick;
     Chunk next;
-    for (; !chunks_.empty() && (chunks_[0].last < oldest_ || chunked_ + size > kMostAccesses); chunks_.pop_front()) {
+    for (; !chunks_.empty() && (chunks_[0].last < oldest_ || chunked_ + size > kMostAccesses);
+         chunks_.pop_front()) {
       oldest_ = std::max(oldest_, chunks_[0].last + 1);
       chunked_ -= chunks_[0].accesses.size();
       if (chunks_[0].accesses.size() == size) next = std::move(chunks_[0]);
@@ -37,7 +38,8 @@ void CommandRing::make_room(size_t accesses, Tick retired) {
 
 std::optional<Rows> CommandRing::rows_of(Tick command, const MemoryAccess& access) const {
   if (access.rows == 0) return std::nullopt;
-  return std::ranges::lower_bound(rows_, command, {}, &decltype(rows_)::value_type::first)->second[access.rows - 1];
+  return std::ranges::lower_bound(rows_, command, {}, &decltype(rows_)::value_type::first)
+      ->second[access.rows - 1];
 }
 
 }  // namespace memguard

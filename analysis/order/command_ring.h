@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "analysis/order/access.h"
+#include "analysis/order/accesses/access.h"
 #include "analysis/order/clock.h"
 
 namespace memguard {

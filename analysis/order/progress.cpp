@@ -18,13 +18,15 @@ struct Window {
 Window window_of(const StreamState& stream) {
   const Tick first = std::max(stream.done() + 1, stream.oldest());
   Tick last = std::min<Tick>(first, stream.tick);
-  while (last < stream.tick && !stream[last].has(Command::kOnHost | Command::kMarkAfter) && !stream[last + 1].has(Command::kOnHost))
+  while (last < stream.tick && !stream[last].has(Command::kOnHost | Command::kMarkAfter) &&
+         !stream[last + 1].has(Command::kOnHost))
     ++last;
   return {first, last};
 }
 
 bool has_opaque(const StreamState& stream, Tick first, Tick last) {
-  for (Tick tick = std::max(first, stream.oldest()); tick <= std::min<Tick>(last, stream.last_opaque); ++tick) {
+  for (Tick tick = std::max(first, stream.oldest()); tick <= std::min<Tick>(last, stream.last_opaque);
+       ++tick) {
     if (stream[tick].has(Command::kOpaque)) return true;
   }
   return false;
@@ -65,8 +67,10 @@ void StreamState::cancel(Tick failed) {
 
 // What a finished command has waited for is finished too.
 void Schedule::learn_from_waits(const StreamState& stream, Tick done) const {
-  for (Tick tick = stream.oldest(); stream.clock.streams() != 0 && tick <= std::min<Tick>(done, stream.tick); ++tick) {
-    if (stream[tick].has(Command::kWait)) streams_[stream[tick].awaited_stream]->finished.raise(stream[tick].awaited_tick);
+  for (Tick tick = stream.oldest(); stream.clock.streams() != 0 && tick <= std::min<Tick>(done, stream.tick);
+       ++tick) {
+    if (stream[tick].has(Command::kWait))
+      streams_[stream[tick].awaited_stream]->finished.raise(stream[tick].awaited_tick);
   }
 }
 
@@ -161,8 +165,11 @@ Schedule::Flights Schedule::in_flight(Handle context) {
       if (command.has(Command::kWait) && command.awaited_tick > windows[command.awaited_stream].last) break;
       if (command.call == nullptr || command.has(Command::kFailed)) continue;
       const std::span accesses = command.accesses();
-      flights.commands.push_back({command.issuer(), stream.name, command.has(Command::kGraph) ? command.graph : 0,
-                                  std::nullopt, {accesses.begin(), accesses.end()}});
+      flights.commands.push_back({command.issuer(),
+                                  stream.name,
+                                  command.has(Command::kGraph) ? command.graph : 0,
+                                  std::nullopt,
+                                  {accesses.begin(), accesses.end()}});
     }
   });
   return flights;

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "analysis/order/access_index.h"
+#include "analysis/order/accesses/access_index.h"
 
 namespace memguard {
 

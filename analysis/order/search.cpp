@@ -19,12 +19,17 @@ void Schedule::index(StreamState& stream) {
   }
   if (stream.indexed == stream.tick) return;
   const std::lock_guard lock(stream.lock);
-  for (Tick tick = std::max({stream.indexed + 1, retired(stream) + 1, stream.oldest()}); tick <= stream.tick; ++tick) {
+  for (Tick tick = std::max({stream.indexed + 1, retired(stream) + 1, stream.oldest()}); tick <= stream.tick;
+       ++tick) {
     const Command& command = stream[tick];
     for (const MemoryAccess& access : command.accesses()) {
       if (access.bytes.empty() || access.how == How::end || command.has(Command::kFailed)) continue;
       index_.add({{access, stream.rows_of(tick, access), command.kernel, command.has(Command::kOpaque)},
-                  command.issuer(), command.serial, tick, stream.id, !command.has(Command::kUnjudged)});
+                  command.issuer(),
+                  command.serial,
+                  tick,
+                  stream.id,
+                  !command.has(Command::kUnjudged)});
     }
   }
   stream.indexed = stream.tick;

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "analysis/order/access_list.h"
+#include "analysis/order/accesses/access_list.h"
 #include "analysis/order/command_ring.h"
 
 namespace memguard {
@@ -56,7 +56,9 @@ struct alignas(64) StreamState : CommandRing {
   bool try_hold();
   void release();
   // These two need `lock`. The first is false if the stream with that key must not be called now.
-  [[gnu::always_inline]] bool takes(uint64_t wanted) const { return key.load(std::memory_order_relaxed) == wanted && !held_; }
+  [[gnu::always_inline]] bool takes(uint64_t wanted) const {
+    return key.load(std::memory_order_relaxed) == wanted && !held_;
+  }
   [[gnu::always_inline]] void enter_locked() { entered_ = entered_ + 1; }
 
   // For the holder: a mark for the commands up to `marked` has been queued.

@@ -2,9 +2,9 @@
 
 #include "analysis/core/text/text.h"
 #include "analysis/explain/words/parts.h"
+#include "interpose/calls/commands/submission.h"
 #include "interpose/calls/faults.h"
 #include "interpose/calls/graph_calls.h"
-#include "interpose/calls/submission.h"
 
 namespace memguard {
 namespace {
@@ -73,14 +73,19 @@ Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& t
 
 void append_copy(UsualCommand& command, ThreadState& thread, const Route& route, Handle stream, bool blocking,
                  Address to, Address from, Size size) {
-  shielded_lightly(thread, [&]() __attribute__((always_inline)) {
-    Ordering& ordering = Ordering::of(thread, *route.library);
-    if (ordering.backend.traits.waits_readily || (stream <= kPerThreadStream && thread.table->has_several_contexts())) return;
-    if (blocking) ordering.uploads.check(thread, route);
-    command.append(thread, ordering, route, {stream, false, route.per_thread}, {2, false}, [&](Appender& appender) __attribute__((always_inline)) {
-      return (from == 0 || appender.add(from, size, kReadSlot)) && appender.add(to, size, kWriteSlot);
-    });
-  });
+  shielded_lightly(
+      thread, [&]() __attribute__((always_inline)) {
+        Ordering& ordering = Ordering::of(thread, *route.library);
+        if (ordering.backend.traits.waits_readily ||
+            (stream <= kPerThreadStream && thread.table->has_several_contexts()))
+          return;
+        if (blocking) ordering.uploads.check(thread, route);
+        command.append(
+            thread, ordering, route, {stream, false, route.per_thread},
+            {2, false}, [&](Appender & appender) __attribute__((always_inline)) {
+              return (from == 0 || appender.add(from, size, kReadSlot)) && appender.add(to, size, kWriteSlot);
+            });
+      });
 }
 
 Status submit_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "interpose/calls/submission.h"
-#include "interpose/calls/usual_command.h"
+#include "interpose/calls/commands/submission.h"
+#include "interpose/calls/commands/usual_command.h"
 
 namespace memguard {
 

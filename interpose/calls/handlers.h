@@ -33,12 +33,15 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
     if (!thread.follows_work) return forward(thread, call, bytes, args...);
     UsualCommand command;
     if (!doubtful && is_usual(transfer, clearance.flags)) {
-      append_copy(command, thread, call, transfer.stream.handle, transfer.stream.blocking, transfer.destination.base,
-                  flag::device(clearance.flags.source) != kNoDevice ? transfer.source.base : 0, transfer.extent.width);
+      append_copy(command, thread, call, transfer.stream.handle, transfer.stream.blocking,
+                  transfer.destination.base,
+                  flag::device(clearance.flags.source) != kNoDevice ? transfer.source.base : 0,
+                  transfer.extent.width);
     }
     if (!command) return in_order(thread, call, bytes, args...);
     const Status status = command.close(forward(thread, call, bytes, args...));
-    if (status == 0 && transfer.stream.blocking) thread.met[0].ordering->schedule.pass(command.stream(), command.tick(), command.tick() - 1);
+    if (status == 0 && transfer.stream.blocking)
+      thread.met.ordering->schedule.pass(command.stream(), command.tick(), command.tick() - 1);
     return status;
   }
 
@@ -47,11 +50,13 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
 
   // It writes device memory, and waits at most for its stream's earlier work.
   [[gnu::always_inline]] static bool is_usual(const Transfer& transfer, const BothSides<uint32_t>& flags) {
-    const bool staged = !transfer.is_fill() && transfer.source.claim == Claim::host && (flags.source & flag::kLive) == 0;
+    const bool staged =
+        !transfer.is_fill() && transfer.source.claim == Claim::host && (flags.source & flag::kLive) == 0;
     const bool on_device = transfer.is_fill() || flag::device(flags.source) != kNoDevice;
-    return transfer.extent.linear() && transfer.source.offset == Offset{} && transfer.destination.offset == Offset{} &&
-           flag::device(flags.destination) != kNoDevice &&
-           (transfer.stream.blocking ? staged : on_device || (staged && transfer.extent.width <= kStagedUpload));
+    return transfer.extent.linear() && transfer.source.offset == Offset{} &&
+           transfer.destination.offset == Offset{} && flag::device(flags.destination) != kNoDevice &&
+           (transfer.stream.blocking ? staged
+                                     : on_device || (staged && transfer.extent.width <= kStagedUpload));
   }
 
   [[gnu::always_inline]] static Status forward(ThreadState& thread, const Route& call, Bytes bytes,

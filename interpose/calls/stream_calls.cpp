@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "interpose/calls/submission.h"
+#include "interpose/calls/commands/submission.h"
 #include "interpose/deep/deep.h"
 #include "interpose/deep/watches.h"
 

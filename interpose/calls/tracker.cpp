@@ -1,8 +1,8 @@
 #include "interpose/calls/tracker.h"
 
 #include "analysis/core/text/text.h"
+#include "interpose/calls/commands/submission.h"
 #include "interpose/calls/faults.h"
-#include "interpose/calls/submission.h"
 #include "interpose/deep/deep.h"
 #include "interpose/deep/watches.h"
 #include "interpose/deep/zones.h"

@@ -28,15 +28,27 @@ class Counter {
   uint64_t* place_ = &own_;
 };
 
+// What a library's call with certain sizes touches, by the numbers of its arguments.
+struct CallShape {
+  static constexpr size_t kMostParts = 5;
+  struct Part {
+    uint32_t size = 0;
+    uint8_t word = 0;
+    bool written = false;
+    bool is_scalar = false;  // on the host
+  };
+  std::array<Part, kMostParts> parts;
+  uint64_t scalars = 0;  // a digest of the values for which it holds
+};
+
 // What every launch reads comes first.
 struct alignas(64) ThreadState {
   Runtime* runtime = nullptr;
   Table* table = nullptr;
-  struct Met {
+  struct {
     const Library* library = nullptr;
     Ordering* ordering = nullptr;
-  };
-  std::array<Met, 2> met;  // of the last queued work
+  } met;  // the driver of the last queued work
   int* errno_place = nullptr;
   bool inside = false;  // in a wrapper; calls that the vendor or memguard make from there pass through
   bool tracing = false;
@@ -48,6 +60,7 @@ struct alignas(64) ThreadState {
   StackId last_site = kNoStack;   // of queued work; a library's launches have that of its call
   Counter blocks;
   StackCache stacks;
+  DigestMap<CallShape> call_shapes;
   KernelCache kernels;
 
   uint64_t id = 0;  // the kernel's

@@ -20,7 +20,7 @@ Maker maker_of(const Stack& stack) {
 }
 
 const Kernel& Kernels::find(ThreadState& thread, Handle handle, bool launched,
-                               FunctionRef<KernelFacts()> describe) {
+                            FunctionRef<KernelFacts()> describe) {
   if (const Kernel* kernel = recent(thread, handle)) return *kernel;
   const uint64_t epoch = epoch_;
   if (std::exchange(thread.kernels.epoch, epoch) != epoch) thread.kernels.lines = {};

@@ -26,7 +26,9 @@ class Kernels {
   // Null unless the thread has found it lately.
   [[gnu::always_inline]] static const Kernel* recent(ThreadState& thread, Handle handle) {
     const KernelCache::Line& line = thread.kernels.line_for(handle);
-    return line.handle == handle && thread.kernels.epoch == epoch_.load(std::memory_order_acquire) ? line.kernel : nullptr;
+    return line.handle == handle && thread.kernels.epoch == epoch_.load(std::memory_order_acquire)
+               ? line.kernel
+               : nullptr;
   }
   // Code has been unloaded, and its handles may come back as others'.
   void forget_handles();

@@ -40,7 +40,8 @@ bool Marks::connect(StreamState& state, const Stream& stream) {
 
 void Marks::place(StreamState& state, Stream stream) {
   if (!state.try_hold()) return;
-  const std::unique_ptr<StreamState, void (*)(StreamState*)> held(&state, [](StreamState* own) { own->release(); });
+  const std::unique_ptr<StreamState, void (*)(StreamState*)> held(&state,
+                                                                  [](StreamState* own) { own->release(); });
   place_held(state, stream);
 }
 
@@ -59,7 +60,8 @@ void Marks::place_held(StreamState& state, const Stream& stream) {
     return;
   ++state.marks_since_it_moved;
   state.last_mark = tick;
-  if (backend_.actions.write_mark(stream, state.mark_on_device, static_cast<uint32_t>(tick)) == 0) state.note_mark(tick);
+  if (backend_.actions.write_mark(stream, state.mark_on_device, static_cast<uint32_t>(tick)) == 0)
+    state.note_mark(tick);
 }
 
 void Marks::context_ended(Handle context) {

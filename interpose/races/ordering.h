@@ -16,13 +16,11 @@ class Ordering {
     static constinit std::array<PerProcess<Ordering>, 2> all;
     return all[static_cast<size_t>(backend.traits.vendor)].get(runtime, backend);
   }
-  // A library's calls and the driver's take turns, and each has a place of its own.
-  [[gnu::always_inline]] static Ordering& of(ThreadState& thread, Library& library, bool above_driver = false) {
-    ThreadState::Met& met = thread.met[above_driver];
-    if (met.library != &library) [[unlikely]] {
-      meet(thread, library, met);
+  [[gnu::always_inline]] static Ordering& of(ThreadState& thread, Library& driver) {
+    if (thread.met.library != &driver) [[unlikely]] {
+      meet(thread, driver);
     }
-    return *met.ordering;
+    return *thread.met.ordering;
   }
   Ordering(Runtime& runtime, Backend& vendor)
       : backend(vendor),
@@ -69,8 +67,8 @@ class Ordering {
   Uploads uploads;
 
  private:
-  [[gnu::noinline]] static void meet(ThreadState& thread, Library& library, ThreadState::Met& met) {
-    met = {&library, &of(*thread.runtime, library.backend(*thread.runtime))};
+  [[gnu::noinline]] static void meet(ThreadState& thread, Library& library) {
+    thread.met = {&library, &of(*thread.runtime, library.backend(*thread.runtime))};
   }
   [[gnu::noinline]] StreamState& follow(ThreadState& thread, const Stream& stream) {
     StreamName name = name_of(thread, stream);

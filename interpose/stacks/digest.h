@@ -18,17 +18,20 @@ inline uint64_t mixed(uint64_t digest, uint64_t word) {
 template <class Value>
 class DigestMap {
  public:
-  // Call clear() before the first use.
+  DigestMap() = default;
+  DigestMap(const DigestMap&) = delete;
+  DigestMap& operator=(const DigestMap&) = delete;
+
   [[gnu::always_inline]] const Value* find(uint64_t digest) const {
     for (size_t i = digest >> kIndexShift;; ++i) {
-      const Slot& slot = slots_[i & mask_];
+      const Slot& slot = first_[i & mask_];
       if (slot.digest == digest) return &slot.value;
       if (slot.digest == 0) return nullptr;
     }
   }
 
   void put(uint64_t digest, const Value& value) {
-    if (used_ == kMostEntries) clear();
+    if (used_ == kMostEntries || slots_.empty()) clear();
     if (2 * used_ == slots_.size()) {
       for (const Slot& slot : reset(2 * slots_.size())) {
         if (slot.digest != 0) place(slot);
@@ -53,6 +56,7 @@ class DigestMap {
   // Returns the old slots.
   std::vector<Slot> reset(size_t size) {
     std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(size));
+    first_ = slots_.data();
     mask_ = size - 1;
     used_ = 0;
     return old;
@@ -61,12 +65,14 @@ class DigestMap {
   void place(const Slot& slot) {
     size_t i = slot.digest >> kIndexShift;
     while (slots_[i & mask_].digest != 0 && slots_[i & mask_].digest != slot.digest) ++i;
+    used_ += slots_[i & mask_].digest == 0 ? 1 : 0;
     slots_[i & mask_] = slot;
-    ++used_;
   }
 
-  std::vector<Slot> slots_;
+  static constexpr Slot kNoSlot{};
+  const Slot* first_ = &kNoSlot;
   size_t mask_ = 0;
+  std::vector<Slot> slots_;
   size_t used_ = 0;
 };
 

@@ -28,7 +28,8 @@ size_t reach_index(const PythonStack& python) { return python.innermost() * 0x9e
 
 [[gnu::noinline]] bool is_autograd_thread() {
   std::array<char, 16> name{};
-  return pthread_getname_np(pthread_self(), name.data(), name.size()) == 0 && std::string_view(name.data()).starts_with("pt_autograd");
+  return pthread_getname_np(pthread_self(), name.data(), name.size()) == 0 &&
+         std::string_view(name.data()).starts_with("pt_autograd");
 }
 
 // Keeps the caller's frame in place until `id` is known, which a tail call would not.
@@ -93,7 +94,8 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
 // A backward pass begins by filling the loss's gradient, and is over when its caller's thread goes on.
 [[gnu::always_inline]] inline StackId StackStore::python_site(StackCache& cache, StackCache::Site site) {
   using Role = StackCache::Role;
-  if ((site.backward != kNoStack || cache.role_ == Role::awaits_backward) && cache.role_ != Role::runs_backward) [[unlikely]] {
+  if ((site.backward != kNoStack || cache.role_ == Role::awaits_backward) &&
+      cache.role_ != Role::runs_backward) [[unlikely]] {
     backward_ = site.backward;
     cache.role_ = site.backward != kNoStack ? Role::awaits_backward : Role::other;
   }
@@ -107,7 +109,8 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   }
   const PythonStack python;
   if (python.has_frames()) [[likely]] {
-    const StackCache::Site* site = cache.python_sites_.find(python.digest(cache.python_reach_[reach_index(python)]));
+    const StackCache::Site* site =
+        cache.python_sites_.find(python.digest(cache.python_reach_[reach_index(python)]));
     return site != nullptr ? python_site(cache, *site) : learn_python_site(cache);
   }
   if (const StackId backward = backward_; backward != kNoStack) {

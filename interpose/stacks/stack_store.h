@@ -63,7 +63,9 @@ class StackStore {
   // The caller's place, for calls that come by the million: in Python the user's line and the library's, and
   // otherwise enough frames to get out of the vendor's libraries. `hint` is anything that tends to tell
   // places apart, such as a kernel's handle, or 0.
-  [[gnu::always_inline]] StackId site(StackCache& cache, uint64_t hint) { return cache.takes_sites ? find_site(cache, hint) : kNoStack; }
+  [[gnu::always_inline]] StackId site(StackCache& cache, uint64_t hint) {
+    return cache.takes_sites ? find_site(cache, hint) : kNoStack;
+  }
 
   // The few innermost native frames. They are not kept.
   static Stack nearest_callers(StackCache& cache);

@@ -113,7 +113,8 @@ void Kernel::read_lists(const LaunchValues& values, std::vector<KernelArgument>&
     if (parameter == nullptr) return;
     const auto one = [&](size_t index, Size count) {
       if (count != 0)
-        arguments.push_back({value_at<Address>(parameter, slot.within + index * sizeof(Address)), count * slot.element, slot.number});
+        arguments.push_back({value_at<Address>(parameter, slot.within + index * sizeof(Address)),
+                             count * slot.element, slot.number});
     };
     if (slot.role == Role::large_struct) {
       const auto word = value_at<Address>(parameter, slot.within);

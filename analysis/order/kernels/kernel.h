@@ -10,7 +10,7 @@
 
 #include "analysis/core/address.h"
 #include "analysis/core/generic/function_ref.h"
-#include "analysis/order/access.h"
+#include "analysis/order/accesses/access.h"
 
 namespace memguard {
 
@@ -122,7 +122,9 @@ class alignas(64) Kernel {
     for (const ArgumentSlot& slot : slots_) {
       const void* parameter = listed[slot.parameter];
       // The driver rejects a launch that lacks one.
-      if (parameter == nullptr || !visit(value_at<Address>(parameter, slot.within), count * slot.element, slot)) return false;
+      if (parameter == nullptr ||
+          !visit(value_at<Address>(parameter, slot.within), count * slot.element, slot))
+        return false;
     }
     return true;
   }

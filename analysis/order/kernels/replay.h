@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "analysis/order/access_list.h"
+#include "analysis/order/accesses/access_list.h"
 #include "analysis/order/kernels/stale.h"
 
 namespace memguard {

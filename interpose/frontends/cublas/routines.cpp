@@ -23,6 +23,31 @@ struct Band {
   int64_t above;
 };
 
+// Stands for the routine, and for all its arguments but the pointers.
+uint64_t digest_of_sizes(const libraries::Invocation& call) {
+  const auto& routine = static_cast<const Routine&>(call.signature);
+  uint64_t digest = address_of(&call.route);
+  for (uint32_t left = routine.size_words; left != 0; left &= left - 1) {
+    const int i = std::countr_zero(left);
+    const bool whole = is_wide(call.variant) || (routine.stride_words >> i & 1) != 0;
+    digest = mixed(digest, whole ? call.words[i] : static_cast<uint32_t>(call.words[i]));
+  }
+  return digest;
+}
+
+std::optional<Status> run_if_familiar(const libraries::Invocation& call) {
+  const Scope scope;
+  if (!scope || scope.thread().in_library || !scope.thread().follows_work) return std::nullopt;
+  const CallShape* shape = scope.thread().call_shapes.find(digest_of_sizes(call));
+  const uint64_t handle = call.words[0];
+  PointerMode mode = PointerMode::host;
+  Handle stream = 0;
+  if (shape == nullptr || handle == 0 || !call.ask(kGetPointerMode, handle, &mode) ||
+      mode != PointerMode::host || !call.ask(kGetStream, handle, &stream))
+    return std::nullopt;
+  return run_if_usual(scope.thread(), call, stream, *shape);
+}
+
 class RoutineCall final : public libraries::LibraryCall {
  public:
   RoutineCall(const libraries::Invocation& invocation, const Routine& routine)
@@ -226,7 +251,27 @@ class RoutineCall final : public libraries::LibraryCall {
     for (size_t i = 0; i < routine_.operands; ++i) {
       if ((!on_host || routine_.shapes[i].form != Form::scalar) && is_used(i, alpha, beta)) add(operand(i));
     }
+    if (on_host && !waits_) shielded(*thread.runtime, [&] { remember_shape(thread); });
     return true;
+  }
+
+  void remember_shape(ThreadState& thread) const {
+    CallShape shape;
+    size_t count = 0;
+    for (const Operand& operand : operands()) {
+      const Size size = operand.dense_size();
+      if (size == 0 || size > UINT32_MAX || operand.bytes.base != arguments_[operand.number].base) return;
+      shape.parts[count++] = {static_cast<uint32_t>(size), routine_.pointer_words[operand.number],
+                              operand.side == Side::destination};
+    }
+    for (const uint8_t scalar : {routine_.alpha, routine_.beta}) {
+      if (scalar == Routine::kNone) continue;
+      const auto size = static_cast<uint32_t>(arguments_[scalar].element.size());
+      if (size % sizeof(uint16_t) != 0) return;
+      shape.parts[count++] = {size, routine_.pointer_words[scalar], false, true};
+    }
+    shape.scalars = digest_of_scalars(*thread.table, call_, shape);
+    if (shape.scalars != 0) thread.call_shapes.put(digest_of_sizes(call_), shape);
   }
 
   // With scalars on the device, a null operand says that its scalar will be 0 by the time that the kernel
@@ -289,6 +334,7 @@ class RoutineCall final : public libraries::LibraryCall {
 }  // namespace
 
 Status guard_routine(const libraries::Invocation& invocation) {
+  if (const std::optional<Status> status = run_if_familiar(invocation)) return *status;
   return RoutineCall(invocation, static_cast<const Routine&>(invocation.signature)).run();
 }
 

@@ -90,6 +90,9 @@ struct Routine : libraries::Signature {
   static constexpr size_t kMostOperands = 5;
   static constexpr uint8_t kNone = kMostOperands;
 
+  uint32_t size_words = 0;  // a bit for each parameter that is read, and is no pointer
+  uint32_t stride_words = 0;
+  std::array<uint8_t, kMostOperands> pointer_words{};
   std::array<Shape, kMostOperands> shapes{};
   std::array<Element, kMostOperands> elements{};
   std::array<Parameter, libraries::kMostWords> parameters{};
@@ -105,7 +108,14 @@ struct Routine : libraries::Signature {
     parameters[0].kind = Parameter::Kind::handle;
     for (uint8_t last = 0; !text.empty();) {
       const std::string_view word = text.substr(0, text.find(' '));
-      parameters.at(words++) = parameter_named(word, last);
+      const auto [kind, which] = parameters.at(words) = parameter_named(word, last);
+      if (kind == Parameter::Kind::pointer) {
+        pointer_words.at(which) = static_cast<uint8_t>(words);
+      } else if (kind != Parameter::Kind::unread) {
+        size_words |= 1U << words;
+      }
+      if (kind == Parameter::Kind::stride) stride_words |= 1U << words;
+      ++words;
       text.remove_prefix(std::min(text.size(), word.size() + 1));
     }
   }

@@ -18,7 +18,9 @@ KernelNode kernel_node(ThreadState& thread, CUgraphNode node, const Parameters& 
   KernelNode found{
       .node = address_of(node),
       .kernel = &Ordering::of(*thread.runtime, cuda.backend).kernels.find(thread, handle, false, describe)};
-  found.kernel->read({parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY}, found.arguments);
+  found.kernel->read(
+      {parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY},
+      found.arguments);
   return found;
 }
 

@@ -9,7 +9,9 @@ namespace memguard::cuda {
 namespace {
 
 struct CudaKernels {
-  static KernelFacts describe(Runtime& runtime, Handle kernel, Handle) { return describe_kernel(Cuda::of(runtime).driver, kernel); }
+  static KernelFacts describe(Runtime& runtime, Handle kernel, Handle) {
+    return describe_kernel(Cuda::of(runtime).driver, kernel);
+  }
   static std::span<const std::byte> packed_in(void** extra) { return cuda::packed_in(extra); }
 };
 
@@ -20,15 +22,17 @@ template <class... Extra>
                                                    unsigned block_z, unsigned shared, CUstream stream,
                                                    void** listed, Extra... extra) {
   const std::array<void**, 2> packed = {extra...};
-  return Launches<CudaKernels>::guard(call, {address_of(kernel), address_of(stream), listed, packed[0], x, y}, kernel, x, y, z,
-                                 block_x, block_y, block_z, shared, stream, listed, extra...);
+  return Launches<CudaKernels>::guard(call, {address_of(kernel), address_of(stream), listed, packed[0], x, y},
+                                      kernel, x, y, z, block_x, block_y, block_z, shared, stream, listed,
+                                      extra...);
 }
 
 Status launch_configured(const Route& call, const CUlaunchConfig* config, CUfunction kernel, void** listed,
                          void** extra) {
   constexpr int kLaunchCompletionEvent = 12;  // since CUDA 12.3
   if (config == nullptr) return call(config, kernel, listed, extra);
-  KernelLaunch launch{address_of(kernel), address_of(config->hStream), listed, extra, config->gridDimX, config->gridDimY};
+  KernelLaunch launch{address_of(kernel), address_of(config->hStream), listed, extra, config->gridDimX,
+                      config->gridDimY};
   for (const CUlaunchAttribute& attribute :
        std::span(config->attrs, config->attrs != nullptr ? config->numAttrs : 0)) {
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)

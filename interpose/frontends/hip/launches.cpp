@@ -19,9 +19,10 @@ Status resolve(const Route& call, const char* name, void** out, Rest... rest) {
 template <class Kernel>
 struct HipKernels {
   static KernelFacts describe(Runtime&, Handle kernel, Handle stream) {
-    const char* name = std::is_same_v<Kernel, void*>
-                           ? real::hipKernelNameRef(pointer_to(kernel))
-                           : real::hipKernelNameRefByPtr(pointer_to(kernel), static_cast<StreamHandle>(pointer_to(stream)));
+    const char* name =
+        std::is_same_v<Kernel, void*>
+            ? real::hipKernelNameRef(pointer_to(kernel))
+            : real::hipKernelNameRefByPtr(pointer_to(kernel), static_cast<StreamHandle>(pointer_to(stream)));
     return {name != nullptr ? name : ""};
   }
   static std::span<const std::byte> packed_in(void**) { return {}; }

@@ -115,19 +115,6 @@ void add_to(Submission& work, const Operand& operand) {
     work.accesses().add(layout_of(slice_of(bytes, slice)).transfer, operand.side);
 }
 
-Status forward_known(ThreadState& thread, const Invocation& invocation) {
-  const auto change_over = [&](bool in_library) {
-    thread.in_library = in_library;
-    thread.inside = !in_library;
-  };
-  change_over(true);
-  if (invocation.target.is_amds) hip::put_back_last_error();
-  const Status status = invocation.forward();
-  if (invocation.target.is_amds) hip::set_aside_last_error();
-  change_over(false);
-  return status;
-}
-
 std::optional<Result> LibraryCall::check(ThreadState& thread) {
   if (!call_.target.is_amds && !cuda_is_loaded()) return std::nullopt;
   std::vector<Use> uses;
@@ -152,11 +139,22 @@ Status LibraryCall::queue(ThreadState& thread) {
   return work.run(stream_, describe, [&] { return forward_known(thread, call_); });
 }
 
+std::optional<Status> LibraryCall::run_if_dense(ThreadState& thread) {
+  if (waits_ || may_be_deferred_ || !thread.follows_work) return std::nullopt;
+  std::array<DenseOperand, kMostOperands> dense;
+  for (size_t i = 0; i < count_; ++i) {
+    dense[i] = {operands_[i].bytes.base, operands_[i].dense_size(), operands_[i].side == Side::destination};
+    if (dense[i].size == 0) return std::nullopt;
+  }
+  return run_if_usual(thread, call_, stream_.handle, std::span(dense).first(count_));
+}
+
 Status LibraryCall::run() {
   if (const Scope scope; scope) {
     ThreadState& thread = scope.thread();
     // cuBLAS calls cuBLASLt, and NCCL its own exports. The program's call is the one to judge.
     if (!thread.in_library && thread.runtime->options.level >= least_level_ && read(thread)) {
+      if (const std::optional<Status> status = run_if_dense(thread)) return *status;
       const LastErrorKeeper keeper(call_);
       std::optional<Result> refusal;
       const auto clear = [&](const Operand& operand) {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "interpose/calls/submission.h"
-#include "interpose/frontends/libraries/gate.h"
+#include "interpose/calls/commands/submission.h"
+#include "interpose/frontends/libraries/dense_calls.h"
 
 namespace memguard::libraries {
 
@@ -19,6 +19,14 @@ struct Strided {
   int64_t stride = 0;  // from one slice to the next
 
   bool empty() const { return width == 0 || rows == 0 || slices == 0; }
+  // 0 unless they are one run of bytes.
+  Size dense_size() const {
+    const Size slice = (Checked(width) * rows).saturated();
+    const bool dense =
+        (rows == 1 || pitch == width) && (slices == 1 || (stride > 0 && static_cast<Size>(stride) == slice));
+    return dense ? (Checked(slice) * slices).saturated() : 0;
+  }
+  bool operator==(const Strided&) const = default;
 };
 
 struct Operand {
@@ -26,6 +34,8 @@ struct Operand {
   Side side = Side::source;
   Strided bytes;            // all of them must be there
   Strided touched = bytes;  // those that the call is sure to touch, which for a triangle are fewer
+
+  Size dense_size() const { return touched == bytes ? bytes.dense_size() : 0; }
 };
 
 // A front end derives one from it for each call, on its stack. A valid call allocates nothing.
@@ -59,11 +69,13 @@ class LibraryCall {
 
   const Invocation& call_;
   Stream stream_;
-  bool waits_ = false;  // the call returns only when its work is done
+  bool waits_ = false;            // the call returns only when its work is done
+  bool may_be_deferred_ = false;  // to a later call, which queues it
 
  private:
   static constexpr size_t kMostOperands = 7;
 
+  std::optional<Status> run_if_dense(ThreadState& thread);
   std::optional<Result> check(ThreadState& thread);
 
   const UpperLibrary& terms_;
@@ -85,10 +97,7 @@ class LastErrorKeeper {
   bool needed_;
 };
 
-// These two are for a call within a Scope. The second leaves that meanwhile, and has nothing read from the
-// arguments of the library's kernels.
 void add_to(Submission& work, const Operand& operand);
-Status forward_known(ThreadState& thread, const Invocation& invocation);
 
 // For Library::backend.
 Backend& cuda_backend(Runtime& runtime);

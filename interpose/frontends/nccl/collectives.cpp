@@ -26,7 +26,9 @@ class CollectiveCall final : public libraries::LibraryCall {
  public:
   explicit CollectiveCall(const libraries::Invocation& invocation)
       : LibraryCall(invocation, kTerms, Level::standard),
-        row_(static_cast<const Collective&>(invocation.signature)) {}
+        row_(static_cast<const Collective&>(invocation.signature)) {
+    may_be_deferred_ = true;
+  }
 
   // NCCL fails a group that has an invalid call, and runs none of it. So it is given one for a refused call.
   Status run_or_fail_group() {

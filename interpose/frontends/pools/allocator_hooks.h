@@ -23,21 +23,27 @@ template <class Work>
   }
   if (!thread->follows_work || !thread->table->may_have_block(address)) return;
   const bool was_inside = std::exchange(thread->inside, true);
-  shielded_lightly(*thread, [&]() __attribute__((always_inline)) { work(*thread, thread->runtime->stacks.site(thread->stacks, 0)); });
+  shielded_lightly(
+      *thread, [&]() __attribute__((always_inline)) {
+        work(*thread, thread->runtime->stacks.site(thread->stacks, 0));
+      });
   thread->inside = was_inside;
 }
 
 // It adds the site, and whether a stream is being captured.
 [[gnu::always_inline]] inline void block_made(NewBlock block) {
-  in_pool(block.address, [&](ThreadState& thread, StackId site) __attribute__((always_inline)) {
-    block.made = site;
-    block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
-    if (thread.table->make_block(block)) thread.blocks.add();
-  });
+  in_pool(
+      block.address, [&](ThreadState & thread, StackId site) __attribute__((always_inline)) {
+        block.made = site;
+        block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
+        if (thread.table->make_block(block)) thread.blocks.add();
+      });
 }
 
 [[gnu::always_inline]] inline void block_ended(Address address) {
-  in_pool(address, [&](ThreadState& thread, StackId site) __attribute__((always_inline)) { thread.table->end_block(address, site); });
+  in_pool(
+      address, [&](ThreadState & thread, StackId site)
+                   __attribute__((always_inline)) { thread.table->end_block(address, site); });
 }
 
 // For the summary: why a framework's blocks were not seen in full. Empty if they were, or if it had none.

@@ -43,15 +43,16 @@ struct RealLaunch {
     pointers.reserve(layout.size());
     for (const Parameter& parameter : layout) pointers.push_back(&bytes[parameter.offset]);
     std::string text;
-    kernel.each_argument(
-        {listed ? pointers.data() : nullptr, bytes, grid_x, grid_y},
-        [&](const ArgumentSlot& slot, const KernelArgument& argument) {
-          text += concat(text.empty() ? "" : ", ",
-                         names.contains(argument.address) ? names.at(argument.address) : "leftover");
-          text += slot.role > Role::write ? " pointer"
-                                          : concat(slot.role == Role::read ? " read " : " write ",
-                                                   argument.size, slot.at_least ? "+" : "");
-        });
+    std::vector<KernelArgument> arguments;
+    kernel.read({listed ? pointers.data() : nullptr, bytes, grid_x, grid_y}, arguments);
+    for (const KernelArgument& argument : arguments) {
+      const ArgumentSlot& slot = kernel.slot(argument.slot);
+      text += concat(text.empty() ? "" : ", ",
+                     names.contains(argument.address) ? names.at(argument.address) : "leftover");
+      text += slot.role > Role::write ? " pointer"
+                                      : concat(slot.role == Role::read ? " read " : " write ", argument.size,
+                                               slot.at_least ? "+" : "");
+    }
     return text;
   }
 

@@ -80,7 +80,9 @@ TEST(Kernel, ArgumentsThatTheDriverWillRejectAreNotRead) {
     const Kernel kernel("f", std::vector<Parameter>{{0, 8}, {8, second}});
     EXPECT_EQ(roles_of(kernel, {word}), Roles{});
     const std::array<const void*, 2> listed = {nullptr, &word};
-    kernel.each_argument({listed.data()}, [](const ArgumentSlot&, const KernelArgument&) { ADD_FAILURE(); });
+    std::vector<KernelArgument> arguments;
+    kernel.read({listed.data()}, arguments);
+    EXPECT_TRUE(arguments.empty());
   }
 }
 

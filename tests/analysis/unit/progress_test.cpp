@@ -9,13 +9,15 @@ namespace {
 struct Progress : testing::Test, Queues {
   using Sites = std::vector<StackId>;
 
-  // The GPU would write the tick before it to the stream's word.
   Tick command(StreamState& stream, StackId site, uint8_t flags = 0) {
-    if ((flags & Command::kMarked) != 0) {
-      stream.mark = &words[stream.id];
-      stream.last_mark = stream.tick;
-    }
-    return submit(stream, {.issuer = {.site = site}, .flags = flags}, [] {}).tick;
+    return submit(stream, {.site = site, .flags = flags}, [] {}).tick;
+  }
+  // The GPU would write the tick before it to the stream's word.
+  Tick marked_command(StreamState& stream, StackId site, uint8_t flags = 0) {
+    stream.mark = &words[stream.id];
+    stream.last_mark = stream.tick;
+    stream.note_mark(stream.tick);
+    return command(stream, site, flags);
   }
   void reach(const StreamState& stream, Tick marked) { words[stream.id] = static_cast<uint32_t>(marked - 1); }
   Sites running(Handle context = kContext) {
@@ -31,10 +33,10 @@ struct Progress : testing::Test, Queues {
 
 TEST_F(Progress, OnlyTheCommandsBetweenTwoMarksAreInFlight) {
   command(first, 1);
-  const Tick middle = command(first, 2, Command::kMarked);
+  const Tick middle = marked_command(first, 2);
   command(first, 3);
-  schedule->cancel(first, command(first, 4));
-  const Tick last = command(first, 5, Command::kMarked);
+  first.cancel(command(first, 4));
+  const Tick last = marked_command(first, 5);
   EXPECT_EQ(running(), Sites{1});
   reach(first, middle);
   EXPECT_EQ(running(), (Sites{2, 3}));
@@ -71,11 +73,11 @@ TEST_F(Progress, AHostFunctionEndsAWindowAsAMarkDoes) {
 
 TEST_F(Progress, WorkBehindAWaitIsNotInFlightAndAWaitThatIsOverShowsWhatHasEnded) {
   command(first, 1);
-  const Tick awaited = command(first, 2, Command::kMarked);
+  const Tick awaited = marked_command(first, 2);
   schedule->record(7, first);
   schedule->wait(second, 7);
   command(second, 3);
-  const Tick last = command(second, 4, Command::kMarked);
+  const Tick last = marked_command(second, 4);
   EXPECT_EQ(running(), Sites{1});
   reach(first, awaited);
   EXPECT_EQ(running(), (Sites{2, 3}));
@@ -96,8 +98,7 @@ TEST_F(Progress, AFlightHasItsOwnAccessesAndContext) {
 }
 
 TEST_F(Progress, FlightsAreIncompleteOnlyIfTheRingHasLostPendingWork) {
-  for (size_t i = 0; i < 2 * StreamState::kMostCommands; ++i)
-    reach(first, command(first, 1, Command::kMarked));
+  for (size_t i = 0; i < 2 * StreamState::kMostCommands; ++i) reach(first, marked_command(first, 1));
   EXPECT_FALSE(schedule->in_flight(kContext).incomplete);
   EXPECT_LE(first.commands.capacity(), 128U);
   for (size_t i = 0; i < StreamState::kMostCommands; ++i) command(first, 1);
@@ -106,8 +107,8 @@ TEST_F(Progress, FlightsAreIncompleteOnlyIfTheRingHasLostPendingWork) {
 
 TEST_F(Progress, TheOutlookFollowsAnOpaqueKernelAheadOfTheCommand) {
   command(first, 1);
-  const Tick opaque = command(first, 2, Command::kMarked | Command::kOpaque);
-  const Tick copy = command(first, 3, Command::kMarked);
+  const Tick opaque = marked_command(first, 2, Command::kOpaque);
+  const Tick copy = marked_command(first, 3);
   const Schedule::Outlook early = schedule->outlook(first.id, copy);
   EXPECT_TRUE(early.opaque_ahead && !early.opaque_may_run);
   reach(first, opaque);
@@ -123,7 +124,7 @@ TEST_F(Progress, AnOpaqueKernelMayOvertakeACommandUnlessAMarkStandsBetween) {
   const Tick unguarded = command(first, 1);
   command(first, 2, Command::kOpaque);
   const Tick guarded = command(second, 1);
-  command(second, 2, Command::kMarked | Command::kOpaque);
+  marked_command(second, 2, Command::kOpaque);
   EXPECT_TRUE(schedule->outlook(first.id, unguarded).may_be_overtaken);
   EXPECT_FALSE(schedule->outlook(first.id, unguarded).opaque_ahead);
   EXPECT_FALSE(schedule->outlook(second.id, guarded).may_be_overtaken);

@@ -20,8 +20,7 @@ inline Kernel kernel_of(std::string_view name, size_t parameters, Maker maker = 
 
 inline std::vector<KernelArgument> arguments_of(const Kernel& kernel, const std::vector<Address>& words) {
   std::vector<KernelArgument> arguments;
-  kernel.each_argument({.packed = std::as_bytes(std::span(words))},
-                       [&](const ArgumentSlot&, const KernelArgument& each) { arguments.push_back(each); });
+  kernel.read({.packed = std::as_bytes(std::span(words))}, arguments);
   return arguments;
 }
 
@@ -46,7 +45,7 @@ class Queues {
   }
 
   Outcome submit(StreamState& stream, Command command, FunctionRef<void()> add_accesses) {
-    command.issuer.call = &kCall;
+    command.call = &kCall;
     command.serial = table.ticket();
     list.start(table, stream.bit);
     add_accesses();
@@ -66,7 +65,7 @@ class Queues {
   }
   Outcome launch(StreamState& stream, const Kernel& kernel, const std::vector<Address>& words) {
     const uint8_t flags = kernel.maker() == Maker::program ? Command::kOpaque : 0;
-    return submit(stream, {.issuer = {.kernel = &kernel}, .flags = flags}, [&] {
+    return submit(stream, {.kernel = &kernel, .flags = flags}, [&] {
       for (const KernelArgument& each : arguments_of(kernel, words)) list.add(kernel.slot(each.slot), each);
     });
   }

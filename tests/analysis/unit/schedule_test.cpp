@@ -129,7 +129,7 @@ class OrderModel : Queues {
           (earlier.bytes & node.bytes).any())
         expected[earlier.stream] = {other, reused ? Cause::reused_under_work : Cause::same_bytes};
     }
-    const Outcome outcome = submit(state_of(stream), {.issuer = {.site = static_cast<StackId>(number)}}, [&] {
+    const Outcome outcome = submit(state_of(stream), {.site = static_cast<StackId>(number)}, [&] {
       list.add(transfer, node.writes ? Side::destination : Side::source);
     });
     Found found;

@@ -10,7 +10,7 @@ namespace {
 
 struct Probe {
   Table table{{}, TablePlace::in_process, [](const std::string&) {}};
-  StackStore store{table, 16, [](const std::string&) {}};
+  StackStore store{table, [](const std::string&) {}};
 };
 Probe& g_probe = *new Probe;
 
@@ -18,6 +18,7 @@ StackCache& cache() {
   thread_local StackCache* const cache = [] {
     auto* made = new StackCache;
     made->begin_thread(own_stack());
+    made->takes_sites = true;
     return made;
   }();
   return *cache;

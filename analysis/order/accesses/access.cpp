@@ -1,4 +1,4 @@
-#include "analysis/order/access.h"
+#include "analysis/order/accesses/access.h"
 
 namespace memguard {
 namespace {

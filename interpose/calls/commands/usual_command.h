@@ -27,13 +27,14 @@ class UsualCommand {
 
   // Use it shielded. `add` gives an Appender the accesses, and says whether it took all.
   template <class Add>
-  [[gnu::always_inline]] void append(ThreadState& thread, Ordering& ordering, const Route& route, const Stream& handle,
-                                     const What& what, const Add& add) {
+  [[gnu::always_inline]] void append(ThreadState& thread, Ordering& ordering, const Route& route,
+                                     const Stream& handle, const What& what, const Add& add) {
     Runtime& runtime = *thread.runtime;
     Schedule& schedule = ordering.schedule;
     const uint64_t key = ordering.name_of(thread, handle).key();
     StreamState* stream = schedule.find(key);
-    if (stream == nullptr || !ordering.is_plain || runtime.open_captures.load(std::memory_order_relaxed) != 0 ||
+    if (stream == nullptr || !ordering.is_plain ||
+        runtime.open_captures.load(std::memory_order_relaxed) != 0 ||
         (schedule.needs_catching_up(*stream) && schedule.catch_up(*stream))) [[unlikely]] {
       return;
     }

@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "analysis/memory/table.h"
-#include "analysis/order/access.h"
+#include "analysis/order/accesses/access.h"
 #include "analysis/order/kernels/kernel.h"
 
 namespace memguard {
 
 // The end of one array may be the start of the next.
-inline bool may_be_end_of(const MemoryAccess& before, const ArgumentSlot& slot, Address pointer, const Stamp& stamp) {
+inline bool may_be_end_of(const MemoryAccess& before, const ArgumentSlot& slot, Address pointer,
+                          const Stamp& stamp) {
   return slot.may_be_end && before.bytes.end == pointer && !stamp.has(Stamp::kTensor);
 }
 

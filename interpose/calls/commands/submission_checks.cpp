@@ -1,6 +1,6 @@
 // What a Submission does for copies, and for the commands that it must judge.
 #include "analysis/order/kernels/stale.h"
-#include "interpose/calls/submission.h"
+#include "interpose/calls/commands/submission.h"
 #include "interpose/deep/freed_tensors.h"
 
 namespace memguard {
@@ -208,7 +208,8 @@ Status Submission::run_on_host(Range ended, FunctionRef<Status()> forward) {
     accesses().add_end(ended);
     ordering_->uploads.forget(ended);
     if (accesses().rivals() == 0) return;
-    command_ = {.call = &route_.name, .caller = t_caller, .site = thread_.runtime->stacks.site(thread_.stacks, 0)};
+    command_ = {
+        .call = &route_.name, .caller = t_caller, .site = thread_.runtime->stacks.site(thread_.stacks, 0)};
     judge_hazards();
   });
   return settled_ ? *settled_ : forward();

@@ -35,12 +35,11 @@ class Submission {
   template <class Describe, class Forward>
   Status run(const Stream& stream, const Describe& describe, const Forward& forward) {
     if (thread_.follows_work) {
-      shielded_lightly(
-          thread_, [&]() {
-            open(stream);
-            describe();
-            queue();
-          });
+      shielded_lightly(thread_, [&]() {
+        open(stream);
+        describe();
+        queue();
+      });
     }
     return close(settled_ ? *settled_ : forward());
   }

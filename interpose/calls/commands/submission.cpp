@@ -1,5 +1,5 @@
 // A Submission's steps. Its copies and its judging are in submission_checks.cpp.
-#include "interpose/calls/submission.h"
+#include "interpose/calls/commands/submission.h"
 
 #include "interpose/calls/faults.h"
 #include "interpose/deep/deep.h"
@@ -7,7 +7,8 @@
 namespace memguard {
 
 void Submission::open(const Stream& stream) {
-  ordering_ = &Ordering::of(thread_, *route_.library, upper_ != nullptr);
+  ordering_ = upper_ != nullptr ? &Ordering::of(*thread_.runtime, route_.library->backend(*thread_.runtime))
+                                : &Ordering::of(thread_, *route_.library);
   handle_ = stream;
   stream_ = ordering_->state_of(thread_, stream, key_);
   list_.start(*thread_.table, stream_ != nullptr ? stream_->bit : 0);
@@ -37,13 +38,15 @@ void Submission::queue() {
   if (settled_) return;
   command_.call = &route_.name;
   command_.caller = t_caller;
-  if (!thread_.in_library) thread_.last_site = thread_.runtime->stacks.site(thread_.stacks, address_of(command_.kernel));
+  if (!thread_.in_library)
+    thread_.last_site = thread_.runtime->stacks.site(thread_.stacks, address_of(command_.kernel));
   command_.site = thread_.last_site;
   command_.serial = thread_.table->ticket();
   if (stream_ == nullptr) return keep_captured();
   judge();
   if (settled_) return;
-  if (may_mark_ && Marks::is_due(*stream_, launches_, command_.has(Command::kOpaque))) ordering_->marks.place(*stream_, handle_);
+  if (may_mark_ && Marks::is_due(*stream_, launches_, command_.has(Command::kOpaque)))
+    ordering_->marks.place(*stream_, handle_);
   stream_->enter();
   entered_ = true;
   tick_ = ordering_->schedule.queue(*stream_, key_, command_, list_);
@@ -72,8 +75,11 @@ void Submission::follow_through() {
   if ((effects_ & kSignals) != 0) schedule.signal(stream);
   each_stream(extras_.bound_to,
               [&](StreamId other) { schedule.order(stream, tick_, schedule[other], false); });
-  if (kernel != nullptr && !kernel->has_layout() && command_.has(Command::kOpaque)) stream.last_unread = tick_;
-  if (command_.has(Command::kOnHost) || (kernel != nullptr && !thread_.in_library && !command_.has(Command::kOpaque) && (kernel->takes_no_address() || kernel->may_be_opaque())))
+  if (kernel != nullptr && !kernel->has_layout() && command_.has(Command::kOpaque))
+    stream.last_unread = tick_;
+  if (command_.has(Command::kOnHost) ||
+      (kernel != nullptr && !thread_.in_library && !command_.has(Command::kOpaque) &&
+       (kernel->takes_no_address() || kernel->may_be_opaque())))
     stream.may_be_stalled = true;
   if (sample_) {
     sample_->tick = tick_;

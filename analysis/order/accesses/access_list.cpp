@@ -1,4 +1,4 @@
-#include "analysis/order/access_list.h"
+#include "analysis/order/accesses/access_list.h"
 
 namespace memguard {
 
@@ -17,7 +17,8 @@ inline uint8_t AccessList::take(Stamp& stamp, bool writes, bool may_be_output) {
   users_ |= stamp.rivals_of(writes);
   flags_ |= flags;
   if (own_ != 0) stamp.join(own_, writes);
-  const auto traits = static_cast<uint8_t>(flags & (Stamp::kBlock | Stamp::kTensor | Stamp::kHost | Stamp::kManaged));
+  const auto traits =
+      static_cast<uint8_t>(flags & (Stamp::kBlock | Stamp::kTensor | Stamp::kHost | Stamp::kManaged));
   if ((flags & Stamp::kUnused) == 0) return traits;
   stamp.flags = flags & ~Stamp::kUnused;
   return may_be_output && table_->is_new(stamp) ? traits | MemoryAccess::kFirstUse : traits;
@@ -30,7 +31,8 @@ const Stamp* AccessList::add(Range bytes, How how) {
   const Stamp* pool = stamp->pool;
   if (bytes.end <= stamp->end && !stamp->has(Stamp::kPool)) {
     all_.push_back({bytes, bytes.begin, 0, 0, how, take(*stamp, how == How::write, false)});
-  } else if (bytes.end <= (pool != nullptr ? pool->end : stamp->end) || (table_->sight(bytes.begin).entry.flags & flag::kMapping) != 0) {
+  } else if (bytes.end <= (pool != nullptr ? pool->end : stamp->end) ||
+             (table_->sight(bytes.begin).entry.flags & flag::kMapping) != 0) {
     all_.push_back({bytes, bytes.begin, 0, 0, how, take_all(*stamp, bytes, how == How::write)});
   }
   return stamp;
@@ -44,7 +46,8 @@ void AccessList::add(const ArgumentSlot& slot, const KernelArgument& argument) {
 void AccessList::add(const ArgumentSlot& slot, const KernelArgument& argument, Stamp& stamp) {
   const Address address = argument.address;
   MemoryAccess access{stamp.range(), address, 0, argument.slot, slot.how};
-  if (access.is_known()) access.bytes = {address, address + std::min(argument.size, access.bytes.end - address)};
+  if (access.is_known())
+    access.bytes = {address, address + std::min(argument.size, access.bytes.end - address)};
   if (!all_.empty() && may_be_end_of(all_.back(), slot, address, stamp)) access.how = How::hint;
   access.traits = take(stamp, access.may_write(), slot.may_be_output && access.how != How::hint);
   all_.push_back(access);
