@@ -19,6 +19,8 @@ set_target_properties(memguard_preload PROPERTIES
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(memguard_preload PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(memguard_preload PRIVATE MEMGUARD_VERSION="${PROJECT_VERSION}")
+# Packing a few stores into vectors makes the hot paths longer.
+target_compile_options(memguard_preload PRIVATE -fno-tree-slp-vectorize)
 compile_by_folder(memguard_preload)
 target_link_libraries(memguard_preload PRIVATE memguard_analysis cuda_headers spdlog_headers Threads::Threads ${CMAKE_DL_LIBS})
 

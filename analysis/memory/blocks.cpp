@@ -49,12 +49,18 @@ void Blocks::make(NewBlock block, uint64_t serial, Stamp& pool, const Record& me
   const bool keeps_room = stamp.room > block.size && stamp.has(Stamp::kAccessible) == accessible;
   if (!keeps_room) stamp.room = static_cast<uint32_t>(std::min<Size>(block.size, UINT32_MAX));
   stamp.flags = accessible ? Stamp::kAccessible : 0;
+  ledger_.change_block(block.made, stamp.shared->device, block.size, 1);
   begin_life(stamp, block, serial);
   stamp.flags = stamp.flags | (disputed ? Stamp::kDisputed : 0) | (block.captured ? Stamp::kReplayed : 0);
   stamps_.remember(block.address, stamp);
 }
 
-void Blocks::end_unusual(Address address, StackId stack) {
+void Blocks::end_life(Stamp& stamp, StackId stack) {
+  ledger_.change_block(stamp.shared->made, stamp.shared->device, stamp.shared->size, -1);
+  mark_ended(stamp, stack);
+}
+
+void Blocks::end(Address address, StackId stack) {
   constexpr size_t kMostKept = 4096;
   const auto place = by_start_.find(address);
   if (const auto empty = empty_.find(address); empty != empty_.end()) {

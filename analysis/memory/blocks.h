@@ -33,27 +33,31 @@ class Blocks {
   static constexpr size_t kMostEnded = 1 << 16;
 
   Blocks(Segment& segment, Ledger& ledger, Stamps& stamps)
-      : ledger_(ledger), stamps_(stamps), segment_(segment) {}
+      : ledger_(ledger), hints_(stamps.hints()), stamps_(stamps), segment_(segment) {}
 
   // False unless a block as large has begun at that address before, and has ended.
   [[gnu::always_inline]] bool make_again(const NewBlock& block, uint64_t serial) {
-    Stamp* stamp = stamps_.hint_for_start(block.address);
+    Stamp* stamp = hints_.for_start(block.address);
     if (stamp == nullptr || stamp->begin != block.address || block.size - 1 >= stamp->room ||
         stamp->has(Stamp::kLive) || block.captured)
       return false;
+    if (!ledger_.add_usual_block(block.made, stamp->shared->device, block.size)) return false;
     begin_life(*stamp, block, serial);
     return true;
   }
   // It lies in live memory, which begins with `memory`.
   void make(NewBlock block, uint64_t serial, Stamp& pool, const Record& memory, bool accessible);
-  [[gnu::always_inline]] void end(Address address, StackId stack) {
+  void end(Address address, StackId stack);
+  [[gnu::always_inline]] bool end_usual(Address address, StackId stack) {
     constexpr uint16_t kUsual = Stamp::kBlock | Stamp::kLive;
-    Stamp* stamp = stamps_.hint_for_start(address);
+    Stamp* stamp = hints_.for_start(address);
     if (stamp == nullptr || stamp->begin != address || !empty_.empty() ||
-        (stamp->flags & (kUsual | Stamp::kDisputed | Stamp::kInGraph)) != kUsual) [[unlikely]] {
-      return end_unusual(address, stack);
-    }
-    end_life(*stamp, stack);
+        (stamp->flags & (kUsual | Stamp::kDisputed | Stamp::kInGraph)) != kUsual)
+      return false;
+    const layout::PoolBlock& shared = *stamp->shared;
+    if (!ledger_.remove_usual_block(shared.made, shared.device, shared.size)) return false;
+    mark_ended(*stamp, stack);
+    return true;
   }
   // Forgets every block that touches `range`.
   void clear(Range range);
@@ -72,9 +76,9 @@ class Blocks {
   using Place = std::map<Address, Stamp*>::const_iterator;
   static constexpr Size kMapNode = 48;
 
-  void begin_life(Stamp& stamp, const NewBlock& block, uint64_t serial);
+  static void begin_life(Stamp& stamp, const NewBlock& block, uint64_t serial);
   void end_life(Stamp& stamp, StackId stack);
-  [[gnu::noinline]] void end_unusual(Address address, StackId stack);
+  static void mark_ended(Stamp& stamp, StackId stack);
   Stamp& new_stamp(Address address, Stamp& pool, const Record& memory);
   Place drop(Place place);
   void forget_older_half();
@@ -83,6 +87,7 @@ class Blocks {
   std::optional<Record> record_of(Place place) const;
 
   Ledger& ledger_;
+  const Stamps::Hints hints_;
   Stamps& stamps_;
   // Live blocks of no bytes, which may share their address with a real one.
   std::map<Address, size_t> empty_;
@@ -99,7 +104,6 @@ class Blocks {
   constexpr uint16_t kInherited = Stamp::kHost | Stamp::kManaged | Stamp::kPinned | Stamp::kReplayed;
   const Stamp& pool = *stamp.pool;
   layout::PoolBlock& shared = *stamp.shared;
-  ledger_.add_block(block.made, shared.device, block.size);
   stamp.end = block.address + block.size;
   stamp.serial = serial;
   const StreamSet users = pool.users.load(std::memory_order_relaxed);
@@ -116,9 +120,8 @@ class Blocks {
   shared.traits = block.tensor ? trait::kTensor : 0;
 }
 
-[[gnu::always_inline]] inline void Blocks::end_life(Stamp& stamp, StackId stack) {
+[[gnu::always_inline]] inline void Blocks::mark_ended(Stamp& stamp, StackId stack) {
   layout::PoolBlock& shared = *stamp.shared;
-  ledger_.remove_block(shared.made, shared.device, shared.size);
   stamp.flags = stamp.flags & ~Stamp::kLive;
   shared.ended = stack;
   shared.state = State::freed;

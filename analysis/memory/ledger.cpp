@@ -36,11 +36,12 @@ Ledger::Account& Ledger::account(const Site& site) {
   return found;
 }
 
-Ledger::Account& Ledger::prepare_for_block(StackId made, int16_t device) {
+void Ledger::change_block(StackId made, int16_t device, Size size, int sign) {
   advance_to(microseconds());
   if (made >= blocks_by_site_.size()) blocks_by_site_.resize(made + 1, &no_account_);
   sites_with_blocks_ = blocks_by_site_.size();
-  return *(blocks_by_site_[made] = &account({made, device, Kind::block}));
+  blocks_by_site_[made] = &account({made, device, Kind::block});
+  add(*blocks_by_site_[made], size, sign);
 }
 
 void Ledger::change(const Record& before, const Record& after) {

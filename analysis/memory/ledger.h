@@ -47,20 +47,20 @@ class Ledger {
 
   // Either may be a record that holds nothing, such as an empty or an ended one.
   void change(const Record& before, const Record& after);
-  // The same for a block. Small ones come and go too often to read the clock each time.
-  [[gnu::always_inline]] void add_block(StackId made, int16_t device, Size size) {
-    Account* own = made < sites_with_blocks_ ? blocks_by_site_[made] : &no_account_;
-    if (own->ordinal != device || size >= kMiB || additions_ % 256 == 0) [[unlikely]] {
-      own = &prepare_for_block(made, device);
-    }
-    add(*own, size, 1);
+  // The same for a block, which is added or, with a `sign` of -1, removed.
+  void change_block(StackId made, int16_t device, Size size, int sign);
+  // Small ones come and go too often to read the clock each time. False if this one needs change_block().
+  [[gnu::always_inline]] bool add_usual_block(StackId made, int16_t device, Size size) {
+    if (made >= sites_with_blocks_ || blocks_by_site_[made]->ordinal != device || size >= kMiB ||
+        additions_ % 1024 == 0)
+      return false;
+    add(*blocks_by_site_[made], size, 1);
+    return true;
   }
-  [[gnu::always_inline]] void remove_block(StackId made, int16_t device, Size size) {
-    Account* own = blocks_by_site_[made];
-    if (own->ordinal != device || size >= kMiB) [[unlikely]] {
-      own = &prepare_for_block(made, device);
-    }
-    add(*own, size, -1);
+  [[gnu::always_inline]] bool remove_usual_block(StackId made, int16_t device, Size size) {
+    if (blocks_by_site_[made]->ordinal != device || size >= kMiB) return false;
+    add(*blocks_by_site_[made], size, -1);
+    return true;
   }
 
   std::vector<Entry> entries() const;
@@ -97,7 +97,6 @@ class Ledger {
   };
 
   Account& account(const Site& site);
-  [[gnu::noinline]] Account& prepare_for_block(StackId made, int16_t device);
   [[gnu::always_inline]] void add(Account& own, Size size, int sign) {
     if (own.peak != own.device->peaks) [[unlikely]] {
       own.peak = own.device->peaks;

@@ -78,13 +78,17 @@ class Stamps {
     if (hints_ == nullptr) throw std::bad_alloc();
   }
 
-  // The one that last began there, live or not, or any other, or null.
-  [[gnu::always_inline]] Stamp* hint_for_start(Address address) const {
-    return hints_.get()[index_of(address)].load(std::memory_order_acquire);
-  }
+  struct Hints {
+    // The one that last began there, live or not, or any other, or null.
+    [[gnu::always_inline]] Stamp* for_start(Address address) const {
+      return all[index_of(address)].load(std::memory_order_acquire);
+    }
+    const std::atomic<Stamp*>* all;
+  };
+  Hints hints() const { return {hints_.get()}; }
   // These two give a live one that holds the address, or null. They may miss any.
   [[gnu::always_inline]] Stamp* starting_at(Address address) const {
-    Stamp* stamp = hint_for_start(address);
+    Stamp* stamp = hints().for_start(address);
     return stamp != nullptr && stamp->begin == address &&
                    (stamp->flags & (Stamp::kLive | Stamp::kPool)) == Stamp::kLive
                ? stamp
@@ -130,7 +134,7 @@ class Stamps {
   static constexpr Address kLargePart = 256 * kKiB - 1;
 
   // A pool's neighbours, 512 bytes apart, share cache lines here.
-  static size_t index_of(Address address) { return (address >> 9 ^ address >> 25) % kHints; }
+  static size_t index_of(Address address) { return ((address ^ address >> 16) >> 9) % kHints; }
 
   const std::unique_ptr<Hint, void (*)(void*)> hints_;  // for starts, and then for other addresses
   std::deque<Stamp> all_;

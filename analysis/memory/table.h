@@ -91,12 +91,12 @@ class Table {
     Stamp* stamp = stamps_.starting_at(address);
     return stamp != nullptr ? stamp : find_stamp(address);
   }
-  [[gnu::always_inline]] Stamp* hint_for_start(Address address) const {
-    return stamps_.hint_for_start(address);
+  // The same with no lock and no allocation. It may miss one that stamp_at() has not found lately.
+  Stamp* known_stamp_at(Address address) const {
+    Stamp* stamp = stamps_.starting_at(address);
+    return stamp != nullptr || !may_hold(address) ? stamp : stamps_.around(address);
   }
-  [[gnu::always_inline]] bool may_have_block(Address address) const {
-    return hint_for_start(address) != nullptr || may_hold(address);
-  }
+  Stamps::Hints hints() const { return stamps_.hints(); }
   // False unless `span` begins in no block that gets verdicts, or stays in a live one.
   bool blocks_clear(Range span) const;
   // Whether the block is one that no work can have written unseen.
@@ -105,14 +105,11 @@ class Table {
            block.serial > written_unseen_up_to_.load(std::memory_order_relaxed);
   }
   // Work that may write more than its arguments show.
-  void note_unread_work() {
-    note_launch();
-    note_unseen_writes();
-  }
-  [[gnu::always_inline]] void note_unseen_writes() {
+  [[gnu::always_inline]] void note_unread_work() {
     const uint64_t newest = ticket();
-    if (written_unseen_up_to_.load(std::memory_order_relaxed) != newest)
-      written_unseen_up_to_.store(newest, std::memory_order_relaxed);
+    if (written_unseen_up_to_.load(std::memory_order_acquire) == newest) return;
+    note_launch();
+    written_unseen_up_to_.store(newest, std::memory_order_release);
   }
   bool has_several_contexts() const { return several_contexts_; }
 
@@ -149,15 +146,18 @@ class Table {
   void note_pageable(Address address);
   void note_failure(const Failure& failure);
   // False unless it lies in live memory.
-  [[gnu::always_inline]] bool make_block(NewBlock block) {
-    const std::lock_guard lock(mutex_);
-    return blocks_.make_again(block, next_serial()) ||
-           make_first_block({block.address, block.size, block.stream, block.made, block.slack, block.tensor,
-                             block.captured});
+  bool make_block(const NewBlock& block);
+  void end_block(Address address, StackId stack);
+  // The same for the usual block, with no call. False if it is another, and nothing has changed.
+  [[gnu::always_inline]] bool make_usual_block(const NewBlock& block) noexcept {
+    if (!mutex_.try_lock()) return false;
+    const std::lock_guard lock(mutex_, std::adopt_lock);
+    return blocks_.make_again(block, next_serial());
   }
-  [[gnu::always_inline]] void end_block(Address address, StackId stack) {
-    const std::lock_guard lock(mutex_);
-    blocks_.end(address, stack);
+  [[gnu::always_inline]] bool end_usual_block(Address address, StackId stack) noexcept {
+    if (!mutex_.try_lock()) return false;
+    const std::lock_guard lock(mutex_, std::adopt_lock);
+    return blocks_.end_usual(address, stack);
   }
   // A graph uses the block, so that its end is remembered.
   void keep_for_graph(Stamp& block);
@@ -183,7 +183,6 @@ class Table {
   void watch_pages(Range registered);
   void unwatch_pages(Range registered);
   void apply_unmaps();
-  [[gnu::noinline]] bool make_first_block(NewBlock block);
   [[gnu::noinline]] Stamp* find_stamp(Address address) const;
   Stamp* stamp_of_range(Address address) const;
   void drop_stamp(RecordId id);

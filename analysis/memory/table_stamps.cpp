@@ -63,7 +63,14 @@ bool Table::blocks_clear(Range span) const {
   return !block || block->has(trait::kUnjudged) || (block->live() && span.end <= block->range().end);
 }
 
-bool Table::make_first_block(NewBlock block) {
+void Table::end_block(Address address, StackId stack) {
+  const std::lock_guard lock(mutex_);
+  blocks_.end(address, stack);
+}
+
+bool Table::make_block(const NewBlock& block) {
+  const std::lock_guard lock(mutex_);
+  if (blocks_.make_again(block, next_serial())) return true;
   const Range range = Range::of(block.address, std::max<Size>(block.size, 1));
   const RangeIndex::Cursor first = index_.seek(range.begin);
   // Only mappings may share a block.

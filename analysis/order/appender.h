@@ -5,82 +5,100 @@
 
 namespace memguard {
 
-// It holds the stream's lock while it lives.
+// Use it with the stream's lock, and room in its ring. An `add` is false, and has undone the earlier ones, if
+// the command must be judged. One must whose bytes leave their block or allocation.
 class Appender {
  public:
   using How = MemoryAccess::How;
 
-  [[gnu::always_inline]] Appender(Table& table, Schedule& schedule, StreamState& stream, size_t most_accesses)
-      : table_(table), stream_(stream), lock_(stream.lock) {
-    if (!stream.has_room(most_accesses)) [[unlikely]] {
-      schedule.make_room(stream, most_accesses);
-    }
-    next_ = stream.cursor();
-  }
+  [[gnu::always_inline]] Appender(const Table& table, StreamState& stream)
+      : table_(table), stream_(stream), next_(stream.cursor()) {}
 
-  // False if the command must be judged. Bytes that leave their block or allocation must, and so must those
-  // of a library's call unless they are `kWanted` to be accessible.
-  template <uint16_t kWanted = 0>
-  [[gnu::always_inline]] bool add(Address address, Size size, const ArgumentSlot& slot) {
-    constexpr uint16_t kMatter = Stamp::kLive | Stamp::kPool | Stamp::kHost | Stamp::kManaged | kWanted;
-    How how = slot.how;
-    Address begin = address;
-    Stamp* stamp = table_.hint_for_start(address);
-    if (stamp == nullptr || stamp->begin != address ||
-        stamp->users.load(std::memory_order_relaxed) != stream_.bit ||
-        (stamp->flags & kMatter) != (Stamp::kLive | kWanted)) [[unlikely]] {
-      stamp = take(table_, stream_.bit, address, how);
-      if (stamp == nullptr) return add_no_address(address, slot);
-      if ((stamp->flags & kWanted) != kWanted) return false;
-      if (how > How::write) begin = stamp->begin;
+  // The stamp must also have the flags that are `wanted`.
+  [[gnu::always_inline]] bool add(Address address, Size size, const ArgumentSlot& slot, uint16_t wanted = 0) {
+    Stamp* stamp = table_.hints().for_start(address);
+    if (is_own(stamp, stream_.bit, address, wanted) && note(*stamp, address, size, slot)) return true;
+    return (next_ = add_any(table_, stream_, next_, {address, size}, slot, wanted)) != nullptr;
+  }
+  // For a kernel with one address in each slot. The loop makes no call.
+  template <bool kMayKnowBytes>
+  [[gnu::always_inline]] bool add(const Kernel& kernel, const void* const* listed) {
+    const Size count = kMayKnowBytes ? kernel.elements_of(listed) : 0;
+    const Stamps::Hints hints = table_.hints();
+    const StreamSet own = stream_.bit;
+    for (const ArgumentSlot& slot : kernel.slots()) {
+      const void* parameter = listed[slot.parameter];
+      if (parameter != nullptr) [[likely]] {
+        const auto address = Kernel::value_at<Address>(parameter, slot.within);
+        Stamp* stamp = hints.for_start(address);
+        if (is_own(stamp, own, address, 0) &&
+            note<kMayKnowBytes>(*stamp, address, count * slot.element, slot)) [[likely]] {
+          continue;
+        }
+      }
+      return (next_ = add_rest(table_, stream_, next_, kernel, slot.number, listed)) != nullptr;
     }
-    Address end = stamp->end;
-    if (how <= How::write) {
-      if (size > end - address) return false;
-      end = address + size;
-    } else if (slot.may_be_end && next_ != stream_.cursor() &&
-               may_be_end_of(next_[-1], slot, address, *stamp)) {
-      how = How::hint;
-    }
-    const uint16_t flags = stamp->flags;
-    auto traits = static_cast<uint8_t>(flags & (Stamp::kBlock | Stamp::kTensor));
-    if ((flags & Stamp::kUnused) != 0) {
-      stamp->flags = flags & ~Stamp::kUnused;
-      if (slot.may_be_output && how != How::hint && table_.is_new(*stamp)) traits |= MemoryAccess::kFirstUse;
-    }
-    *next_++ = {{begin, end}, address, 0, slot.number, how, traits};
     return true;
   }
-  bool has_address() const { return next_ - stream_.cursor() > nulls_; }
+  // A kernel that is given none is not opaque after all.
+  bool has_address() const { return std::ranges::any_of(stream_.cursor(), next_, &MemoryAccess::address); }
 
-  // The caller fills in the command, and is counted as being in a call on the stream.
-  [[gnu::always_inline]] Command& push() {
-    stream_.enter_locked();
-    return stream_.push(next_);
-  }
-  // Gives the new blocks their first use back.
-  [[gnu::always_inline]] void abandon() { undo(table_, {stream_.cursor(), next_}); }
+  MemoryAccess* end() const { return next_; }
 
  private:
-  // The stamp, with the stream on it; null if there is none, or if its use must be judged.
-  static Stamp* take(const Table& table, StreamSet own, Address address, How how);
-  static void undo(const Table& table, std::span<const MemoryAccess> accesses);
+  struct Bytes {
+    Address address;
+    Size size;
+  };
 
-  // A null pointer is kept for the day of a fault. A number is not.
-  [[gnu::always_inline]] bool add_no_address(Address address, const ArgumentSlot& slot) {
-    if (slot.how <= How::write || address >= kLowestPointer || table_.may_hold(address))
-      return slot.role == Role::large_struct && !table_.may_hold(address);
-    if (address != 0 || slot.how == How::hint) return true;
-    *next_++ = {{}, 0, 0, slot.number, How::hint};
-    ++nulls_;
+  [[gnu::always_inline]] static bool is_own(const Stamp* stamp, StreamSet own, Address address,
+                                            uint16_t wanted) {
+    constexpr uint16_t kMatter = Stamp::kLive | Stamp::kPool | Stamp::kHost | Stamp::kManaged;
+    return stamp != nullptr && stamp->begin == address &&
+           stamp->users.load(std::memory_order_relaxed) == own &&
+           (stamp->flags & (kMatter | wanted)) == (Stamp::kLive | wanted);
+  }
+  // False if the bytes leave the stamp's.
+  template <bool kMayKnowBytes = true>
+  [[gnu::always_inline]] bool note(Stamp& stamp, Address address, Size size, const ArgumentSlot& slot) {
+    MemoryAccess& access = *next_;
+    const Address end = stamp.end;
+    const uint16_t flags = stamp.flags;
+    access.bytes = {address, end};
+    access.address = address;
+    access.rows = 0;
+    // The slot's number and its `how`, in one move.
+    static_assert(offsetof(ArgumentSlot, how) - offsetof(ArgumentSlot, number) ==
+                  offsetof(MemoryAccess, how) - offsetof(MemoryAccess, slot));
+    std::memcpy(&access.slot, &slot.number, sizeof(uint32_t));
+    access.traits = flags & (Stamp::kBlock | Stamp::kTensor);
+    if (kMayKnowBytes && slot.how <= How::write) {
+      if (size > end - address) return false;
+      access.bytes.end = address + size;
+    } else if (slot.may_be_end && next_ != stream_.cursor() &&
+               may_be_end_of(next_[-1], slot, address, stamp)) {
+      access.how = How::hint;
+    }
+    if ((flags & Stamp::kUnused) != 0) {
+      stamp.flags = flags & ~Stamp::kUnused;
+      if (slot.may_be_output && access.how != How::hint && table_.is_new(stamp))
+        access.traits |= MemoryAccess::kFirstUse;
+    }
+    ++next_;
     return true;
   }
 
-  Table& table_;
+  // These two take what is not the start of the stream's own block, and give the new `next`, or null.
+  static MemoryAccess* add_any(const Table& table, StreamState& stream, MemoryAccess* next, Bytes bytes,
+                               const ArgumentSlot& slot, uint16_t wanted) noexcept;
+  static MemoryAccess* add_rest(const Table& table, StreamState& stream, MemoryAccess* next,
+                                const Kernel& kernel, size_t first, const void* const* listed) noexcept;
+  bool take(Bytes bytes, const ArgumentSlot& slot, uint16_t wanted);
+  void undo();
+
+  const Table& table_;
   StreamState& stream_;
-  const std::lock_guard<SpinLock> lock_;
   MemoryAccess* next_;
-  ptrdiff_t nulls_ = 0;
 };
 
 }  // namespace memguard

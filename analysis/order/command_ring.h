@@ -34,25 +34,23 @@ struct alignas(64) Command {
   };
   bool has(uint8_t any_flag) const { return (flags & any_flag) != 0; }
   Issuer issuer() const { return {call, kernel, site, caller}; }
-  std::span<const MemoryAccess> accesses() const { return {first_access, access_count}; }
+  std::span<const MemoryAccess> accesses() const { return {first_access, last_access}; }
 
   const std::string_view* call = nullptr;
   const Kernel* kernel = nullptr;
   Address caller = 0;
   uint64_t serial = 0;  // the table's, which tells the blocks that had been made by then
   const MemoryAccess* first_access = nullptr;
-  uint32_t access_count = 0;
+  const MemoryAccess* last_access = nullptr;  // one past it
   StackId site = kNoStack;
   uint8_t flags = 0;
   uint8_t awaited_stream = 0;
-  union {
-    Handle graph = 0;
-    Tick awaited_tick;
-  };
+  uint64_t subject = 0;  // the graph, or the awaited tick
 };
 static_assert(sizeof(Command) == 64);
 
-// It stays small, and so in the caches, unless the GPU is far behind. Only `tick` may be read without a lock.
+// It stays small, and so in the caches, unless the GPU is far behind. Only its public ticks may be read
+// without a lock.
 class CommandRing {
  public:
   // A driver queues about a thousand commands before a call blocks.
@@ -69,15 +67,23 @@ class CommandRing {
   void make_room(size_t accesses, Tick retired);
   // Where the next command's accesses go.
   MemoryAccess* cursor() const { return cursor_; }
-  // They reach to `end`. The caller fills in the rest.
-  [[gnu::always_inline]] Command& push(MemoryAccess* end) {
-    const Tick number = tick + 1;
+  // The next command is drafted, and then pushed, unless it turns out to need judging.
+  [[gnu::always_inline]] Command& draft(Tick number, const Issuer& issuer, uint64_t serial, uint8_t flags) {
     Command& command = (*this)[number];
+    command.call = issuer.call;
+    command.kernel = issuer.kernel;
+    command.caller = issuer.caller;
+    command.site = issuer.site;
+    command.serial = serial;
+    command.flags = flags;
     command.first_access = cursor_;
-    command.access_count = static_cast<uint32_t>(end - cursor_);
-    cursor_ = end;
-    tick = number;
     return command;
+  }
+  // Its accesses reach to `end`.
+  [[gnu::always_inline]] void push(Tick number, Command& drafted, MemoryAccess* end, bool opaque) {
+    drafted.last_access = cursor_ = end;
+    tick = number;
+    if (opaque) last_opaque = number;
   }
   // Those of the newest command.
   void keep_rows(std::span<const Rows> rows) { rows_.push_back({tick, {rows.begin(), rows.end()}}); }
@@ -85,6 +91,7 @@ class CommandRing {
   void drop_all() { oldest_ = tick + 1; }
 
   Relaxed<Tick> tick;  // of the newest
+  Relaxed<Tick> last_opaque;
 
  private:
   struct Chunk {

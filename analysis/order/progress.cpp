@@ -70,7 +70,7 @@ void Schedule::learn_from_waits(const StreamState& stream, Tick done) const {
   for (Tick tick = stream.oldest(); stream.clock.streams() != 0 && tick <= std::min<Tick>(done, stream.tick);
        ++tick) {
     if (stream[tick].has(Command::kWait))
-      streams_[stream[tick].awaited_stream]->finished.raise(stream[tick].awaited_tick);
+      streams_[stream[tick].awaited_stream]->finished.raise(stream[tick].subject);
   }
 }
 
@@ -83,13 +83,12 @@ void Schedule::make_room(StreamState& stream, size_t accesses) {
 Tick Schedule::append(StreamState& stream, const Command& command, std::span<const MemoryAccess> accesses) {
   accesses = accesses.first(std::min(accesses.size(), CommandRing::kMostAccesses / 2));
   if (!stream.has_room(accesses.size())) make_room(stream, accesses.size());
-  Command& kept = stream.push(std::ranges::copy(accesses, stream.cursor()).out);
-  const MemoryAccess* first = kept.first_access;
-  kept = command;
-  kept.first_access = first;
-  kept.access_count = static_cast<uint32_t>(accesses.size());
-  if (command.has(Command::kOpaque)) stream.last_opaque = stream.tick;
-  return stream.tick;
+  const Tick tick = stream.tick + 1;
+  Command& kept = stream.draft(tick, command.issuer(), command.serial, command.flags);
+  kept.awaited_stream = command.awaited_stream;
+  kept.subject = command.subject;
+  stream.push(tick, kept, std::ranges::copy(accesses, stream.cursor()).out, command.has(Command::kOpaque));
+  return tick;
 }
 
 Tick Schedule::queue(StreamState& stream, uint64_t key, const Command& command, const AccessList& accesses) {
@@ -162,12 +161,12 @@ Schedule::Flights Schedule::in_flight(Handle context) {
     flights.incomplete = flights.incomplete || stream.done() + 1 < stream.oldest();
     for (Tick tick = windows[stream.id].first; tick <= windows[stream.id].last; ++tick) {
       const Command& command = stream[tick];
-      if (command.has(Command::kWait) && command.awaited_tick > windows[command.awaited_stream].last) break;
+      if (command.has(Command::kWait) && command.subject > windows[command.awaited_stream].last) break;
       if (command.call == nullptr || command.has(Command::kFailed)) continue;
       const std::span accesses = command.accesses();
       flights.commands.push_back({command.issuer(),
                                   stream.name,
-                                  command.has(Command::kGraph) ? command.graph : 0,
+                                  command.has(Command::kGraph) ? command.subject : 0,
                                   std::nullopt,
                                   {accesses.begin(), accesses.end()}});
     }

@@ -49,7 +49,7 @@ StreamState& Schedule::vacate() {
   stream.finished.raise(stream.tick);
   stream.drop_all();
   stream.mark = nullptr;
-  waiting_unseen_ = waiting_unseen_ & ~stream.bit;
+  if (waiting_unseen_ != 0) set_waiting_unseen(waiting_unseen_ & ~stream.bit);
   stream.clock.clear();
   return stream;
 }
@@ -77,6 +77,14 @@ void Schedule::find_peers() {
     });
   });
   each_stream(made_, [&](StreamId id) { streams_[id]->peers = peers[id]; });
+  set_waiting_unseen(waiting_unseen_);
+}
+
+void Schedule::set_waiting_unseen(StreamSet streams) {
+  waiting_unseen_ = streams;
+  each_stream(made_, [&](StreamId id) {
+    streams_[id]->set(StreamState::kMayLag, (streams_[id]->peers | streams) != 0);
+  });
 }
 
 StreamState& Schedule::follow(const StreamName& name, Handle owner, int device) {
@@ -142,9 +150,9 @@ void Schedule::advance(StreamState& stream, const Clock& after, bool sure) {
     if (after[id] <= streams_[id]->finished) return;
     Command wait{.flags = static_cast<uint8_t>(surely ? Command::kWait : 0),
                  .awaited_stream = static_cast<uint8_t>(id)};
-    wait.awaited_tick = after[id];
+    wait.subject = after[id];
     append(stream, wait, {});
-    stream.may_be_stalled = true;
+    stream.set(StreamState::kMayBeStalled);
   });
 }
 
@@ -214,8 +222,8 @@ void Schedule::wait_unseen(StreamState& stream) {
   const std::lock_guard own(stream.lock);
   stream.unseen_wait = append(stream, {.flags = Command::kOpaque}, {});
   stream.clock.raise(stream.id, stream.unseen_wait);
-  stream.may_be_stalled = true;
-  waiting_unseen_ = waiting_unseen_ | stream.bit;
+  stream.set(StreamState::kMayBeStalled);
+  set_waiting_unseen(waiting_unseen_ | stream.bit);
 }
 
 void Schedule::signal(StreamState& stream) {
@@ -267,11 +275,13 @@ void Schedule::pass(const Clock& moment) {
   if (!was_unseen) return;
   // Any work at all may be what has ended the unseen wait.
   const std::lock_guard lock(mutex_);
+  StreamSet waiting = waiting_unseen_;
   each_stream(made_, [&](StreamId id) {
     StreamState& stream = *streams_[id];
     stream.presumed.raise(stream.tick);
-    if (stream.unseen_wait <= stream.finished) waiting_unseen_ = waiting_unseen_ & ~stream.bit;
+    if (stream.unseen_wait <= stream.finished) waiting &= ~stream.bit;
   });
+  set_waiting_unseen(waiting);
 }
 
 // The stream's clock may have waits that were queued after that tick.

@@ -75,9 +75,8 @@ class Schedule {
   void context_ended(Handle context);
 
   // Work, in the order of these three.
-  // True if the stream's next work has more before it than its own commands.
-  bool needs_catching_up(const StreamState& stream) const { return (stream.peers | waiting_unseen_) != 0; }
-  // True if that is behind a wait that cannot be followed, where nothing is judged.
+  // For a stream that may lag. True if its next work is behind a wait that cannot be followed, where nothing
+  // is judged.
   bool catch_up(StreamState& stream);
   // There is at most one hazard for each other stream. `stream` is null for the host. `signals` gets the
   // streams whose opaque kernels the command may signal to, or be signalled by.
@@ -86,7 +85,7 @@ class Schedule {
   // Gives its tick; 0 if the stream with that key is no longer followed.
   Tick queue(StreamState& stream, uint64_t key, const Command& command, const AccessList& accesses);
   // With the stream's lock.
-  [[gnu::noinline]] void make_room(StreamState& stream, size_t accesses);
+  void make_room(StreamState& stream, size_t accesses);
   // Whether work that has not surely finished may write those bytes.
   bool may_be_written(const Stamp& stamp, Range bytes);
 
@@ -162,6 +161,7 @@ class Schedule {
   StreamState& vacate();
   void give(StreamState& stream, uint64_t key);
   void find_peers();
+  void set_waiting_unseen(StreamSet streams);
   Clock all_of(StreamSet streams) const;
   void advance(StreamState& stream, const Clock& after, bool sure);
   bool is_behind_unseen(const Clock& clock) const;

@@ -38,6 +38,19 @@ class RisingTick {
 struct alignas(64) StreamState : CommandRing {
   explicit StreamState(StreamId place) : bit(bit_of(place)), id(place) {}
 
+  // Why its next command may need more than to be appended.
+  enum Care : uint8_t {
+    kMayLag = 1,                  // it has peers, or some stream is behind a wait that cannot be followed
+    kMayBeStalled = 1 << 1,       // since the last mark, by something that takes as long as it likes
+    kMarksBeforeOpaque = 1 << 2,  // a race could not be told for want of one
+  };
+  [[gnu::always_inline]] bool has(uint8_t any_care) const {
+    return (cares.load(std::memory_order_relaxed) & any_care) != 0;
+  }
+  void set(Care care, bool on = true) {
+    if (has(care) != on) on ? cares |= care : cares &= ~care;
+  }
+
   // All commands up to this are surely over. Marks show it with no driver call, and outlive the context.
   Tick done() const {
     const uint32_t* cell = mark;
@@ -71,10 +84,8 @@ struct alignas(64) StreamState : CommandRing {
   const StreamSet bit;
   Relaxed<StreamSet> peers;  // the streams that its work waits for unasked, by way of the legacy stream
   Relaxed<uint64_t> next_mark_time{1};  // 0 if a thread is waiting, and wants one before any work
-  Relaxed<Tick> last_opaque;
-  Relaxed<bool> may_be_stalled;       // since the last mark, by something that takes as long as it likes
-  Relaxed<bool> marks_before_opaque;  // a race could not be told for want of one
-  SpinLock lock;                      // of the ring
+  std::atomic<uint8_t> cares{0};
+  SpinLock lock;  // of the ring
 
  private:
   bool held_ = false;

@@ -12,8 +12,8 @@ namespace memguard {
 Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
                       std::optional<Status> answered, FunctionRef<Status()> forward);
 // A linear copy or fill of device memory. `from` is 0 unless that is device memory too.
-void append_copy(UsualCommand& command, ThreadState& thread, const Route& route, Handle stream, bool blocking,
-                 Address to, Address from, Size size);
+UsualCommand::Place append_copy(ThreadState& thread, const Route& route, Handle stream, bool blocking,
+                                Address to, Address from, Size size);
 // Puts any other transfer in the order of its stream. `forward` judges its bytes.
 Status submit_transfer(ThreadState& thread, const Route& route, const Transfer& transfer,
                        const FunctionRef<Status()>& forward);

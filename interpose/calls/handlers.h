@@ -31,17 +31,18 @@ struct Copy<kTranslate, kWatchPeers, kDoubts> {
                         : clearance.first_write ? Bytes::first_write
                                                 : Bytes::clear;
     if (!thread.follows_work) return forward(thread, call, bytes, args...);
-    UsualCommand command;
+    UsualCommand::Place place;
     if (!doubtful && is_usual(transfer, clearance.flags)) {
-      append_copy(command, thread, call, transfer.stream.handle, transfer.stream.blocking,
-                  transfer.destination.base,
-                  flag::device(clearance.flags.source) != kNoDevice ? transfer.source.base : 0,
-                  transfer.extent.width);
+      place = append_copy(thread, call, transfer.stream.handle, transfer.stream.blocking,
+                          transfer.destination.base,
+                          flag::device(clearance.flags.source) != kNoDevice ? transfer.source.base : 0,
+                          transfer.extent.width);
     }
-    if (!command) return in_order(thread, call, bytes, args...);
+    if (place.stream == nullptr) return in_order(thread, call, bytes, args...);
+    const UsualCommand command(place);
     const Status status = command.close(forward(thread, call, bytes, args...));
     if (status == 0 && transfer.stream.blocking)
-      thread.met.ordering->schedule.pass(command.stream(), command.tick(), command.tick() - 1);
+      thread.met.ordering->schedule.pass(*place.stream, place.tick, place.tick - 1);
     return status;
   }
 

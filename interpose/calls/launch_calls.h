@@ -17,6 +17,12 @@ struct KernelLaunch {
   bool programmatic = false;  // it may start before the launch ahead of it has ended
 };
 
+// For a launch that is not programmatic. It takes only kernels with one address in each slot.
+UsualCommand::Place append_launch(ThreadState& thread, const Route& call, Handle handle, Handle stream,
+                                  const void* const* listed);
+// For the others.
+UsualCommand::Place append_any_launch(ThreadState& thread, const Route& call, const KernelLaunch& launch);
+
 // The front end's `Front` has `describe(runtime, kernel, stream)`, which gives KernelFacts, and
 // `packed_in(extra)`.
 template <class Front>
@@ -29,50 +35,36 @@ class Launches {
     const Scope scope;
     if (!scope) return call(values...);
     ThreadState& thread = scope.thread();
-    thread.table->note_launch();
-    UsualCommand command;
-    if (thread.follows_work) [[likely]] {
-      shielded_lightly(
-          thread, [&]() __attribute__((always_inline)) {
-            const Kernel* kernel = Kernels::recent(thread, launch.kernel);
-            if (kernel == nullptr || launch.listed == nullptr) return;
-            const bool reads = !thread.in_library;
-            const bool lists = reads && kernel->has_lists();
-            if (lists) [[unlikely]] {
-              kernel->read({launch.listed, {}, launch.grid_x, launch.grid_y}, thread.arguments);
-            }
-            command.append(
-                thread, Ordering::of(thread, *call.library), call, {launch.stream, false, call.per_thread},
-                {lists ? thread.arguments.size() : kernel->slot_count(), reads && !launch.programmatic,
-                 kernel, reads},
-                [&](Appender & appender) __attribute__((always_inline)) {
-                  const auto add = [&](Address address, Size size, const ArgumentSlot& slot)
-                      __attribute__((always_inline)) {
-                    return appender.add(address, size, slot);
-                  };
-                  if (!lists) return !reads || kernel->each_slot(launch.listed, add);
-                  for (const KernelArgument& argument : thread.arguments) {
-                    if (!add(argument.address, argument.size, kernel->slot(argument.slot))) return false;
-                  }
-                  return true;
-                });
-          });
-      if (!command) [[unlikely]] {
-        return submit(thread, call, launch, values...);
-      }
+    const UsualCommand::Place place =
+        launch.programmatic ? UsualCommand::Place{}
+                            : append_launch(thread, call, launch.kernel, launch.stream, launch.listed);
+    if (place.stream == nullptr) [[unlikely]] {
+      return submit(thread, call,
+                    {launch.kernel, launch.stream, launch.listed, launch.extra, launch.grid_x, launch.grid_y,
+                     launch.programmatic},
+                    values...);
     }
-    const Status status = call(values...);
+    return forward(thread, call, place, values...);
+  }
+
+ private:
+  template <class... Values>
+  [[gnu::always_inline]] static Status forward(ThreadState& thread, const Route& call,
+                                               UsualCommand::Place place, Values... values) {
+    const UsualCommand command(place);
+    const Status status = command.close(call(values...));
     if (status != 0) [[unlikely]] {
-      if (command) command.close(status);
       notice_fault({thread, call.name}, *call.library, status);
     }
     return status;
   }
 
- private:
   template <class... Values>
-  [[gnu::noinline]] static Status submit(ThreadState& thread, const Route& call, KernelLaunch launch,
+  [[gnu::noinline]] static Status submit(ThreadState& thread, const Route& call, const KernelLaunch& launch,
                                          Values... values) {
+    const UsualCommand::Place place = append_any_launch(thread, call, launch);
+    if (place.stream != nullptr) return forward(thread, call, place, values...);
+    thread.table->note_launch();
     Submission work(thread, call);
     const auto describe = [&] {
       if (launch.kernel == 0) return;

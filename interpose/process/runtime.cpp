@@ -86,4 +86,10 @@ CallCounts Runtime::add_up_calls() const {
   return counts;
 }
 
+StackId site_of_call(ThreadState& thread, uint64_t hint) {
+  StackId site = kNoStack;
+  shielded_lightly(thread, [&] { site = thread.runtime->stacks.site(thread.stacks, hint); });
+  return site;
+}
+
 }  // namespace memguard

@@ -95,6 +95,9 @@ template <class Work>
   *thread.errno_place = saved_errno;
 }
 
+// StackStore::site(), shielded.
+StackId site_of_call(ThreadState& thread, uint64_t hint);
+
 // State of a higher layer's, made on first use as `T(runtime, more...)`. A forked child gets a new one.
 template <class T>
 class PerProcess {

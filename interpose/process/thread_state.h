@@ -46,9 +46,10 @@ struct alignas(64) ThreadState {
   Runtime* runtime = nullptr;
   Table* table = nullptr;
   struct {
-    const Library* library = nullptr;
+    const Library* library = nullptr;  // null if an option asks more of every command
     Ordering* ordering = nullptr;
-  } met;  // the driver of the last queued work
+  } met;                               // the driver of the last queued work
+  StreamState* last_stream = nullptr;  // among that driver's
   int* errno_place = nullptr;
   bool inside = false;  // in a wrapper; calls that the vendor or memguard make from there pass through
   bool tracing = false;

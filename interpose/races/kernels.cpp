@@ -23,9 +23,8 @@ const Kernel& Kernels::find(ThreadState& thread, Handle handle, bool launched,
                             FunctionRef<KernelFacts()> describe) {
   if (const Kernel* kernel = recent(thread, handle)) return *kernel;
   const uint64_t epoch = epoch_;
-  if (std::exchange(thread.kernels.epoch, epoch) != epoch) thread.kernels.lines = {};
   const auto found = [&](const Kernel& kernel) -> const Kernel& {
-    thread.kernels.line_for(handle) = {handle, &kernel};
+    thread.kernels.line_for(handle) = {handle ^ epoch, &kernel};
     return kernel;
   };
   std::unique_lock lock(mutex_);
@@ -44,7 +43,7 @@ const Kernel& Kernels::find(ThreadState& thread, Handle handle, bool launched,
 void Kernels::forget_handles() {
   const std::lock_guard lock(mutex_);
   current_.clear();
-  ++epoch_;
+  epoch_ += kEpochStep;
 }
 
 }  // namespace memguard

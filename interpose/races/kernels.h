@@ -26,9 +26,9 @@ class Kernels {
   // Null unless the thread has found it lately.
   [[gnu::always_inline]] static const Kernel* recent(ThreadState& thread, Handle handle) {
     const KernelCache::Line& line = thread.kernels.line_for(handle);
-    return line.handle == handle && thread.kernels.epoch == epoch_.load(std::memory_order_acquire)
-               ? line.kernel
-               : nullptr;
+    if (line.key != (handle ^ epoch_.load(std::memory_order_acquire))) return nullptr;
+    if (line.kernel == nullptr) __builtin_unreachable();
+    return line.kernel;
   }
   // Code has been unloaded, and its handles may come back as others'.
   void forget_handles();
@@ -37,7 +37,9 @@ class Kernels {
   // Further ones have no name and no parameters.
   static constexpr size_t kMostKernels = 1 << 16;
 
-  static inline constinit std::atomic<uint64_t> epoch_{1};
+  // It changes in all its bits, so that no handle is taken for one of an earlier epoch.
+  static constexpr uint64_t kEpochStep = 0x9e3779b97f4a7c15;
+  static inline constinit std::atomic<uint64_t> epoch_{kEpochStep};
   std::mutex mutex_;
   std::unordered_map<Handle, const Kernel*> current_;
   // A graph's node has another handle than the launch that it was captured from.

@@ -51,7 +51,7 @@ void Marks::place_held(StreamState& state, const Stream& stream) {
   constexpr unsigned kMostWhileStill = 128;
   const uint64_t now = cycles();
   state.next_mark_time = now + interval_in_cycles(now);
-  state.may_be_stalled = false;
+  state.set(StreamState::kMayBeStalled, false);
   const Tick tick = state.tick;
   const Tick done = state.done();
   if (std::exchange(state.done_at_last_mark, done) != done) state.marks_since_it_moved = 0;

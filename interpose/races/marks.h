@@ -30,12 +30,12 @@ class Marks {
   // the wait for the latter may be long too.
   [[gnu::always_inline]] static bool is_due(const StreamState& stream, bool launch, bool opaque) {
     if (!launch) return stream.next_mark_time == 0;
-    return (opaque &&
-            (stream.may_be_stalled || (stream.marks_before_opaque && stream.last_opaque != stream.tick))) ||
+    return (opaque && (stream.has(StreamState::kMayBeStalled) ||
+                       (stream.has(StreamState::kMarksBeforeOpaque) && stream.last_opaque != stream.tick))) ||
            cycles() >= stream.next_mark_time;
   }
   // Unless none is needed, or another call on the stream is under way.
-  [[gnu::noinline]] void place(StreamState& state, Stream stream);
+  void place(StreamState& state, Stream stream);
   void context_ended(Handle context);
 
  private:

@@ -24,7 +24,6 @@ class Ordering {
   }
   Ordering(Runtime& runtime, Backend& vendor)
       : backend(vendor),
-        is_plain(runtime.options.level != Level::deep && !vendor.traits.launches_block),
         schedule(runtime.table, runtime.options.level == Level::deep),
         marks(schedule, vendor),
         waits(schedule, vendor),
@@ -58,7 +57,6 @@ class Ordering {
   }
 
   Backend& backend;
-  const bool is_plain;  // no option asks more of every command
   Schedule schedule;
   Kernels kernels;
   Marks marks;
@@ -68,7 +66,10 @@ class Ordering {
 
  private:
   [[gnu::noinline]] static void meet(ThreadState& thread, Library& library) {
-    thread.met = {&library, &of(*thread.runtime, library.backend(*thread.runtime))};
+    Ordering& ordering = of(*thread.runtime, library.backend(*thread.runtime));
+    const bool is_plain = thread.follows_work && !thread.deep && !ordering.backend.traits.launches_block;
+    thread.last_stream = &ordering.no_stream_;
+    thread.met = {is_plain ? &library : nullptr, &ordering};
   }
   [[gnu::noinline]] StreamState& follow(ThreadState& thread, const Stream& stream) {
     StreamName name = name_of(thread, stream);
@@ -76,6 +77,8 @@ class Ordering {
     return schedule.follow(name, backend.questions.owner_of(name.context),
                            backend.questions.device_of(stream));
   }
+
+  StreamState no_stream_{0};  // a thread's last, until it has used one
 };
 
 }  // namespace memguard

@@ -72,7 +72,7 @@ bool Races::may_be_race(ThreadState& thread, Hazard& hazard) {
   // What an opaque kernel does is seen only when it ends, whatever follows it.
   const bool overtaken =
       !hazard.earlier.opaque && schedule_.outlook(hazard.stream, hazard.tick).may_be_overtaken;
-  if (overtaken) stream.marks_before_opaque = true;
+  if (overtaken) stream.set(StreamState::kMarksBeforeOpaque);
   return !overtaken;
 }
 

@@ -39,7 +39,7 @@ class SpinLock {
 
  private:
   // It sleeps, since a yield would not let a holder of lower priority run.
-  [[gnu::noinline]] void wait() {
+  [[gnu::cold, gnu::noinline]] void wait() {
     constexpr int kSpins = 1000;
     const int saved_errno = errno;
     for (int tries = 0;

@@ -54,8 +54,9 @@ Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters, M
   for (size_t i = untouched; i < parameters.size() && !collective; ++i) add_by_type(i);
   is_known_ = untouched != 0 && slots_.size() == known && !has_structs_;
   takes_no_address_ = has_layout_ && slots_.empty() && !has_structs_ && !collective;
-  has_lists_ = has_lists_ || form_.count > Form::Count::first_parameter;
+  has_lists_ = has_lists_ || !has_layout_ || form_.count > Form::Count::first_parameter;
   may_be_opaque_ = maker_ == Maker::program && !takes_no_address_;
+  may_write_unseen_ = !is_known_ && !takes_no_address_;
   slot_count_ = static_cast<uint16_t>(slots_.size());
   for (size_t i = 0; i < slots_.size(); ++i) slots_[i] = slots_[i].completed(i);
 }
@@ -86,14 +87,7 @@ void Kernel::add_by_type(size_t index) {
 
 void Kernel::read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
   arguments.clear();
-  if (values.listed != nullptr && has_lists_) return read_lists(values, arguments);
-  if (values.listed != nullptr) {
-    each_slot(values.listed, [&](Address address, Size size, const ArgumentSlot& slot) {
-      arguments.push_back({address, size, slot.number});
-      return true;
-    });
-    return;
-  }
+  if (values.listed != nullptr) return read_listed(values, arguments);
   std::vector<const void*> listed;
   listed.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) {
@@ -104,7 +98,7 @@ void Kernel::read(const LaunchValues& values, std::vector<KernelArgument>& argum
 }
 
 // Only the places that this launch uses count: the others hold leftovers.
-void Kernel::read_lists(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
+void Kernel::read_listed(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
   constexpr Address kHighestPointer = Address{1} << 56;
   constexpr unsigned kMostBlocks = 320;  // of a foreach kernel
   using Count = Form::Count;
@@ -133,6 +127,9 @@ void Kernel::read_lists(const LaunchValues& values, std::vector<KernelArgument>&
     } else if (form_.count == Count::cupy_arrays && parameters_[slot.parameter].size == kCupyVector) {
       const bool dense = value_at<Size>(parameter, 3 * sizeof(Size)) == slot.element;
       one(0, dense ? value_at<Size>(parameter, sizeof(Size)) : 1);
+    } else if (form_.count == Count::first_parameter) {
+      arguments.push_back({value_at<Address>(parameter, slot.within),
+                           elements_of(values.listed) * slot.element, slot.number});
     } else {
       one(0, 1);
     }

@@ -47,9 +47,9 @@ struct ArgumentSlot {
   bool at_least = false;    // the kernel may use more bytes than are known
   bool may_be_end = false;  // of the array that the slot before it begins
   // These follow from the others.
-  bool may_be_output = false;  // of unknown extent
-  MemoryAccess::How how = MemoryAccess::How::pointer;
   uint16_t number = 0;
+  MemoryAccess::How how = MemoryAccess::How::pointer;
+  bool may_be_output = false;  // of unknown extent
 
   constexpr ArgumentSlot completed(size_t place) const {
     ArgumentSlot slot = *this;
@@ -103,6 +103,7 @@ class alignas(64) Kernel {
   // Every address that it uses is in a slot with a role.
   bool is_known() const { return is_known_; }
   bool takes_no_address() const { return takes_no_address_; }
+  bool may_write_unseen() const { return may_write_unseen_; }
   bool has_structs() const { return has_structs_; }
   // cuSOLVER hands some kernels freed pointers that they never use.
   bool may_be_given_stale() const { return name_.find("getrf") != std::string::npos; }
@@ -112,36 +113,29 @@ class alignas(64) Kernel {
 
   // What this launch is given.
   void read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
-  // The same for a kernel with one address in each slot, for as long as `visit(address, size, slot)` says so.
+  // Otherwise it has one address in each slot, and so many elements behind those whose bytes are known.
   bool has_lists() const { return has_lists_; }
+  const std::vector<ArgumentSlot>& slots() const { return slots_; }
   size_t slot_count() const { return slot_count_; }
-  template <class Visit>
-  [[gnu::always_inline]] bool each_slot(const void* const* listed, const Visit& visit) const {
-    const bool counted = form_.count == Form::Count::first_parameter && listed[0] != nullptr;
-    const Size count = counted ? value_at<uint32_t>(listed[0]) : 1;
-    for (const ArgumentSlot& slot : slots_) {
-      const void* parameter = listed[slot.parameter];
-      // The driver rejects a launch that lacks one.
-      if (parameter == nullptr ||
-          !visit(value_at<Address>(parameter, slot.within), count * slot.element, slot))
-        return false;
-    }
-    return true;
+  [[gnu::always_inline]] Size elements_of(const void* const* listed) const {
+    return form_.count == Form::Count::first_parameter && listed[0] != nullptr ? value_at<uint32_t>(listed[0])
+                                                                               : 1;
   }
-
- private:
   template <class T>
   static T value_at(const void* parameter, size_t offset = 0) {
     T value;
     std::memcpy(&value, static_cast<const std::byte*>(parameter) + offset, sizeof value);
     return value;
   }
-  void read_lists(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
+
+ private:
+  void read_listed(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
   void add_by_type(size_t index);
 
   std::vector<ArgumentSlot> slots_;
   Form form_;
   uint16_t slot_count_ = 0;
+  bool may_write_unseen_ = false;
   bool may_be_opaque_ = false;
   Maker maker_;
   bool has_lists_ = false;  // or large structs
@@ -157,12 +151,11 @@ class alignas(64) Kernel {
 // The kernels that one thread has launched lately, by their handles.
 struct KernelCache {
   struct Line {
-    Handle handle = 0;
+    uint64_t key = 0;
     const Kernel* kernel = nullptr;
   };
   Line& line_for(Handle handle) { return lines[handle * 0x9e3779b97f4a7c15 >> 54]; }
 
-  uint64_t epoch = 0;  // handles keep their meaning for as long as this lasts
   std::array<Line, 1024> lines;
 };
 

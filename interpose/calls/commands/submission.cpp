@@ -21,14 +21,14 @@ void Submission::add_launch(const Kernel& kernel, const LaunchValues& values) {
   if (thread_.in_library) return;
   kernel.read(values, thread_.arguments);
   for (const KernelArgument& argument : thread_.arguments) list_.add(kernel.slot(argument.slot), argument);
-  if (!kernel.is_known() && !kernel.takes_no_address()) thread_.table->note_unseen_writes();
+  if (kernel.may_write_unseen()) thread_.table->note_unread_work();
   const auto is_address = [](const MemoryAccess& access) { return access.address != 0; };
   if (kernel.may_be_opaque() && (!kernel.has_layout() || std::ranges::any_of(list_.all(), is_address)))
     command_.flags |= Command::kOpaque;
 }
 
 void Submission::add_graph(Handle graph, bool opaque, const std::shared_ptr<std::vector<KernelNode>>& nodes) {
-  command_.graph = graph;
+  command_.subject = graph;
   command_.flags |= Command::kGraph | (opaque ? Command::kOpaque : 0);
   launches_ = true;
   extras_.nodes = &nodes;
@@ -80,7 +80,7 @@ void Submission::follow_through() {
   if (command_.has(Command::kOnHost) ||
       (kernel != nullptr && !thread_.in_library && !command_.has(Command::kOpaque) &&
        (kernel->takes_no_address() || kernel->may_be_opaque())))
-    stream.may_be_stalled = true;
+    stream.set(StreamState::kMayBeStalled);
   if (sample_) {
     sample_->tick = tick_;
     ordering_->uploads.keep(thread_, stream, *sample_);

@@ -101,8 +101,7 @@ void Submission::judge() {
   if (!thread_.captured.empty() && !settled_) judge_missed_capture();
   if (settled_) return;
   if ((effects_ & kWaitsUnseen) != 0) schedule.wait_unseen(*stream_);
-  if (schedule.needs_catching_up(*stream_) && schedule.catch_up(*stream_))
-    command_.flags |= Command::kUnjudged;
+  if (stream_->has(StreamState::kMayLag) && schedule.catch_up(*stream_)) command_.flags |= Command::kUnjudged;
   if ((effects_ & (kReturnsWhenDone | kWaitsForEarlier)) != 0) ordering_->uploads.check(thread_, route_);
   if (list.rivals() != 0 && !command_.has(Command::kUnjudged)) judge_hazards();
   if (list.meets(Stamp::kHost | Stamp::kManaged)) judge_host_memory();

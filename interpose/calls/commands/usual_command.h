@@ -7,7 +7,7 @@
 
 namespace memguard {
 
-// Make it within a Scope.
+// All of it is for use within a Scope. Each step that may fail shields itself.
 class UsualCommand {
  public:
   struct What {
@@ -15,73 +15,79 @@ class UsualCommand {
     bool may_mark = true;  // it launches, and does not overlap with the launch before it
     const Kernel* kernel = nullptr;
     bool reads_kernel = false;  // the accesses are its arguments
+    bool opaque = false;
+    bool takes_site = true;  // or else it has that of the library's call that it is part of
+  };
+  // No stream if the command is not usual.
+  struct Place {
+    StreamState* stream = nullptr;
+    Tick tick = 0;
   };
 
-  UsualCommand() = default;
-  UsualCommand(const UsualCommand&) = delete;
-  UsualCommand& operator=(const UsualCommand&) = delete;
-  // A thread may be cancelled in the driver.
-  [[gnu::always_inline]] ~UsualCommand() {
-    if (stream_ != nullptr) stream_->leave();
+  // Whether the thread's commands for that driver may be usual at all.
+  [[gnu::always_inline]] static bool is_possible(const ThreadState& thread, const Library& driver) {
+    return thread.met.library == &driver;
   }
-
-  // Use it shielded. `add` gives an Appender the accesses, and says whether it took all.
+  // `add` gives an Appender the accesses, and says whether it took all.
   template <class Add>
-  [[gnu::always_inline]] void append(ThreadState& thread, Ordering& ordering, const Route& route,
-                                     const Stream& handle, const What& what, const Add& add) {
-    Runtime& runtime = *thread.runtime;
-    Schedule& schedule = ordering.schedule;
-    const uint64_t key = ordering.name_of(thread, handle).key();
-    StreamState* stream = schedule.find(key);
-    if (stream == nullptr || !ordering.is_plain ||
-        runtime.open_captures.load(std::memory_order_relaxed) != 0 ||
-        (schedule.needs_catching_up(*stream) && schedule.catch_up(*stream))) [[unlikely]] {
-      return;
-    }
-    const bool unknown = what.reads_kernel && !what.kernel->is_known();
-    const bool opaque = unknown && what.kernel->may_be_opaque();
-    if (!thread.in_library) thread.last_site = runtime.stacks.site(thread.stacks, address_of(what.kernel));
-    if (Marks::is_due(*stream, what.may_mark, opaque)) [[unlikely]] {
-      ordering.marks.place(*stream, handle);
+  [[gnu::always_inline]] static Place append(ThreadState& thread, const Route& route, Handle handle,
+                                             const What& what, const Add& add) {
+    if (what.takes_site && thread.stacks.takes_sites)
+      thread.last_site = site_of_call(thread, address_of(what.kernel));
+    const uint64_t key = thread.met.ordering->name_of(thread, {handle, false, route.per_thread}).key();
+    const bool opaque = what.opaque;
+    StreamState* stream = thread.last_stream;
+    if (stream->key.load(std::memory_order_relaxed) != key ||
+        stream->has(opaque ? UINT8_MAX : StreamState::kMayLag) ||
+        thread.runtime->open_captures.load(std::memory_order_relaxed) != 0 ||
+        Marks::is_due(*stream, what.may_mark, false)) [[unlikely]] {
+      stream = prepare(thread, key, handle, route.per_thread, what.may_mark, opaque);
+      if (stream == nullptr) return {};
     }
 
     Table& table = *thread.table;
-    Appender appender(table, schedule, *stream, what.most_accesses);
-    if (!stream->takes(key) || !add(appender) || (opaque && !appender.has_address())) [[unlikely]] {
-      return appender.abandon();
+    const std::lock_guard lock(stream->lock);
+    if (!stream->takes(key) ||
+        (!stream->has_room(what.most_accesses) && !make_room(thread, *stream, what.most_accesses)))
+      return {};
+    const Tick tick = stream->tick + 1;
+    Command& command = stream->draft(tick, {&route.name, what.kernel, thread.last_site, t_caller},
+                                     table.ticket(), opaque ? Command::kOpaque : 0);
+    Appender appender(table, *stream);
+    if (!add(appender)) return {};
+    stream->enter_locked();
+    stream->push(tick, command, appender.end(), opaque);
+    if (opaque || (what.reads_kernel && what.kernel->may_write_unseen())) {
+      table.note_unread_work();
+    } else if (what.kernel != nullptr) {
+      table.note_launch();
     }
-    Command& command = appender.push();
-    stream_ = stream;
-    tick_ = stream->tick;
-    command.call = &route.name;
-    command.kernel = what.kernel;
-    command.caller = t_caller;
-    command.serial = table.ticket();
-    command.site = thread.last_site;
-    command.flags = opaque ? Command::kOpaque : 0;
-    if (opaque) stream->last_opaque = tick_;
-    if (!unknown) return;
-    if (what.kernel->takes_no_address()) {
-      stream->may_be_stalled = true;
-    } else {
-      table.note_unseen_writes();
-    }
+    if (!opaque && what.reads_kernel && what.kernel->takes_no_address())
+      stream->set(StreamState::kMayBeStalled);
+    return {stream, tick};
   }
 
-  explicit operator bool() const { return stream_ != nullptr; }
-  StreamState& stream() const { return *stream_; }
-  Tick tick() const { return tick_; }
+  // The thread is in a call on the stream for as long as this lives. It may be cancelled in the driver.
+  explicit UsualCommand(Place place) : place_(place) {}
+  UsualCommand(const UsualCommand&) = delete;
+  UsualCommand& operator=(const UsualCommand&) = delete;
+  [[gnu::always_inline]] ~UsualCommand() { place_.stream->leave(); }
+
   // With the driver's answer.
-  [[gnu::always_inline]] Status close(Status status) {
+  [[gnu::always_inline]] Status close(Status status) const {
     if (status != 0) [[unlikely]] {
-      stream_->cancel(tick_);
+      place_.stream->cancel(place_.tick);
     }
     return status;
   }
 
  private:
-  StreamState* stream_ = nullptr;
-  Tick tick_ = 0;
+  // Finds the stream, lets it catch up and places its mark. Null if the command must be judged.
+  static StreamState* prepare(ThreadState& thread, uint64_t key, Handle handle, bool per_thread,
+                              bool may_mark, bool opaque);
+  static bool make_room(ThreadState& thread, StreamState& stream, size_t accesses) noexcept;
+
+  const Place place_;
 };
 
 }  // namespace memguard

@@ -21,18 +21,19 @@ Status forward_known(ThreadState& thread, const Invocation& call) {
 
 std::optional<Status> run_if_usual(ThreadState& thread, const Invocation& call, Handle stream,
                                    std::span<const DenseOperand> operands) {
-  if (thread.met.library != &cuda::g_library || call.target.is_amds || thread.tracing) return std::nullopt;
-  UsualCommand command;
-  shielded_lightly(thread, [&] {
-    command.append(thread, *thread.met.ordering, call.route, {stream, false}, {operands.size()},
-                   [&](Appender& appender) {
-                     return std::ranges::all_of(operands, [&](const DenseOperand& operand) {
-                       return appender.add<Stamp::kAccessible>(operand.base, operand.size,
-                                                               operand.written ? kWriteSlot : kReadSlot);
-                     });
-                   });
-  });
-  if (!command) return std::nullopt;
+  if (!UsualCommand::is_possible(thread, cuda::g_library) || call.target.is_amds || thread.tracing)
+    return std::nullopt;
+  const UsualCommand::Place place =
+      UsualCommand::append(thread, call.route, stream, {operands.size()}, [&](Appender& appender) {
+        for (const DenseOperand& operand : operands) {
+          if (!appender.add(operand.base, operand.size, operand.written ? kWriteSlot : kReadSlot,
+                            Stamp::kAccessible))
+            return false;
+        }
+        return true;
+      });
+  if (place.stream == nullptr) return std::nullopt;
+  const UsualCommand command(place);
   return command.close(forward_known(thread, call));
 }
 

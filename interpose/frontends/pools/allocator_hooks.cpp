@@ -16,7 +16,31 @@ std::vector<std::string> notes(Runtime& runtime) {
 
 [[gnu::constructor]] void offer_notes() { g_summary_notes = notes; }
 
+// Unlike a Scope, this lets in a call from within a wrapper: a block that went unseen could leave an ended
+// one in its place.
+template <class Work>
+void in_pool(Address address, const Work& work) {
+  if (!blocks_are_on()) return;
+  ThreadState& thread = t_thread != nullptr ? *t_thread : *attach_thread();
+  if (!thread.follows_work || !thread.table->may_hold(address)) return;
+  const bool was_inside = std::exchange(thread.inside, true);
+  shielded_lightly(thread, [&] { work(thread, site_of_call(thread, 0)); });
+  thread.inside = was_inside;
+}
+
 }  // namespace
+
+[[gnu::noinline]] void any_block_made(NewBlock block) {
+  in_pool(block.address, [&](ThreadState& thread, StackId site) {
+    block.made = site;
+    block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
+    if (thread.table->make_block(block)) thread.blocks.add();
+  });
+}
+
+[[gnu::noinline]] void any_block_ended(Address address) {
+  in_pool(address, [&](ThreadState& thread, StackId site) { thread.table->end_block(address, site); });
+}
 
 bool blocks_are_on() {
   const Runtime* runtime = Runtime::current();

@@ -12,38 +12,39 @@ namespace memguard::pools {
 // False until the first GPU call too, since there can be no pool before it.
 bool blocks_are_on();
 
-// Unlike a Scope, this lets in a call from within a wrapper: a block that went unseen could leave an ended
-// one in its place.
+// These two are for any block. The first adds the site, and whether a stream is being captured.
+void any_block_made(NewBlock block);
+void any_block_ended(Address address);
+
+// Whether `work`, which is given the call's site, has dealt with the block.
 template <class Work>
-[[gnu::always_inline]] inline void in_pool(Address address, const Work& work) {
+[[gnu::always_inline]] inline bool if_usual(const Work& work) {
   ThreadState* thread = t_thread;
-  if (thread == nullptr) [[unlikely]] {
-    if (!blocks_are_on()) return;
-    thread = attach_thread();
-  }
-  if (!thread->follows_work || !thread->table->may_have_block(address)) return;
-  const bool was_inside = std::exchange(thread->inside, true);
-  shielded_lightly(
-      *thread, [&]() __attribute__((always_inline)) {
-        work(*thread, thread->runtime->stacks.site(thread->stacks, 0));
-      });
-  thread->inside = was_inside;
+  if (thread == nullptr || thread->inside || !thread->follows_work) return false;
+  thread->inside = true;
+  const bool done = work(*thread, thread->stacks.takes_sites ? site_of_call(*thread, 0) : kNoStack);
+  thread->inside = false;
+  return done;
 }
 
-// It adds the site, and whether a stream is being captured.
 [[gnu::always_inline]] inline void block_made(NewBlock block) {
-  in_pool(
-      block.address, [&](ThreadState & thread, StackId site) __attribute__((always_inline)) {
-        block.made = site;
-        block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
-        if (thread.table->make_block(block)) thread.blocks.add();
-      });
+  const auto make = [&](ThreadState & thread, StackId site) __attribute__((always_inline)) {
+    block.made = site;
+    if (thread.runtime->open_captures.load(std::memory_order_relaxed) != 0 ||
+        !thread.table->make_usual_block(block))
+      return false;
+    thread.blocks.add();
+    return true;
+  };
+  if (!if_usual(make))
+    any_block_made({block.address, block.size, block.stream, kNoStack, block.slack, block.tensor});
 }
 
 [[gnu::always_inline]] inline void block_ended(Address address) {
-  in_pool(
-      address, [&](ThreadState & thread, StackId site)
-                   __attribute__((always_inline)) { thread.table->end_block(address, site); });
+  const auto end = [&](ThreadState & thread, StackId site) __attribute__((always_inline)) {
+    return thread.table->end_usual_block(address, site);
+  };
+  if (!if_usual(end)) any_block_ended(address);
 }
 
 // For the summary: why a framework's blocks were not seen in full. Empty if they were, or if it had none.

@@ -49,8 +49,7 @@ class Queues {
     command.serial = table.ticket();
     list.start(table, stream.bit);
     add_accesses();
-    if (schedule->needs_catching_up(stream) && schedule->catch_up(stream))
-      command.flags |= Command::kUnjudged;
+    if (stream.has(StreamState::kMayLag) && schedule->catch_up(stream)) command.flags |= Command::kUnjudged;
     Outcome outcome;
     if (list.rivals() != 0 && !command.has(Command::kUnjudged))
       outcome.hazards = schedule->hazards(&stream, command, list, outcome.signals);
