@@ -21,10 +21,16 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
     }
   };
   const Stack called = stacks(finding.stack);
-  add("called at", called);
+  // A fault is the launch's. The call has only noticed it.
+  const auto& citations = finding.citations;
+  const auto rest = std::ranges::find_if_not(
+      citations, [&](const Citation& each) { return finding.fault && each.label.ends_with("launched at"); });
+  for (auto launch = citations.begin(); launch != rest; ++launch) add(launch->label, stacks(launch->stack));
+  add(rest != citations.begin() ? "noticed at" : "called at", called);
   if (const auto [python, native] = by_language(called); python && !python->empty())
     add("  in native", {native.begin(), native.end()});
-  for (const Citation& citation : finding.citations) add(citation.label, stacks(citation.stack));
+  for (const Citation& citation : std::span(rest, citations.end()))
+    add(citation.label, stacks(citation.stack));
   return text + columns(rows, "  ");
 }
 

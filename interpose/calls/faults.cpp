@@ -41,6 +41,14 @@ void find_host_addresses(const Table& table, GpuFault& fault) {
   }
 }
 
+void find_backward_sites(StackStore& stacks, GpuFault& fault) {
+  std::set<StackId> sites;
+  for (const InFlight& launch : fault.flights->commands) sites.insert(launch.issuer.site);
+  std::ranges::copy_if(sites, std::back_inserter(fault.backward_sites), [&](StackId site) {
+    return std::ranges::count(stacks.unresolved(site), kBackwardPass, &Frame::function) != 0;
+  });
+}
+
 }  // namespace
 
 void notice_fault(const CallSite& site, Library& library, Status status, uint64_t returned_on) {
@@ -56,6 +64,7 @@ void notice_fault(const CallSite& site, Library& library, Status status, uint64_
       fault.flights = Ordering::of(runtime, backend).schedule.in_flight(backend.questions.owner_of(context));
       fault.flights->commands = Graphs::of(runtime).with_nodes(fault.flights->commands);
       find_host_addresses(runtime.table, fault);
+      find_backward_sites(runtime.stacks, fault);
     }
     Pipeline({site, library, {.work = Work::gpu_fault, .details = &fault}}).report(status);
   });

@@ -30,7 +30,8 @@ class Counter {
 
 // What a library's call with certain sizes touches, by the numbers of its arguments.
 struct CallShape {
-  static constexpr size_t kMostParts = 5;
+  static constexpr size_t kMostParts = 7;
+  static constexpr uint8_t kFixed = UINT8_MAX;  // for a word
   struct Part {
     uint32_t size = 0;
     uint8_t word = 0;
@@ -38,6 +39,7 @@ struct CallShape {
     bool is_scalar = false;  // on the host
   };
   std::array<Part, kMostParts> parts;
+  Address fixed = 0;     // of the operand that is no argument
   uint64_t scalars = 0;  // a digest of the values for which it holds
 };
 

@@ -3,8 +3,6 @@
 #include <cstring>
 #include <thread>
 
-#include "interpose/races/kernels.h"
-
 namespace memguard {
 namespace {
 
@@ -48,6 +46,8 @@ bool Uploads::has_changed(ThreadState& thread, StreamId stream, const Sample& sa
 bool Uploads::take(ThreadState& thread, const Route& call, StreamState& stream, const Stamp& source,
                    Sample& sample) {
   sample.functions_ended = functions_ended_;
+  sample.by_request =
+      thread.runtime_call != nullptr && std::string_view(thread.runtime_call).starts_with("cublas");
   sample.digest = digest_of(sample.bytes);
   std::optional<Sample> changed;
   {
@@ -131,15 +131,12 @@ bool Uploads::may_be_functions_work(const Sample& sample, bool uploaded_again) {
   return functions_ended_ != sample.functions_ended;
 }
 
-// The CPU's side is taken to be the code that made the allocation.
+// A library that uploads of its own accord may also be what changes the bytes, even in the program's buffer.
 void Uploads::found_changed(ThreadState& thread, const Route& call, StreamId stream, const Sample& sample,
                             bool uploaded_again) {
   Policy& policy = Policy::of(runtime_);
   if (policy.ignores(Rule::host_race) || may_be_functions_work(sample, uploaded_again)) return;
-  const std::optional<Record> source = copy_of(runtime_.table.view().live_at(sample.bytes.begin));
-  if (!source || (races_.is_vendors(sample.issuer.caller) &&
-                  maker_of(runtime_.stacks.unresolved(source->made)) == Maker::vendor))
-    return;
+  if (!sample.by_request && races_.is_vendors(sample.issuer.caller)) return;
   const auto access = [&](MemoryAccess::How how) {
     return Contender{{sample.bytes, sample.bytes.begin, 0, 0, how}};
   };

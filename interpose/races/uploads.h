@@ -17,6 +17,7 @@ class Uploads {
     uint64_t digest = 0;
     uint64_t functions_ended = 0;
     Tick tick = 0;
+    bool by_request = false;  // the program has asked cuBLAS for this very copy
   };
 
   Uploads(Runtime& runtime, Schedule& schedule, Waits& waits, Races& races)

@@ -85,7 +85,8 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   if (cache.hint_of_changes_ != hint_of_changes()) refresh(cache);
   const void* start = __builtin_frame_address(0);
   if (const uint64_t native = cache.trails_.follow(start, depth)) {
-    if (const StackId* id = cache.ids_.find(mixed(native, PythonStack().digest(PythonStack::kWhole))))
+    if (const StackId* id =
+            cache.ids_.find(mixed(native, PythonStack().digest(PythonStack::kWhole, cache.last_walk_))))
       return *id;
   }
   return from_this_frame(learn(cache, start, depth, Use::record, depth));
@@ -110,7 +111,7 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   const PythonStack python;
   if (python.has_frames()) [[likely]] {
     const StackCache::Site* site =
-        cache.python_sites_.find(python.digest(cache.python_reach_[reach_index(python)]));
+        cache.python_sites_.find(python.digest(cache.python_reach_[reach_index(python)], cache.last_walk_));
     return site != nullptr ? python_site(cache, *site) : learn_python_site(cache);
   }
   if (const StackId backward = backward_; backward != kNoStack) {
@@ -119,7 +120,7 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   }
   const void* start = __builtin_frame_address(0);
   if (const uint64_t native = cache.trails_.follow(start, hint)) {
-    if (const StackId* id = cache.ids_.find(mixed(native, python.digest(0)))) return *id;
+    if (const StackId* id = cache.ids_.find(mixed(native, python.digest(0, cache.last_walk_)))) return *id;
   }
   const unsigned deepest = g_interpreter != nullptr ? kDeepestSiteInPython : kDeepestSite;
   return from_this_frame(learn(cache, start, hint, Use::site, deepest));
@@ -203,14 +204,14 @@ StackId StackStore::site_of(StackId stack) {
     stack[0].function = kBackwardPass;
     site.backward = keep(stack, Use::site);
   }
-  cache.python_sites_.put(python.digest(reach), site);
+  cache.python_sites_.put(python.digest(reach, cache.last_walk_), site);
   return python_site(cache, site);
 }
 
 StackId StackStore::identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth) {
   const PythonStack python;
   const uint64_t native = digest_of(frames, mixed(static_cast<uint64_t>(use), depth));
-  const uint64_t digest = mixed(native, python.digest(PythonStack::kWhole));
+  const uint64_t digest = mixed(native, python.digest(PythonStack::kWhole, cache.last_walk_));
   if (const StackId* id = cache.ids_.find(digest)) return *id;
   StackId id = kNoStack;
   if (use == Use::finding || !full_) {

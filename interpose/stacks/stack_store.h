@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "analysis/memory/table.h"
+#include "interpose/stacks/python/python.h"
 #include "interpose/stacks/symbols.h"
 #include "interpose/stacks/trails.h"
 
@@ -34,11 +35,11 @@ class StackCache {
     StackId backward = kNoStack;  // for the work of the backward pass that it is about to start
   };
 
-  // All that is kept holds only while no code goes away. The hint is quick to check, and moves whenever some
-  // may have.
   // PyTorch's backward pass runs in a thread of its own, while the one that has called it waits.
   enum class Role : uint8_t { unknown, other, runs_backward, awaits_backward };
   Role role_ = Role::unknown;
+  // All that is kept holds only while no code goes away. The hint is quick to check, and moves whenever some
+  // may have.
   uint64_t hint_of_changes_ = kUnknown;
   uint64_t changes_ = kUnknown;
   DigestMap<StackId> ids_;
@@ -48,6 +49,7 @@ class StackCache {
   Trail last_trail_;
   // By a site's innermost Python frame, how far out the user's frame may be.
   std::array<uint32_t, 256> python_reach_{};
+  LastWalk last_walk_;
 };
 
 // In a Python process every stack begins with the thread's Python frames. memguard's own frames are left out.

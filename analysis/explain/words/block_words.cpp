@@ -21,7 +21,7 @@ void explain_block(Finding& finding, const Table::View& table, const Record& blo
 void explain_rows_in_pool(Finding& finding, const Table::View& table, const Record& block, const Rows& rows,
                           Side side) {
   finding.cite(block, side);
-  const Record* neighbour = nullptr;
+  std::optional<Record> neighbour;
   size_t hit = 0;
   size_t attached = 0;
   table.each_block({block.range().end, rows.span().end}, [&](const Record& other) {
@@ -30,10 +30,10 @@ void explain_rows_in_pool(Finding& finding, const Table::View& table, const Reco
     } else {
       ++finding.ranges_omitted;
     }
-    if (other.live() && rows.touches(other.range()) && ++hit == 1) neighbour = &other;
+    if (other.live() && rows.touches(other.range()) && ++hit == 1) neighbour = other;
     return true;
   });
-  if (neighbour != nullptr) {
+  if (neighbour) {
     finding.say(concat("It ", side == Side::source ? "reads from" : "writes into", " the ",
                        block_text(*neighbour),
                        hit > 1 ? concat(", and ", hit - 1, " more after that.") : "."));

@@ -102,11 +102,12 @@ void explain_place(Finding& finding, const Table::View& table, const GpuFault& f
                      hex_text(place.bytes.begin), what));
 }
 
-std::string launch_text(const InFlight& launch) {
+std::string launch_text(const GpuFault& fault, const InFlight& launch) {
   const Kernel* kernel = launch.issuer.kernel;
-  return concat(kernel != nullptr ? kernel->short_name() : std::string(*launch.issuer.call),
-                launch.node ? format(", node {} of a graph,", *launch.node) : "", " on ",
-                stream_text(launch.stream));
+  return concat(
+      kernel != nullptr ? kernel->short_name() : std::string(*launch.issuer.call),
+      std::ranges::count(fault.backward_sites, launch.issuer.site) != 0 ? " of the backward pass" : "",
+      launch.node ? format(", node {} of a graph,", *launch.node) : "", " on ", stream_text(launch.stream));
 }
 
 WorkNote note_of(const InFlight& launch) {
@@ -137,19 +138,18 @@ void explain_guilty(Finding& finding, const Table::View& table, const GpuFault& 
 }
 
 // Launches of one kernel from one line stand once.
-void list_fitting(Finding& finding, const Schedule::Flights& flights,
-                  std::span<const InFlight* const> fitting) {
+void list_fitting(Finding& finding, const GpuFault& fault, std::span<const InFlight* const> fitting) {
   if (fitting.empty()) return finding.say("No kernel that memguard saw launched can have been running.");
-  finding.say(
-      format("{}{} fit, and memguard cannot tell which it was:", flights.incomplete ? "More than " : "",
-             count_text(fitting.size(), "launch", "launches")));
+  finding.say(format(
+      "{}{} fit, and memguard cannot tell which it was:", fault.flights->incomplete ? "More than " : "",
+      count_text(fitting.size(), "launch", "launches")));
   std::vector<std::pair<const Kernel*, StackId>> listed;
   for (const InFlight* launch : fitting) {
     const std::pair key(launch->issuer.kernel, launch->issuer.site);
     if (std::ranges::count(listed, key) != 0) continue;
     if (listed.size() == kListed) return finding.say("  and more, which the log has");
     listed.push_back(key);
-    finding.say(format("  {}. {}", listed.size(), launch_text(*launch)));
+    finding.say(format("  {}. {}", listed.size(), launch_text(fault, *launch)));
     if (launch->issuer.site != kNoStack)
       finding.citations.push_back({kListedLabels[listed.size() - 1], launch->issuer.site});
   }
@@ -213,16 +213,17 @@ void explain_gpu_fault(Finding& finding, const Table::View& table, const GpuFaul
                        std::string_view status) {
   const Suspects suspects = fault.flights ? find_suspects(fault, table) : Suspects{};
   const bool may_be_copy = suspects.guilty == nullptr && fault.kind == FaultKind::trap;
-  finding.say(format("{} {}{}, and the context is lost.",
-                     suspects.guilty != nullptr ? "The kernel " + launch_text(*suspects.guilty) : "A kernel",
-                     kFaultWords[static_cast<size_t>(fault.kind)].deed,
-                     may_be_copy ? ", or a queued copy lost its memory" : ""));
+  finding.say(
+      format("{} {}{}, and the context is lost.",
+             suspects.guilty != nullptr ? "The kernel " + launch_text(fault, *suspects.guilty) : "A kernel",
+             kFaultWords[static_cast<size_t>(fault.kind)].deed,
+             may_be_copy ? ", or a queued copy lost its memory" : ""));
   if (const auto& failed = fault.assertion)
     finding.say(format("The condition `{}` is false at {}:{}.", failed->condition, file_name(failed->file),
                        failed->line));
   if (fault.place && fault.flights) explain_place(finding, table, fault, suspects.argument);
   if (suspects.guilty != nullptr) explain_guilty(finding, table, fault, suspects);
-  if (suspects.guilty == nullptr && fault.flights) list_fitting(finding, *fault.flights, suspects.fitting);
+  if (suspects.guilty == nullptr && fault.flights) list_fitting(finding, fault, suspects.fitting);
   if (!fault.flights && (fault.kind == FaultKind::bad_address || fault.kind == FaultKind::trap))
     list_ended(finding, table);
   if ((suspects.argument != nullptr && suspects.argument->address == 0) ||

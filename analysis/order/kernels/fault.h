@@ -13,6 +13,7 @@ struct GpuFault {
   std::optional<Schedule::Flights> flights;  // nothing at a level that does not follow launches
   std::vector<Address> host_addresses;  // those of the place and the arguments that are ordinary host memory
   uint64_t returned_on = 0;  // the key of a stream whose launch has blocked, and returned the fault
+  std::vector<StackId> backward_sites;  // of the launches that a backward pass has made
 
   bool is_hosts(Address address) const { return std::ranges::count(host_addresses, address) != 0; }
 };

@@ -12,7 +12,7 @@ constinit libraries::Family g_cublas{
 constinit libraries::Family g_lt{
     {"libcublasLt", kNotInitialized, libraries::cuda_backend, libraries::wrap_lookup},
     {"libcublasLt.so.11", "libcublasLt.so.12", "libcublasLt.so.13"},
-    {"cublasLtMatmulDescGetAttribute", "cublasLtMatrixLayoutGetAttribute"}};
+    {"cublasLtMatmulDescGetAttribute", "cublasLtMatrixLayoutGetAttribute", "cublasLtGetVersion"}};
 
 }  // namespace
 

@@ -1,5 +1,5 @@
-// cublasLtMatmul, whose shapes are in descriptors. They are asked at each call, since a program may build one
-// in place or copy it.
+// cublasLtMatmul, whose shapes are in descriptors. A program may build one in place or copy it, so only its
+// bytes tell that it is a familiar one.
 #include <fmt/format.h>
 
 #include "analysis/core/text/text.h"
@@ -13,7 +13,7 @@ namespace {
 using libraries::Operand;
 using libraries::Strided;
 
-enum Companion : size_t { kGetMatmulAttribute, kGetLayoutAttribute };
+enum Companion : size_t { kGetMatmulAttribute, kGetLayoutAttribute, kGetVersion };
 // An operand's number is that of its parameter. A matrix is followed by its layout.
 enum Word : size_t { kDescription = 1, kAlpha, kA, kB = 5, kBeta = 7, kC, kD = 10, kStream = 15, kBias };
 
@@ -48,10 +48,40 @@ struct Layout {
   }
 };
 
+// Stands for all five descriptors. 0 in a release whose sizes are not known, or if one may end with its page:
+// an older header makes them smaller.
+uint64_t digest_of_descriptors(const libraries::Invocation& call) {
+  constexpr Size kSmallestPage = 4 * kKiB;
+  void* version = call.target.companions[kGetVersion].load(std::memory_order_relaxed);
+  if (version == nullptr || !has_known_descriptors(reinterpret_cast<size_t (*)()>(version)())) return 0;
+  uint64_t digest = address_of(version);
+  for (const size_t word :
+       {size_t{kDescription}, size_t{kA + 1}, size_t{kB + 1}, size_t{kC + 1}, size_t{kD + 1}}) {
+    const Address descriptor = call.words[word];
+    const Size size = word == kDescription ? kDescriptionBytes : kLayoutBytes;
+    if (descriptor == 0 || descriptor % kSmallestPage + size > kSmallestPage) return 0;
+    std::array<uint64_t, 2> pair;
+    for (Size at = 0; at < size; at += sizeof pair) {
+      std::memcpy(&pair, pointer_to(descriptor + at), sizeof pair);
+      digest = mixed(digest + pair[0], pair[1]);
+    }
+  }
+  return digest;
+}
+
+std::optional<Status> run_if_familiar(const libraries::Invocation& call, uint64_t& digest) {
+  const Scope scope;
+  if (!scope || scope.thread().in_library || !scope.thread().follows_work || call.words[0] == 0)
+    return std::nullopt;
+  digest = digest_of_descriptors(call);
+  const CallShape* shape = digest != 0 ? scope.thread().call_shapes.find(digest) : nullptr;
+  return shape != nullptr ? run_if_usual(scope.thread(), call, call.words[kStream], *shape) : std::nullopt;
+}
+
 class Matmul final : public libraries::LibraryCall {
  public:
-  explicit Matmul(const libraries::Invocation& invocation)
-      : LibraryCall(invocation, kRoutineTerms, Level::standard) {}
+  Matmul(const libraries::Invocation& invocation, uint64_t digest)
+      : LibraryCall(invocation, kRoutineTerms, Level::standard), digest_(digest) {}
 
  private:
   template <class Attribute, class T>
@@ -136,6 +166,11 @@ class Matmul final : public libraries::LibraryCall {
     if (mode_ == PointerMode::device || mode_ == PointerMode::vectors)
       add({kBeta, Side::source, {call_.words[kBeta], scalar_bytes}});
     add_bias(d);
+    if (mode_ == PointerMode::host && digest_ != 0) {
+      remember(thread, digest_, {{{kAlpha, scale_.size()}, {kBeta, scale_.size()}}}, [](size_t number) {
+        return number == kBias ? CallShape::kFixed : static_cast<uint8_t>(number);
+      });
+    }
     return true;
   }
 
@@ -171,12 +206,17 @@ class Matmul final : public libraries::LibraryCall {
         word == kD ? "written" : "read");
   }
 
+  uint64_t digest_;
   PointerMode mode_ = PointerMode::host;
   Number scale_;
 };
 
 }  // namespace
 
-Status guard_matmul(const libraries::Invocation& invocation) { return Matmul(invocation).run(); }
+Status guard_matmul(const libraries::Invocation& invocation) {
+  uint64_t digest = 0;
+  const std::optional<Status> status = run_if_familiar(invocation, digest);
+  return status ? *status : Matmul(invocation, digest).run();
+}
 
 }  // namespace memguard::cublas

@@ -251,27 +251,13 @@ class RoutineCall final : public libraries::LibraryCall {
     for (size_t i = 0; i < routine_.operands; ++i) {
       if ((!on_host || routine_.shapes[i].form != Form::scalar) && is_used(i, alpha, beta)) add(operand(i));
     }
-    if (on_host && !waits_) shielded(*thread.runtime, [&] { remember_shape(thread); });
+    if (!on_host || waits_) return true;
+    const auto scalar = [&](uint8_t i) {
+      return i != Routine::kNone ? Scalar{routine_.pointer_words[i], arguments_[i].element.size()} : Scalar{};
+    };
+    remember(thread, digest_of_sizes(call_), {scalar(routine_.alpha), scalar(routine_.beta)},
+             [&](size_t i) { return routine_.pointer_words[i]; });
     return true;
-  }
-
-  void remember_shape(ThreadState& thread) const {
-    CallShape shape;
-    size_t count = 0;
-    for (const Operand& operand : operands()) {
-      const Size size = operand.dense_size();
-      if (size == 0 || size > UINT32_MAX || operand.bytes.base != arguments_[operand.number].base) return;
-      shape.parts[count++] = {static_cast<uint32_t>(size), routine_.pointer_words[operand.number],
-                              operand.side == Side::destination};
-    }
-    for (const uint8_t scalar : {routine_.alpha, routine_.beta}) {
-      if (scalar == Routine::kNone) continue;
-      const auto size = static_cast<uint32_t>(arguments_[scalar].element.size());
-      if (size % sizeof(uint16_t) != 0) return;
-      shape.parts[count++] = {size, routine_.pointer_words[scalar], false, true};
-    }
-    shape.scalars = digest_of_scalars(*thread.table, call_, shape);
-    if (shape.scalars != 0) thread.call_shapes.put(digest_of_sizes(call_), shape);
   }
 
   // With scalars on the device, a null operand says that its scalar will be 0 by the time that the kernel

@@ -44,7 +44,8 @@ std::optional<Status> run_if_usual(ThreadState& thread, const Invocation& call, 
   size_t count = 0;
   for (const CallShape::Part& part : shape.parts) {
     if (part.size != 0 && !part.is_scalar)
-      operands[count++] = {call.words[part.word], part.size, part.written};
+      operands[count++] = {part.word != CallShape::kFixed ? call.words[part.word] : shape.fixed, part.size,
+                           part.written};
   }
   return run_if_usual(thread, call, stream, std::span(operands).first(count));
 }

@@ -139,6 +139,28 @@ Status LibraryCall::queue(ThreadState& thread) {
   return work.run(stream_, describe, [&] { return forward_known(thread, call_); });
 }
 
+void LibraryCall::remember(ThreadState& thread, uint64_t digest, std::array<Scalar, 2> on_host,
+                           FunctionRef<uint8_t(size_t)> word_of) const {
+  if (count_ + on_host.size() > CallShape::kMostParts) return;
+  CallShape shape;
+  auto* part = shape.parts.begin();
+  for (const Operand& operand : operands()) {
+    const Size size = operand.dense_size();
+    const uint8_t word = word_of(operand.number);
+    if (word == CallShape::kFixed) shape.fixed = operand.bytes.base;
+    if (size == 0 || size > UINT32_MAX ||
+        (word != CallShape::kFixed && operand.bytes.base != call_.words[word]))
+      return;
+    *part++ = {static_cast<uint32_t>(size), word, operand.side == Side::destination};
+  }
+  for (const Scalar& scalar : on_host) {
+    if (scalar.size % sizeof(uint16_t) != 0) return;
+    *part++ = {static_cast<uint32_t>(scalar.size), scalar.word, false, scalar.size != 0};
+  }
+  shape.scalars = digest_of_scalars(*thread.table, call_, shape);
+  if (shape.scalars != 0) shielded(*thread.runtime, [&] { thread.call_shapes.put(digest, shape); });
+}
+
 std::optional<Status> LibraryCall::run_if_dense(ThreadState& thread) {
   if (waits_ || may_be_deferred_ || !thread.follows_work) return std::nullopt;
   std::array<DenseOperand, kMostOperands> dense;

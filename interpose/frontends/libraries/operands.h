@@ -67,6 +67,15 @@ class LibraryCall {
     if (!operand.bytes.empty()) operands_[count_++] = operand;
   }
 
+  // Keeps the operands under that digest, if they are dense. `word_of` gives the argument for an operand's
+  // number.
+  struct Scalar {
+    uint8_t word = 0;
+    Size size = 0;
+  };
+  void remember(ThreadState& thread, uint64_t digest, std::array<Scalar, 2> on_host,
+                FunctionRef<uint8_t(size_t)> word_of) const;
+
   const Invocation& call_;
   Stream stream_;
   bool waits_ = false;            // the call returns only when its work is done

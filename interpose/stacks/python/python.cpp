@@ -137,6 +137,8 @@ uint32_t PythonStack::read(size_t most, Stack& stack) const {
   size_t kept = 0;
   Author best = Author::generator;
   bool from_multiprocessing = false;
+  // What torch.compile puts in place of a function has that function's name, but no line of it.
+  enum class Compiled : uint8_t { no, in_graph, in_stand_in } compiled = Compiled::no;
   uint32_t reach = 0;
   for (Address frame = frame_; frame != 0; frame = field(frame, layout.previous)) {
     ++reach;
@@ -149,6 +151,13 @@ uint32_t PythonStack::read(size_t most, Stack& stack) const {
     from_multiprocessing = found.file.find("/multiprocessing/") != std::string::npos;
     found.function = text_of(layout, field(code, layout.file + sizeof(Address)));
     const Author author = author_of(found);
+    const bool is_dynamos = found.file.ends_with("torch/_dynamo/eval_frame.py");
+    if (compiled == Compiled::in_stand_in && !is_dynamos) continue;
+    if (compiled == Compiled::in_stand_in) {
+      compiled = Compiled::no;
+    } else if (author == Author::generator || (is_dynamos && compiled == Compiled::in_graph)) {
+      compiled = is_dynamos ? Compiled::in_stand_in : Compiled::in_graph;
+    }
     if (kept >= most && author <= best) continue;
     // The interpreter's own stubs have no lines.
     const int line = line_of(*python_, frame, code);

@@ -2,6 +2,8 @@
 // cannot change while the thread is in this call, and they keep their code alive.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 
@@ -25,6 +27,13 @@ bool look_for_python();
 // Grows when code that read() has met is freed, since other code may take its address.
 inline constinit std::atomic<uint64_t> g_python_code_frees{0};
 
+// Where a thread's frames were. Most are still there, and fetching them all at once is quicker than one by
+// one.
+struct LastWalk {
+  static constexpr uint32_t kFrames = 64;
+  std::array<Address, kFrames> links{};
+};
+
 class PythonStack {
  public:
   static constexpr uint32_t kWhole = UINT32_MAX;
@@ -47,9 +56,13 @@ class PythonStack {
   Address innermost() const { return field(frame_, python_->layout.position); }
 
   // Stands for at least the `reach` innermost frames, while g_python_code_frees keeps its value.
-  [[gnu::always_inline]] uint64_t digest(uint32_t reach) const {
+  [[gnu::always_inline]] uint64_t digest(uint32_t reach, LastWalk& last) const {
     if (frame_ == 0) return python_ != nullptr ? 1 : 0;
-    return python_->layout.position_is_index ? digest<true>(reach) : digest<false>(reach);
+    if (reach > kStride) {
+      for (uint32_t i = 0; i < std::min(reach, LastWalk::kFrames); ++i)
+        __builtin_prefetch(pointer_to(last.links[i]));
+    }
+    return python_->layout.position_is_index ? digest<true>(reach, last) : digest<false>(reach, last);
   }
 
   // Appends the `most` innermost frames, and each further one that tells more, up to the user's; or the frame
@@ -64,6 +77,8 @@ class PythonStack {
   }
 
  private:
+  static constexpr uint32_t kStride = 4;
+
   // 0 for a frame of the interpreter's own.
   Address code_of(Address frame) const {
     constexpr Address kReferenceTags = 3;
@@ -73,17 +88,17 @@ class PythonStack {
   }
 
   template <bool kWithCode>
-  [[gnu::always_inline]] uint64_t digest(uint32_t reach) const {
+  [[gnu::always_inline]] uint64_t digest(uint32_t reach, LastWalk& last) const {
     constexpr uint64_t kFactor = 0x9e3779b97f4a7c15;
-    constexpr int kStride = 4;
-    const PythonLayout& layout = python_->layout;
+    const PythonLayout layout = python_->layout;
     uint64_t digest = kFactor;
     Address frame = frame_;
-    for (int64_t left = reach; left > 0; left -= kStride) {
+    for (uint64_t walked = 0; walked < reach; walked += kStride) {
 #pragma GCC unroll 4
-      for (int i = 0; i < kStride; ++i) {
+      for (uint32_t i = 0; i < kStride; ++i) {
         if constexpr (kWithCode) digest = (digest + field(frame, layout.code)) * kFactor;
         digest = (digest + field(frame, layout.position)) * kFactor;
+        last.links[walked % LastWalk::kFrames + i] = frame + layout.previous;
         frame = field(frame, layout.previous);
         if (frame == 0) return digest;
       }

@@ -60,14 +60,14 @@ TEST_F(Hazards, AreStillFoundAfterMoreEventsAndWorkThanAreKept) {
   EXPECT_FALSE(read(second, kBase, 4096).cause());
 }
 
-TEST_F(Hazards, RowsThatAreForgottenAreNotTakenForTheirSpanOrForOthers) {
+TEST_F(Hazards, RowsAreNotTakenForTheirSpanOrForOthers) {
   const auto column = [&](StreamState& stream, Address top) {
     const Transfer transfer{{top, Claim::device, 64}, {}, {16, 8}};
     return submit(stream, {}, [&] { list.add(transfer, Side::destination); }).cause();
   };
   column(first, kBase);
   submit(first, {}, [&] {
-    for (size_t i = 0; i < StreamState::kMostRows; ++i)
+    for (size_t i = 0; i < 1000; ++i)
       list.add({{kBase + 32, Claim::device, 64}, {}, {16, 8}}, Side::destination);
   });
   EXPECT_FALSE(column(second, kBase + 16));
@@ -75,7 +75,7 @@ TEST_F(Hazards, RowsThatAreForgottenAreNotTakenForTheirSpanOrForOthers) {
 }
 
 TEST_F(Hazards, WorkThatTheDriverDidNotTakeMeetsNothing) {
-  schedule->cancel(first, write(first, kBase, 64).tick);
+  first.cancel(write(first, kBase, 64).tick);
   EXPECT_FALSE(write(second, kBase, 64).cause());
 }
 

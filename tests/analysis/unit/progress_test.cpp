@@ -100,7 +100,7 @@ TEST_F(Progress, AFlightHasItsOwnAccessesAndContext) {
 TEST_F(Progress, FlightsAreIncompleteOnlyIfTheRingHasLostPendingWork) {
   for (size_t i = 0; i < 2 * StreamState::kMostCommands; ++i) reach(first, marked_command(first, 1));
   EXPECT_FALSE(schedule->in_flight(kContext).incomplete);
-  EXPECT_LE(first.commands.capacity(), 128U);
+  EXPECT_LE(first.tick - first.oldest(), 128U);
   for (size_t i = 0; i < StreamState::kMostCommands; ++i) command(first, 1);
   EXPECT_TRUE(schedule->in_flight(kContext).incomplete);
 }

@@ -1,5 +1,5 @@
-// A stand-in for libcublasLt. It keeps descriptors, whose attributes have the real ones' sizes, and computes
-// nothing.
+// A stand-in for libcublasLt. Its descriptors are plain bytes, and they and their attributes have the real
+// ones' sizes. It computes nothing.
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -9,67 +9,76 @@ namespace {
 constexpr int kNotInitialized = 1, kInvalidValue = 7;
 
 struct Attribute {
+  size_t offset;
   size_t size;
-  int64_t value;
 };
-using Descriptor = std::map<int, Attribute>;
+using Attributes = std::map<int, Attribute>;
+const Attributes kOfMatmul = {{0, {0, 4}},  {1, {4, 4}},  {2, {8, 4}},  {3, {12, 4}},  {4, {16, 4}},
+                              {6, {20, 4}}, {7, {24, 4}}, {8, {32, 8}}, {10, {40, 8}}, {26, {248, 4}}};
+const Attributes kOfLayout = {{0, {0, 4}},  {1, {4, 4}},  {2, {8, 8}},  {3, {16, 8}}, {4, {24, 8}},
+                              {5, {32, 4}}, {6, {40, 8}}, {7, {48, 8}}, {8, {56, 4}}};
 
-Attribute* find(Descriptor* descriptor, int name, size_t size) {
-  if (descriptor == nullptr) return nullptr;
-  const auto found = descriptor->find(name);
-  return found != descriptor->end() && found->second.size == size ? &found->second : nullptr;
+const Attribute* find(const Attributes& all, const char* descriptor, int name, size_t size) {
+  const auto found = all.find(name);
+  return descriptor != nullptr && found != all.end() && found->second.size == size ? &found->second : nullptr;
 }
 
-int set(Descriptor* descriptor, int name, const void* value, size_t size) {
-  Attribute* attribute = find(descriptor, name, size);
+int set(const Attributes& all, char* descriptor, int name, const void* value, size_t size) {
+  const Attribute* attribute = find(all, descriptor, name, size);
   if (attribute == nullptr) return kInvalidValue;
-  std::memcpy(&attribute->value, value, size);
+  std::memcpy(descriptor + attribute->offset, value, size);
   return 0;
 }
 
-int get(Descriptor* descriptor, int name, void* value, size_t size, size_t* written) {
-  const Attribute* attribute = find(descriptor, name, size);
+int get(const Attributes& all, const char* descriptor, int name, void* value, size_t size, size_t* written) {
+  const Attribute* attribute = find(all, descriptor, name, size);
   if (attribute == nullptr) return kInvalidValue;
-  std::memcpy(value, &attribute->value, size);
+  std::memcpy(value, descriptor + attribute->offset, size);
   *written = size;
   return 0;
+}
+
+char* make(const Attributes& all, size_t bytes, const std::map<int, int64_t>& values) {
+  char* made = new char[bytes]{};
+  for (const auto& [name, value] : values) set(all, made, name, &value, all.at(name).size);
+  return made;
 }
 
 }  // namespace
 
 extern "C" {
 
-int cublasLtCreate(Descriptor** handle) {
-  *handle = new Descriptor;
+size_t cublasLtGetVersion() { return 130000; }
+
+int cublasLtCreate(char** handle) {
+  *handle = new char;
   return 0;
 }
 
-int cublasLtMatmulDescCreate(Descriptor** made, int compute, int scale) {
-  *made = new Descriptor{{0, {4, compute}}, {1, {4, scale}}, {2, {4, 0}}, {3, {4, 0}},  {4, {4, 0}},
-                         {6, {4, 2}},       {7, {4, 1}},     {8, {8, 0}}, {10, {8, 0}}, {26, {4, -1}}};
+int cublasLtMatmulDescCreate(char** made, int compute, int scale) {
+  *made = make(kOfMatmul, 256, {{0, compute}, {1, scale}, {6, 2}, {7, 1}, {26, -1}});
   return 0;
 }
 
-int cublasLtMatrixLayoutCreate(Descriptor** made, int type, int64_t rows, int64_t columns, int64_t ld) {
-  *made = new Descriptor{{0, {4, type}}, {1, {4, 0}}, {2, {8, rows}}, {3, {8, columns}}, {4, {8, ld}},
-                         {5, {4, 1}},    {6, {8, 0}}, {7, {8, 0}},    {8, {4, 0}}};
+int cublasLtMatrixLayoutCreate(char** made, int type, int64_t rows, int64_t columns, int64_t ld) {
+  *made = make(kOfLayout, 64, {{0, type}, {2, rows}, {3, columns}, {4, ld}, {5, 1}});
   return 0;
 }
 
-int cublasLtMatmulDescSetAttribute(Descriptor* of, int name, const void* value, size_t size) {
-  return set(of, name, value, size);
+int cublasLtMatmulDescSetAttribute(char* of, int name, const void* value, size_t size) {
+  return set(kOfMatmul, of, name, value, size);
 }
-int cublasLtMatrixLayoutSetAttribute(Descriptor* of, int name, const void* value, size_t size) {
-  return set(of, name, value, size);
+int cublasLtMatrixLayoutSetAttribute(char* of, int name, const void* value, size_t size) {
+  return set(kOfLayout, of, name, value, size);
 }
-int cublasLtMatmulDescGetAttribute(Descriptor* of, int name, void* value, size_t size, size_t* written) {
-  return get(of, name, value, size, written);
+int cublasLtMatmulDescGetAttribute(const char* of, int name, void* value, size_t size, size_t* written) {
+  return get(kOfMatmul, of, name, value, size, written);
 }
-int cublasLtMatrixLayoutGetAttribute(Descriptor* of, int name, void* value, size_t size, size_t* written) {
-  return get(of, name, value, size, written);
+int cublasLtMatrixLayoutGetAttribute(const char* of, int name, void* value, size_t size, size_t* written) {
+  return get(kOfLayout, of, name, value, size, written);
 }
 
-int cublasLtMatmul(Descriptor* handle, Descriptor* description) {
+int cublasLtMatmul(const char* handle, const char* description) {
   return handle == nullptr ? kNotInitialized : description == nullptr ? kInvalidValue : 0;
 }
 }
