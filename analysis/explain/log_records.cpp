@@ -4,8 +4,8 @@
 #include <map>
 
 #include "analysis/core/geometry.h"
+#include "analysis/core/log/format.h"
 #include "analysis/core/log/key_writer.h"
-#include "analysis/core/log_format.h"
 
 namespace memguard {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 #include "analysis/core/text/text.h"
 #include "analysis/logs/lines.h"
 

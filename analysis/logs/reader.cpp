@@ -11,7 +11,7 @@
 #include <cstring>
 #include <utility>
 
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 #include "analysis/core/text/text.h"
 
 namespace memguard::logs {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "analysis/memory/blocks.h"
-#include "analysis/memory/granule_bitmap.h"
-#include "analysis/memory/range_index.h"
+#include "analysis/memory/index/granule_bitmap.h"
+#include "analysis/memory/index/range_index.h"
 #include "analysis/memory/record_store.h"
 #include "analysis/memory/unmaps.h"
 

@@ -17,7 +17,7 @@ bool Appender::take(Bytes bytes, const ArgumentSlot& slot, uint16_t wanted) {
       (stamp->rivals_of(writes) & ~stream_.bit) != 0)
     return false;
   stamp->join(stream_.bit, writes);
-  if (!note(*stamp, address, bytes.size, slot)) return false;
+  if (!note(*stamp, stamp->flags, address, bytes.size, slot)) return false;
   if (slot.how > How::write) next_[-1].bytes.begin = stamp->begin;
   return true;
 }

@@ -17,7 +17,9 @@ class Appender {
   // The stamp must also have the flags that are `wanted`.
   [[gnu::always_inline]] bool add(Address address, Size size, const ArgumentSlot& slot, uint16_t wanted = 0) {
     Stamp* stamp = table_.hints().for_start(address);
-    if (is_own(stamp, stream_.bit, address, wanted) && note(*stamp, address, size, slot)) return true;
+    uint16_t flags = 0;
+    if (is_own(stamp, stream_.bit, address, wanted, flags) && note(*stamp, flags, address, size, slot))
+      return true;
     return (next_ = add_any(table_, stream_, next_, {address, size}, slot, wanted)) != nullptr;
   }
   // For a kernel with one address in each slot. The loop makes no call.
@@ -31,8 +33,9 @@ class Appender {
       if (parameter != nullptr) [[likely]] {
         const auto address = Kernel::value_at<Address>(parameter, slot.within);
         Stamp* stamp = hints.for_start(address);
-        if (is_own(stamp, own, address, 0) &&
-            note<kMayKnowBytes>(*stamp, address, count * slot.element, slot)) [[likely]] {
+        uint16_t flags = 0;
+        if (is_own(stamp, own, address, 0, flags) &&
+            note<kMayKnowBytes>(*stamp, flags, address, count * slot.element, slot)) [[likely]] {
           continue;
         }
       }
@@ -52,25 +55,23 @@ class Appender {
   };
 
   [[gnu::always_inline]] static bool is_own(const Stamp* stamp, StreamSet own, Address address,
-                                            uint16_t wanted) {
+                                            uint16_t wanted, uint16_t& flags) {
     constexpr uint16_t kMatter = Stamp::kLive | Stamp::kPool | Stamp::kHost | Stamp::kManaged;
     return stamp != nullptr && stamp->begin == address &&
            stamp->users.load(std::memory_order_relaxed) == own &&
-           (stamp->flags & (kMatter | wanted)) == (Stamp::kLive | wanted);
+           ((flags = stamp->flags) & (kMatter | wanted)) == (Stamp::kLive | wanted);
   }
   // False if the bytes leave the stamp's.
   template <bool kMayKnowBytes = true>
-  [[gnu::always_inline]] bool note(Stamp& stamp, Address address, Size size, const ArgumentSlot& slot) {
+  [[gnu::always_inline]] bool note(Stamp& stamp, uint16_t flags, Address address, Size size,
+                                   const ArgumentSlot& slot) {
     MemoryAccess& access = *next_;
     const Address end = stamp.end;
-    const uint16_t flags = stamp.flags;
     access.bytes = {address, end};
     access.address = address;
-    access.rows = 0;
-    // The slot's number and its `how`, in one move.
-    static_assert(offsetof(ArgumentSlot, how) - offsetof(ArgumentSlot, number) ==
-                  offsetof(MemoryAccess, how) - offsetof(MemoryAccess, slot));
-    std::memcpy(&access.slot, &slot.number, sizeof(uint32_t));
+    static_assert(offsetof(ArgumentSlot, how) - offsetof(ArgumentSlot, rows) ==
+                  offsetof(MemoryAccess, how) - offsetof(MemoryAccess, rows));
+    std::memcpy(&access.rows, &slot.rows, sizeof(uint64_t));
     access.traits = flags & (Stamp::kBlock | Stamp::kTensor);
     if (kMayKnowBytes && slot.how <= How::write) {
       if (size > end - address) return false;

@@ -3,6 +3,11 @@
 
 namespace memguard {
 
+// All are made at once, since threads look at them with no lock.
+Schedule::Schedule(const Table& table, bool keeps_done) : table_(table), keeps_done_(keeps_done) {
+  for (StreamId id = 0; id < kFollowedStreams; ++id) streams_[id] = std::make_unique<StreamState>(id);
+}
+
 void Schedule::stream_made(Handle stream, bool blocking) {
   stream_ended(stream);  // in case its handle's last life ended unseen
   const std::lock_guard lock(mutex_);
@@ -26,7 +31,7 @@ StreamState& Schedule::vacate() {
   constexpr size_t kWeighed = 4;
   const auto cost = [&](StreamId id) {
     const StreamState* stream = streams_[id].get();
-    if (stream == nullptr) return 1;
+    if ((made_ & bit_of(id)) == 0) return 1;
     if (stream->tick <= stream->finished) return stream->key == 0 ? 0 : 2;
     return (waiting_unseen_ & bit_of(id)) == 0 ? 3 : 4;
   };
@@ -39,7 +44,6 @@ StreamState& Schedule::vacate() {
     if (cost((hand_ + i) % kFollowedStreams) < cost(best)) best = (hand_ + i) % kFollowedStreams;
   }
   if (cost(best) > 1) hand_ = (best + 1) % kFollowedStreams;
-  if (streams_[best] == nullptr) streams_[best] = std::make_unique<StreamState>(best);
   made_ |= bit_of(best);
   StreamState& stream = *streams_[best];
   const std::lock_guard lock(stream.lock);

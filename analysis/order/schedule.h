@@ -56,7 +56,7 @@ class Schedule {
   static constexpr size_t kMostEvents = 1 << 14;
 
   // With `keeps_done`, work stays pending until the program has waited for it, whatever the marks show.
-  Schedule(const Table& table, bool keeps_done) : table_(table), keeps_done_(keeps_done) {}
+  Schedule(const Table& table, bool keeps_done);
 
   // Streams. One that was not seen being made is taken to be blocking.
   void stream_made(Handle stream, bool blocking);

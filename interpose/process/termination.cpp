@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 #include "interpose/attach/signals.h"
 #include "interpose/process/exit_summary.h"
 

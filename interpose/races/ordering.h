@@ -68,7 +68,7 @@ class Ordering {
   [[gnu::noinline]] static void meet(ThreadState& thread, Library& library) {
     Ordering& ordering = of(*thread.runtime, library.backend(*thread.runtime));
     const bool is_plain = thread.follows_work && !thread.deep && !ordering.backend.traits.launches_block;
-    thread.last_stream = &ordering.no_stream_;
+    thread.last_stream = &ordering.schedule[0];
     thread.met = {is_plain ? &library : nullptr, &ordering};
   }
   [[gnu::noinline]] StreamState& follow(ThreadState& thread, const Stream& stream) {
@@ -77,8 +77,6 @@ class Ordering {
     return schedule.follow(name, backend.questions.owner_of(name.context),
                            backend.questions.device_of(stream));
   }
-
-  StreamState no_stream_{0};  // a thread's last, until it has used one
 };
 
 }  // namespace memguard

@@ -34,7 +34,8 @@ def test_only_the_32_bit_twins_are_passed_through():
 
 def test_every_wrapped_name_is_one_that_a_driver_has():
     names = {name for name in wrapped() if re.match("cu[A-Z]", name)}
-    assert names - driver_exports(12) - driver_exports(13) == set()
+    newer = {"cuStreamBeginRecaptureToGraph", "cuStreamBeginRecaptureToGraph_ptsz"}  # than driver 595
+    assert names - driver_exports(12) - driver_exports(13) == newer
 
 
 def test_nothing_is_exported_but_wrapped_names():

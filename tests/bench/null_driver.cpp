@@ -59,6 +59,16 @@ CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
   *status = CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
 }
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, size_t*) {
+  return cuStreamIsCapturing(stream, status);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
+CUresult cuStreamGetCtx(CUstream, CUcontext* context) { return cuCtxGetCurrent(context); }
+CUresult cuCtxPushCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  return context != nullptr ? cuCtxGetCurrent(context) : CUDA_SUCCESS;
+}
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return give(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function); }
 extern "C" CUresult cuFuncGetName(const char** name, CUfunction) {

@@ -1,6 +1,6 @@
 #include "analysis/core/log/key_writer.h"
 
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 
 namespace memguard::logs {
 

@@ -1,6 +1,6 @@
 #include "analysis/explain/words/block_words.h"
 
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 #include "analysis/core/text/text.h"
 #include "analysis/explain/words/parts.h"
 

@@ -1,5 +1,5 @@
 // Puts a verdict on a copy or fill into words, with every number.
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 #include "analysis/core/text/text.h"
 #include "analysis/explain/words/block_words.h"
 #include "analysis/explain/words/parts.h"

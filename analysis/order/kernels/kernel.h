@@ -47,6 +47,7 @@ struct ArgumentSlot {
   bool at_least = false;    // the kernel may use more bytes than are known
   bool may_be_end = false;  // of the array that the slot before it begins
   // These follow from the others.
+  uint32_t rows = 0;  // none; with the next two, as in a MemoryAccess
   uint16_t number = 0;
   MemoryAccess::How how = MemoryAccess::How::pointer;
   bool may_be_output = false;  // of unknown extent

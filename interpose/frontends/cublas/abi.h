@@ -93,7 +93,7 @@ enum class Order : int { columns, rows, tiles_of_1_row, tiles_of_8_rows, tiles_o
 enum class BatchMode : int { strided, pointers };
 inline constexpr uint32_t kEpilogueAddsBias = 4;
 
-// The sizes of cuBLASLt's descriptors, in the releases from 12.4 to 13.0.
+// The sizes of cuBLASLt's descriptors, in the releases from 12.4 to 13.1.
 inline constexpr Size kDescriptionBytes = 256;
 inline constexpr Size kLayoutBytes = 64;
 constexpr bool has_known_descriptors(size_t version) { return version >= 120400 && version < 130200; }

@@ -79,13 +79,16 @@ TEST_F(Accesses, APointerToAnEndedBlockIsASuspectUnlessALargeStructHasIt) {
 TEST_F(Accesses, AKernelsKnownBytesStopAtTheEndOfTheirBlock) {
   table.tensor(kBase);
   list.start(table, 1);
-  list.add({.role = Role::write}, {kBase + 64, 4096});
+  list.add(kWriteSlot, {kBase + 64, 4096});
   EXPECT_EQ(list.all()[0].bytes, (Range{kBase + 64, kBase + 512}));
 }
 
 TEST_F(Accesses, ReadersAreRivalsOfWritersOnly) {
   const Range bytes = Range::of(kBase, 64);
   EXPECT_EQ(rivals(1, bytes, How::read), 0U);
+  // A stream that has had the bytes to itself counts as a writer, until a search has shown that it is none.
+  EXPECT_EQ(rivals(2, bytes, How::read), 1U);
+  table.stamp_at(kBase)->part(1, false);
   EXPECT_EQ(rivals(2, bytes, How::read), 0U);
   EXPECT_EQ(rivals(2, bytes, How::write), 1U);
   EXPECT_EQ(rivals(4, bytes, How::read), 2U);

@@ -150,5 +150,8 @@ static_assert(!fits(routine::gemm, DataType::r64, false, cublasSgemm_v2),
 static_assert(kMatmul.words == []<class... Theirs>(cublasStatus_t (*)(Theirs...)) {
   return sizeof...(Theirs);
 }(cublasLtMatmul));
+static_assert(!has_known_descriptors(CUBLAS_VERSION) ||
+              (sizeof(cublasLtMatmulDescOpaque_t) == kDescriptionBytes &&
+               sizeof(cublasLtMatrixLayoutOpaque_t) == kLayoutBytes));
 
 }  // namespace memguard::cublas

@@ -1,12 +1,11 @@
 // cuBLAS calls, faulty and correct. The loader chooses between the real library and the simulated one.
-#include <unistd.h>
-
 #include <bit>
 #include <cstring>
 #include <thread>
 
 #include "tests/frontends/cublas/api.h"
 #include "tests/support/cuda_scene.h"
+#include "tests/support/hold.h"
 #include "tests/support/unwrapped.h"
 
 using namespace memguard::test;
@@ -94,9 +93,12 @@ struct TwoStreams : BlasScene {
     OK(cuCtxSynchronize());
     model.look();
   }
-  static void delay(CUstream on) {
-    OK(cuLaunchHostFunc(
-        on, [](void*) { usleep(200'000); }, nullptr));
+  static void delay(CUstream on) { OK(cuLaunchHostFunc(on, wait_for_release, new_hold())); }
+  // The stream that is not held has its turn first.
+  void finish_after(CUstream ahead, int status) {
+    OK(cuStreamSynchronize(ahead));
+    release_holds();
+    finish(status);
   }
   CUresult copy_aside(Address to, Address from, std::size_t bytes) {
     model.copy(on_device(to), on_device(from), {bytes});
@@ -340,9 +342,12 @@ CASE_AND_TWIN(factor_not_yet_written) {
   scene.settle();
   scene.delay(scene.other);
   OK(scene.copy_aside(a, twos, 4 * kM * kK));
-  if (!faulty) OK(cuStreamSynchronize(scene.other));
+  if (!faulty) {
+    release_holds();
+    OK(cuStreamSynchronize(scene.other));
+  }
   scene.expect(c, kM, kN, kM, 2 * kK);
-  scene.finish(multiply());
+  scene.finish_after(scene.stream, multiply());
 }
 
 // The twin reads the part that the routine leaves alone.
@@ -353,9 +358,7 @@ CASE_AND_TWIN(output_read_too_early) {
   scene.settle();
   scene.delay(scene.stream);
   OK(scene.expect_and_copy(50, x + 200, 1, y, 1));
-  const CUresult status = scene.copy_aside(out, y + (faulty ? 0 : 200), 200);
-  OK(cuStreamSynchronize(scene.other));
-  scene.finish(status);
+  scene.finish_after(scene.other, scene.copy_aside(out, y + (faulty ? 0 : 200), 200));
 }
 
 CASE(other_triangle_on_another_stream) {
@@ -367,7 +370,7 @@ CASE(other_triangle_on_another_stream) {
   scene.settle();
   scene.delay(scene.stream);
   OK(update_lower());
-  scene.finish(scene.copy_aside(out, a + 4 * kN * (kN - 1), 4 * (kN - 1)));
+  scene.finish_after(scene.other, scene.copy_aside(out, a + 4 * kN * (kN - 1), 4 * (kN - 1)));
 }
 
 // A result on the host means that the routine is over, however busy its stream is again.
@@ -377,7 +380,7 @@ CASE(operand_reused_after_a_dot_product) {
   float result = 0;
   OK(cublasSdot_v2(scene.handle, 100, as(x), 1, as(x), 1, &result));
   scene.delay(scene.stream);
-  scene.finish(scene.copy_aside(x, next, 400));
+  scene.finish_after(scene.other, scene.copy_aside(x, next, 400));
 }
 
 CASE(graph_owned_memory) {

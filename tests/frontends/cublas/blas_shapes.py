@@ -302,11 +302,50 @@ def try_biases():
     attempt("one_triangle", single, single, 4, fill=0)
 
 
+def try_familiar():
+    """Calls that have become familiar, each followed by one with a single change that makes it faulty."""
+    blas, lt = ctypes.CDLL("libcublas.so.13"), ctypes.CDLL("libcublasLt.so.13")
+    handle, lt_handle, n, size = made_by(blas.cublasCreate_v2), made_by(lt.cublasLtCreate), 16, 4 * 16 * 16
+    a, b, d, short = device(size, "a"), device(size, "b"), device(size, "d"), device(size - 4)
+    one, zero = (ctypes.pointer(ctypes.c_float(value)) for value in (1, 0))
+    description = made_by(lt.cublasLtMatmulDescCreate, COMPUTE_32F, TYPE_CODES["S"])
+    layouts = [made_by(lt.cublasLtMatrixLayoutCreate, TYPE_CODES["S"], n, n, n) for _ in range(3)]
+
+    def put(function, descriptor, name, form, value):
+        must(call(function, descriptor, name, struct.pack(form, value), struct.calcsize(form)))
+
+    def gemm(alpha=one, a=a, c=d, columns=n):
+        return call(blas.cublasSgemm_v2, handle, 0, 0, n, columns, n, alpha, a, n, b, n, zero, c, n)
+
+    def matmul(beta=zero, c=d, d=d, columns=n, bias=4 * n):
+        put(lt.cublasLtMatmulDescSetAttribute, description, 7, "i", 4)
+        put(lt.cublasLtMatmulDescSetAttribute, description, 8, "Q", device(bias))
+        for layout in layouts[1:]:
+            put(lt.cublasLtMatrixLayoutSetAttribute, layout, 3, "Q", columns)
+        operands = [a, layouts[0], b, layouts[1], beta, c, layouts[2], d, layouts[2]]
+        return call(lt.cublasLtMatmul, lt_handle, description, one, *operands, 0, 0, 0, 0)
+
+    for label, function, usual, change in [
+        ("output", gemm, {}, {"c": short}),
+        ("size", gemm, {}, {"columns": n + 1}),
+        ("alpha", gemm, {"alpha": zero, "a": short}, {"alpha": one}),
+        ("lt_output", matmul, {}, {"d": short}),
+        ("lt_layout", matmul, {}, {"columns": n + 1}),
+        ("lt_bias", matmul, {}, {"bias": 4 * n - 4}),
+        ("lt_beta", matmul, {"c": short}, {"beta": one}),
+    ]:
+        found = [function(**arguments) for arguments in [usual] * 3 + [usual | change, usual]]
+        print(label, ",".join(map(str, found)))
+    must(cuda.cuCtxSynchronize())
+
+
 if __name__ == "__main__":
     must(cuda.cuInit(0))
     must(call(cuda.cuCtxSetCurrent, made_by(cuda.cuDevicePrimaryCtxRetain, 0)))
     if sys.argv[1:] == ["cublasLtMatmul"]:
         try_matmul()
+    elif sys.argv[1:] == ["familiar"]:
+        try_familiar()
     elif sys.argv[1:] == ["biases"]:
         try_biases()
     else:

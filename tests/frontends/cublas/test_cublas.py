@@ -31,7 +31,9 @@ def refused(name, *says, rule="out-of-bounds", call="cublasScopy", bare=ACCEPTED
 def wrapped():
     """Read without nm, which a GPU machine may lack."""
     names = set(re.findall(rb"\0(cublas[A-Z]\w+)(?=\0)", harness.PRELOAD.read_bytes()))
-    return {name.decode() for name in names if not re.search(rb"Get(PointerMode|Stream|Attribute)", name)}
+    return {
+        name.decode() for name in names if not re.search(rb"Get(PointerMode|Stream|Attribute|Version)", name)
+    }
 
 
 def shapes(*names):
@@ -68,6 +70,11 @@ def test_a_bias_has_the_type_that_cublaslt_gives_it():
     found = dict(shapes("biases"))
     assert found.pop("one_triangle") == [0, 0]
     assert list(found.values()) == [[0, INVALID_VALUE]] * 7, found
+
+
+def test_a_familiar_shape_hides_no_fault():
+    found = dict(shapes("familiar"))
+    assert list(found.values()) == [[0, 0, 0, INVALID_VALUE, 0]] * 7, found
 
 
 class TestCublas(CaseTests):

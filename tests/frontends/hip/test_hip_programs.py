@@ -25,7 +25,7 @@ def test_a_fault_names_its_kernel_and_its_launch(case):
     run = harness.guarded(program, case)
     assert run.facts == harness.bare(program, case).facts == {"result": 700}
     assert run.verdicts == [("driver-error", "reported")], str(run)
-    assert "The likely kernel is attend " in run.stderr and "prepare" not in run.stderr
+    assert "The kernel attend " in run.stderr and "prepare" not in run.stderr
     assert f"launched at  case_{case}" in run.stderr
     twin = harness.guarded(program, f"{case}.twin")
     assert (twin.facts, twin.verdicts) == ({"result": 0}, []), str(twin)

@@ -7,6 +7,7 @@
 
 #include "tests/frontends/nccl/api.h"
 #include "tests/support/cuda_scene.h"
+#include "tests/support/hold.h"
 
 using namespace memguard::test;
 
@@ -47,19 +48,17 @@ class Rank : public Scene {
     model.copy(on_device(to), on_device(from), {kBytes});
     return cuMemcpyDtoDAsync(to, from, kBytes, on);
   }
-  void delay(CUstream on) {
-    OK(cuLaunchHostFunc(
-        on, [](void*) { usleep(200'000); }, nullptr));
-  }
+  void delay(CUstream on) { OK(cuLaunchHostFunc(on, wait_for_release, new_hold())); }
   void order(CUstream first, CUstream then) {
     CUevent event = nullptr;
     OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
     OK(cuEventRecord(event, first));
     OK(cuStreamWaitEvent(then, event, 0));
   }
-  // The later stream first, as nothing holds it back.
-  void finish(int status) {
-    OK(cuStreamSynchronize(other));
+  // In a race the other stream goes first, as nothing holds it back.
+  void finish(int status, bool racy = false) {
+    if (racy) OK(cuStreamSynchronize(other));
+    release_holds();
     OK(cuCtxSynchronize());
     conclude(static_cast<CUresult>(status));
   }
@@ -118,7 +117,7 @@ void hand_over(bool signals, bool puts, bool grouped) {
                 : ncclSignal(1, 0, 0, 0, pair[0], rank.stream);
   });
   call([&] { return ncclWaitSignal(1, &one, pair[1], rank.other); });
-  rank.finish(rank.copy(shared, out, rank.other));
+  rank.finish(rank.copy(shared, out, rank.other), !signals);
 }
 
 }  // namespace
@@ -216,7 +215,7 @@ CASE_AND_TWIN(result_read_too_early) {
   rank.delay(rank.stream);
   OK(rank.reduce(from, to, rank.stream));
   if (!faulty) rank.order(rank.stream, rank.other);
-  rank.finish(rank.copy(to, out, rank.other));
+  rank.finish(rank.copy(to, out, rank.other), faulty);
 }
 
 CASE_AND_TWIN(input_not_yet_written) {
@@ -225,7 +224,7 @@ CASE_AND_TWIN(input_not_yet_written) {
   rank.delay(rank.stream);
   OK(rank.copy(first, from, rank.stream));
   if (!faulty) rank.order(rank.stream, rank.other);
-  rank.finish(rank.reduce(from, to, rank.other));
+  rank.finish(rank.reduce(from, to, rank.other), faulty);
 }
 
 // A group's work is queued at its end, so a wait before that is in time.
@@ -239,7 +238,7 @@ CASE_AND_TWIN(group_before_its_input) {
   OK(ncclRecv(pointer(to), kBytes, kNcclBytes, 0, rank.communicator, rank.other));
   rank.model.copy(on_device(to), on_device(from), {kBytes});
   if (!faulty) rank.order(rank.stream, rank.other);
-  rank.finish(ncclGroupEnd());
+  rank.finish(ncclGroupEnd(), faulty);
 }
 
 // An event that is recorded inside the group comes before its work.
@@ -254,7 +253,7 @@ CASE_AND_TWIN(event_inside_the_group) {
   rank.delay(rank.stream);
   OK(ncclGroupEnd());
   if (!faulty) rank.order(rank.stream, rank.other);
-  rank.finish(rank.copy(to, out, rank.other));
+  rank.finish(rank.copy(to, out, rank.other), faulty);
 }
 
 // NCCL itself puts the second after the first. One rank's all-reduce is only a copy, so this uses the

@@ -72,7 +72,7 @@ class TestNccl(CaseTests):
 
     def test_a_group_is_always_ended(self):
         run = harness.guarded(self.program, "group_before_its_input", mode="strict")
-        assert (run.facts["result"], run.verdicts[0]) == (0, ("stream-race", "reported")), str(run)
+        assert (run.facts["result"], run.verdicts[0]) == (0, ("stream-race", "fixed")), str(run)
 
     @pytest.mark.parametrize(
         ("case", "one_buffer"),

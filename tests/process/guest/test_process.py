@@ -60,7 +60,7 @@ def test_the_preload_builds_and_destroys_no_static_object():
     symbols = harness.bare("/usr/bin/nm", "--demangle", "--print-size", harness.PRELOAD).stdout.splitlines()
     assert any("memguard::" in symbol for symbol in symbols)
     # Those of the C++ runtime, and Boost's page size, which it asks for again while that is 0.
-    harmless = (".cc", "_unity_state_cxx.cxx")
+    harmless = (".cc", "_unity_shared_cxx.cxx")
     others = [line for line in symbols if "_GLOBAL__sub_I" in line and not line.endswith(harmless)]
     # fmt 10 leaves one that only sets a guard byte.
     assert [line for line in others if int(line.split()[1], 16) > 24] == []

@@ -1,7 +1,7 @@
 // Draws one end of a copy over the memory that it names, to scale, as SVG.
 #include <algorithm>
 
-#include "analysis/core/log_format.h"
+#include "analysis/core/log/format.h"
 #include "analysis/core/text/text.h"
 #include "tools/command/html/canvas.h"
 #include "tools/command/html/drawings.h"

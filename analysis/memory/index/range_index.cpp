@@ -1,4 +1,4 @@
-#include "analysis/memory/range_index.h"
+#include "analysis/memory/index/range_index.h"
 
 #include <sys/mman.h>
 
