@@ -83,7 +83,7 @@ struct alignas(64) StreamState : CommandRing {
   alignas(64) std::atomic<uint64_t> key{0};  // 0 once the stream has been destroyed
   const StreamSet bit;
   Relaxed<StreamSet> peers;  // the streams that its work waits for unasked, by way of the legacy stream
-  Relaxed<uint64_t> next_mark_time{1};  // 0 if a thread is waiting, and wants one before any work
+  Relaxed<uint64_t> next_mark_time{1};  // 0 if one is wanted before any work
   std::atomic<uint8_t> cares{0};
   SpinLock lock;  // of the ring
 

@@ -14,7 +14,9 @@ Maker maker_of(const Stack& stack) {
     if (is_any({"libcublas", "libcudnn", "libcusolver", "libcusparse", "libcufft", "libcurand", "libcutensor",
                 "libnccl", "libnpp", "libnvjpeg", "librocblas", "libhipblas", "libMIOpen", "librccl"}))
       return Maker::vendor;
-    return is_any({"libtorch_cuda", "libtorch_hip"}) ? Maker::framework : Maker::program;
+    // The last two are CuPy's, for its reductions and sorts.
+    return is_any({"libtorch_cuda", "libtorch_hip", "cub.cpython", "thrust.cpython"}) ? Maker::framework
+                                                                                      : Maker::program;
   }
   return Maker::program;
 }

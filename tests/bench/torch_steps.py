@@ -109,6 +109,7 @@ def graph():
     def step():
         replayed.replay()
         torch.cuda.synchronize()
+        return tensors  # which must live as long as the graph
 
     return step
 

@@ -86,6 +86,7 @@ CASE_AND_TWIN(failed_assert) {
 CASE_AND_TWIN(freed_entry_of_a_table) {
   int *out = device_ints(64), *entries[2] = {out, nullptr};
   int** table = reinterpret_cast<int**>(device_ints(4));
+  increment<<<1, 64>>>(out);              // or the buffer for its asserts would take the freed addresses
   OK(cudaMalloc(&entries[1], 64 << 20));  // made
   OK(cudaMemcpy(table, entries, sizeof entries, cudaMemcpyHostToDevice));
   OK(cudaMemset(entries[1], 0, sizeof(int)));

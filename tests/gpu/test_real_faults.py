@@ -103,7 +103,7 @@ def test_a_fault_in_python_stands_at_the_users_line(names, env):
 
     def check(name):
         (outcome,) = outcomes[name]
-        assert outcome.error and outcome.verdicts == [("driver-error", "reported")], outcome
+        assert outcome.error and outcome.verdicts == [("driver-error", "reported")], str(outcome)
         assert_named(PYTHON, the_error(outcome), *PYTHON_FAULTS[name])
 
     check_each(names, check)

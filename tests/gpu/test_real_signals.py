@@ -5,7 +5,7 @@ from pathlib import Path
 import harness
 import pytest
 from case_runner import run_cases
-from gpu_cases import EAGER, build_cases, check_each, mark_at, reported_place
+from gpu_cases import EAGER, MANY_QUEUES, build_cases, check_each, mark_at, reported_place
 
 pytestmark = [pytest.mark.gpu, pytest.mark.races, pytest.mark.slow]
 
@@ -34,7 +34,7 @@ def program(once, tmp_path_factory):
 @pytest.mark.parametrize("mode", [None, "fix", "strict"])
 def test_correct_programs_are_left_alone(program, mode):
     launch, options = (harness.guarded, {"mode": mode}) if mode else (harness.bare, {})
-    runs = run_cases(launch, program, CORRECT, env=EAGER, **options)
+    runs = run_cases(launch, program, CORRECT, env=EAGER | MANY_QUEUES, **options)
 
     def check(name):
         assert (runs[name].status, runs[name].facts, runs[name].findings) == (0, RIGHT, []), str(runs[name])

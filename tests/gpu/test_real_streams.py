@@ -3,8 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gpu_cases
 import pytest
-from gpu_cases import check_each, mark_at, marks_in, needs, reported_place, run_python_cases, text_of
+from gpu_cases import check_each, mark_at, marks_in, needs, reported_place, text_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.races, pytest.mark.slow, needs("torch"), needs("triton")]
 
@@ -35,6 +36,10 @@ CORRECT = [
 ]
 RACES_OF_RANKS = ["sum_read_too_early", "sum_read_too_early_after_a_capture"]
 CORRECT_RANKS = ["ddp_with_batchnorm", "fsdp", "ghost_row"]
+
+
+def run_python_cases(way, script, names):
+    return gpu_cases.run_python_cases(way, script, names, gpu_cases.MANY_QUEUES)
 
 
 def twins(names):

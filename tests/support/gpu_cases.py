@@ -12,7 +12,6 @@ import pytest
 import toolkit
 
 SETTINGS = {
-    "CUDA_DEVICE_MAX_CONNECTIONS": 32,  # a held stream stops all that share its hardware queue
     "NCCL_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": 1,
     "OPENBLAS_NUM_THREADS": 1,
@@ -22,7 +21,9 @@ SETTINGS = {
     "TORCHINDUCTOR_COMPILE_THREADS": 1,
 }
 # Loading a kernel at its first launch waits for the device.
-EAGER = {"CUDA_MODULE_LOADING": "EAGER", "CUDA_DEVICE_MAX_CONNECTIONS": 32}
+EAGER = {"CUDA_MODULE_LOADING": "EAGER"}
+# A held stream stops all that share its hardware queue. A GPU has too few for every test to take so many.
+MANY_QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": 32}
 FLAGS = {"guarded": [], "strict": ["--mode=strict"], "deep": ["--level=deep"]}
 
 

@@ -162,6 +162,11 @@ void Submission::judge_host_memory() {
     if (is_flag || (!access.is_known() && command_.has(Command::kOpaque))) effects_ |= kSignals;
   }
   if (extras_.pinned_source == nullptr) return;
+  // A driver reads a small source early if only the legacy stream's rule is in the way. A mark stops that.
+  constexpr Size kReadEarly = 64 * kKiB;
+  if ((extras_.pinned_source->rivals_of(false) & stream_->peers) != 0 &&
+      extras_.transfer->extent.bytes() <= kReadEarly)
+    stream_->next_mark_time = 0;
   const Stamp* pool = extras_.pinned_source->pool;
   sample_.emplace(Uploads::Sample{Range::of(accesses().all()[0].address, extras_.transfer->extent.width),
                                   (pool != nullptr ? pool : extras_.pinned_source)->range(),

@@ -1,6 +1,7 @@
 """The order that a driver really gives, and races that nothing may hide."""
 
-from case_checks import WRONG, CaseTests, Correct, Fault, race
+import harness
+from case_checks import DELIVERED, WRONG, CaseTests, Correct, Fault, assert_facts, race
 
 COPY = "cuMemcpyDtoDAsync"
 IN_ORDER = {"result": 0, "overtook": 0}
@@ -20,13 +21,6 @@ class TestHiddenOrder(CaseTests):
             twin=IN_ORDER,
         ),
         race("read_after_a_blocking_copy", COPY, "cuMemcpyDtoD"),
-        # A GPU does so only now and then.
-        race(
-            "small_upload_behind_a_download",
-            "cuMemcpyHtoDAsync",
-            only="simulator",
-            env={"CUDASIM_EARLY_READS": 1},
-        ),
         race("wait_for_another_context", COPY),
         race("wait_for_a_green_context", COPY),
         race("event_that_was_captured", COPY),
@@ -49,3 +43,13 @@ class TestHiddenOrder(CaseTests):
         Correct("capture_for_a_graphics_queue", only="simulator"),
         Correct("newer_host_function", only="simulator"),
     ]
+
+    def test_a_small_upload_stays_behind_a_download(self):
+        """The program is correct, and the driver is at fault. So nothing is logged, and nothing waits."""
+        command, env = (self.program, "small_upload_behind_a_download"), {"CUDASIM_EARLY_READS": 1}
+        assert_facts(harness.bare(*command, env=env), WRONG)
+        assert_facts(harness.bare(self.program, "small_upload_behind_a_download.twin", env=env), DELIVERED)
+        for mode in ("fix", "strict"):
+            run = harness.guarded(*command, env=env, mode=mode)
+            assert_facts(run, DELIVERED)
+            assert (run.findings, run.summary.get("waited_us", 0)) == ([], 0), str(run)
