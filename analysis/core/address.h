@@ -15,6 +15,7 @@ using Status = int;
 
 inline constexpr Size kKiB = 1024;
 inline constexpr Size kMiB = 1024 * kKiB;
+inline constexpr Size kGiB = 1024 * kMiB;
 inline constexpr Address kLastAddress = UINT64_MAX;
 // No system maps the first page, so an address in it is a null pointer, perhaps with an offset.
 inline constexpr Address kNullPageEnd = 4096;
