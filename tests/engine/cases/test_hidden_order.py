@@ -9,6 +9,7 @@ IN_ORDER = {"result": 0, "overtook": 0}
 
 class TestHiddenOrder(CaseTests):
     program = "hidden_order_cases"
+    tested_elsewhere = ["small_upload_behind_a_download", "small_upload_behind_a_download.twin"]
     faults = [
         race("peer_copy", "cuMemcpyPeer", "write_late"),
         race("peer_copy_on_the_null_stream", "cuMemcpyPeerAsync"),
