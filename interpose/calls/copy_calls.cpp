@@ -73,15 +73,15 @@ Status guard_transfer(ThreadState& thread, const Route& route, const Transfer& t
 
 UsualCommand::Place append_copy(ThreadState& thread, const Route& route, Handle stream, bool blocking,
                                 Address to, Address from, Size size) {
-  if (!UsualCommand::is_possible(thread, *route.library)) return {};
+  if (!UsualCommand::is_possible(thread, *route.library) || thread.in_library) return {};
   Ordering& ordering = *thread.met.ordering;
   if (ordering.backend.traits.waits_readily ||
       (stream <= kPerThreadStream && thread.table->has_several_contexts()))
     return {};
   if (blocking) shielded_lightly(thread, [&] { ordering.uploads.check(thread, route); });
   return UsualCommand::append(
-      thread, route, stream, {.most_accesses = 2, .may_mark = false, .takes_site = !thread.in_library},
-      [&](Appender & appender) __attribute__((always_inline)) {
+      thread, route, stream,
+      {.most_accesses = 2, .may_mark = false}, [&](Appender & appender) __attribute__((always_inline)) {
         return (from == 0 || appender.add(from, size, kReadSlot)) && appender.add(to, size, kWriteSlot);
       });
 }

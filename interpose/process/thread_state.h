@@ -66,7 +66,8 @@ struct alignas(64) ThreadState {
   DigestMap<CallShape> call_shapes;
   KernelCache kernels;
 
-  uint64_t id = 0;  // the kernel's
+  const std::string_view* library_call = nullptr;  // the name of that call, while `in_library`
+  uint64_t id = 0;                                 // the kernel's
   std::vector<KernelArgument> arguments;
   std::array<AccessList, 2> accesses;  // the second for work within a library's call
   Counter copies;

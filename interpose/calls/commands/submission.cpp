@@ -36,7 +36,8 @@ void Submission::add_graph(Handle graph, bool opaque, const std::shared_ptr<std:
 
 void Submission::queue() {
   if (settled_) return;
-  command_.call = &route_.name;
+  // A library's copy is known by the call that the program has made.
+  command_.call = thread_.in_library && extras_.transfer != nullptr ? thread_.library_call : &route_.name;
   command_.caller = t_caller;
   if (!thread_.in_library)
     thread_.last_site = thread_.runtime->stacks.site(thread_.stacks, address_of(command_.kernel));

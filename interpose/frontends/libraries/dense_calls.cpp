@@ -11,6 +11,7 @@ Status forward_known(ThreadState& thread, const Invocation& call) {
     thread.in_library = in_library;
     thread.inside = !in_library;
   };
+  thread.library_call = &call.route.name;
   change_over(true);
   if (call.target.is_amds) hip::put_back_last_error();
   const Status status = call.forward();

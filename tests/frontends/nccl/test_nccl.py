@@ -52,7 +52,8 @@ class TestNccl(CaseTests):
         Correct("captured_overrun.twin"),
         Correct("group_before_its_input.twin"),
         Correct("one_communicator_on_two_streams", only="simulator"),
-        Correct("group_with_an_invalid_type", REFUSED),
+        # With one rank, the real library copies at once, even in a group.
+        Correct("group_with_an_invalid_type", REFUSED, only="simulator"),
         Correct("put_awaited", only="simulator"),
         Correct("signals_in_groups", only="simulator"),
         Correct("root_reads_what_it_broadcasts"),
