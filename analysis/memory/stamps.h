@@ -16,20 +16,21 @@ using StreamSet = uint64_t;
 
 // Any thread may read one. Only `users`, `writers` and kUnused change without the table's lock.
 struct alignas(64) Stamp {
+  // The low byte of device memory's flags is also the traits of an access to it.
   enum : uint16_t {
     kBlock = 1,
     kTensor = 1 << 1,
     kHost = 1 << 2,     // pinned or registered
     kManaged = 1 << 3,  // or any other that both the CPU and a device may use
-    kPinned = 1 << 4,
-    kLive = 1 << 5,
-    kPool = 1 << 6,        // it stands for the bytes that are in no live block
-    kAccessible = 1 << 7,  // a copy or a kernel may surely use all of it
-    kReplayed = 1 << 8,    // a graph uses these bytes, whatever the allocator says by then
-    kDisputed = 1 << 9,    // several live blocks begin here
-    kInGraph = 1 << 10,    // a graph was captured with this block
-    kUnused = 1 << 11,     // a block that no work has named yet
-    kDoubted = 1 << 12,    // either it or an empty block at its address has ended
+    kPinned = 1 << 7,
+    kLive = 1 << 8,
+    kPool = 1 << 9,         // it stands for the bytes that are in no live block
+    kAccessible = 1 << 10,  // a copy or a kernel may surely use all of it
+    kReplayed = 1 << 11,    // a graph uses these bytes, whatever the allocator says by then
+    kDisputed = 1 << 12,    // several live blocks begin here
+    kInGraph = 1 << 13,     // a graph was captured with this block
+    kUnused = 1 << 14,      // a block that no work has named yet
+    kDoubted = 1 << 15,     // either it or an empty block at its address has ended
   };
 
   Range range() const { return {begin, end}; }

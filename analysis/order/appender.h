@@ -72,7 +72,7 @@ class Appender {
     static_assert(offsetof(ArgumentSlot, how) - offsetof(ArgumentSlot, rows) ==
                   offsetof(MemoryAccess, how) - offsetof(MemoryAccess, rows));
     std::memcpy(&access.rows, &slot.rows, sizeof(uint64_t));
-    access.traits = flags & (Stamp::kBlock | Stamp::kTensor);
+    access.traits = static_cast<uint8_t>(flags);
     if (kMayKnowBytes && slot.how <= How::write) {
       if (size > end - address) return false;
       access.bytes.end = address + size;

@@ -4,7 +4,7 @@ namespace memguard {
 
 void CommandRing::make_room(size_t accesses, Tick retired) {
   constexpr size_t kFewestCommands = 128;
-  constexpr size_t kSmallestChunk = 256;
+  constexpr size_t kSmallestChunk = 384;
   oldest_ = std::max(oldest_, std::min<Tick>(retired, tick) + 1);
   const size_t capacity = std::clamp(std::bit_ceil(2 * (tick + 1 - oldest_)), kFewestCommands, kMostCommands);
   if (capacity > mask_ + 1) {

@@ -15,7 +15,7 @@ template <bool kOpaque>
 [[gnu::noinline]] UsualCommand::Place append_slots(ThreadState& thread, const Route& call, Handle stream,
                                                    const Kernel& kernel, const void* const* listed) {
   return UsualCommand::append(
-      thread, call, stream, {kernel.slot_count(), true, &kernel, true, kOpaque},
+      thread, call, stream, {Kernel::kFewSlots, true, &kernel, true, kOpaque},
       [&](Appender & appender)
           __attribute__((always_inline)) { return appender.add<!kOpaque>(kernel, listed); });
 }

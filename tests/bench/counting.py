@@ -9,6 +9,8 @@ from pathlib import Path
 # For the level `standard`, with no stack.
 INSTRUCTION_BUDGETS = {"launch": 300, "upload": 450, "block": 200}
 NO_STACK = {"MEMGUARD_STACK_DEPTH": "0"}
+# Marks go by the clock, so their number would depend on the machine.
+WITHOUT_MARKS = ["--toggle-collect=memguard::UsualCommand::prepare*", "--collect-atstart=yes"]
 # Nothing leaves caches of this size, so each miss is another line.
 LARGE_CACHES = ["--cache-sim=yes", *(f"--{cache}=8388608,16,64" for cache in ("I1", "D1", "LL"))]
 
@@ -47,7 +49,7 @@ def added(
 
 
 def instructions(build: Path, work: str, variables: dict[str, str]) -> float:
-    return added(build, work, 1, 20_000, variables, [])["Ir"]
+    return added(build, work, 1, 20_000, variables, WITHOUT_MARKS)["Ir"]
 
 
 def cache_lines(build: Path, work: str, variables: dict[str, str]) -> tuple[float, float]:

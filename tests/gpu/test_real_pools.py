@@ -53,9 +53,10 @@ def test_a_freed_tensor_beside_the_profiler_and_the_history(allocator):
     assert block["made_python"][0]["file"].endswith("torch/nn/functional.py")
 
 
-def test_a_backward_pass_says_that_it_has_no_python_frames():
+def test_a_tensor_that_a_backward_pass_frees_stands_at_its_call():
     run, (block,) = fault("torch", "freed_by_backward", "block-freed")
-    assert block["ended_python"] == [] and "as in a backward pass" in run.stderr, str(run)
+    assert [frame["function"] for frame in block["ended_python"]] == ["<backward pass>", "freed_by_backward"]
+    assert "<backward pass>" in run.stderr, str(run)
 
 
 @ALLOCATORS

@@ -62,7 +62,10 @@ std::string address_text(Finding& finding, const Table::View& table, const GpuFa
       meant && meant->range().intersects(bytes) ? meant : table.owner_at(bytes.begin);
   if (!record) record = copy_of(table.at(bytes.end - 1));
   if (!record) record = meant ? meant : copy_of(table.nearest(bytes.begin));
-  if (!record) return "in no memory that memguard knows";
+  constexpr Size kFar = 64 * kGiB;
+  if (!record ||
+      !Range{record->address - std::min(record->address, kFar), record->range().end + kFar}.intersects(bytes))
+    return "far from all memory that memguard knows";
   finding.cite(*record);
   const Address address =
       record->range().intersects(bytes) ? std::max(bytes.begin, record->address) : bytes.begin;
@@ -140,9 +143,11 @@ void explain_guilty(Finding& finding, const Table::View& table, const GpuFault& 
 // Launches of one kernel from one line stand once.
 void list_fitting(Finding& finding, const GpuFault& fault, std::span<const InFlight* const> fitting) {
   if (fitting.empty()) return finding.say("No kernel that memguard saw launched can have been running.");
-  finding.say(format(
-      "{}{} fit, and memguard cannot tell which it was:", fault.flights->incomplete ? "More than " : "",
-      count_text(fitting.size(), "launch", "launches")));
+  const bool incomplete = fault.flights->incomplete;
+  finding.say(fitting.size() == 1 && !incomplete
+                  ? "Only this work fits, and no kernel of it is known:"
+                  : format("{}{} fit, and memguard cannot tell which it was:", incomplete ? "More than " : "",
+                           count_text(fitting.size(), "launch", "launches")));
   std::vector<std::pair<const Kernel*, StackId>> listed;
   for (const InFlight* launch : fitting) {
     const std::pair key(launch->issuer.kernel, launch->issuer.site);

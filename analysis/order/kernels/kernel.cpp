@@ -54,10 +54,10 @@ Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters, M
   for (size_t i = untouched; i < parameters.size() && !collective; ++i) add_by_type(i);
   is_known_ = untouched != 0 && slots_.size() == known && !has_structs_;
   takes_no_address_ = has_layout_ && slots_.empty() && !has_structs_ && !collective;
-  has_lists_ = has_lists_ || !has_layout_ || form_.count > Form::Count::first_parameter;
+  has_lists_ =
+      has_lists_ || !has_layout_ || slots_.size() > kFewSlots || form_.count > Form::Count::first_parameter;
   may_be_opaque_ = maker_ == Maker::program && !takes_no_address_;
   may_write_unseen_ = !is_known_ && !takes_no_address_;
-  slot_count_ = static_cast<uint16_t>(slots_.size());
   for (size_t i = 0; i < slots_.size(); ++i) slots_[i] = slots_[i].completed(i);
 }
 
@@ -112,7 +112,7 @@ void Kernel::read_listed(const LaunchValues& values, std::vector<KernelArgument>
     };
     if (slot.role == Role::large_struct) {
       const auto word = value_at<Address>(parameter, slot.within);
-      if (word >= kLowestPointer && word < kHighestPointer) one(0, 1);
+      if (word > UINT32_MAX && word < kHighestPointer) one(0, 1);
     } else if (form_.count == Count::tensor_lists && slot.parameter == 0) {
       const size_t last = values.grid_x - 1 < kMostBlocks
                               ? value_at<uint8_t>(parameter, form_.tensors_at + values.grid_x - 1)

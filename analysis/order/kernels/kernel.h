@@ -65,7 +65,8 @@ struct ArgumentSlot {
 // For the bytes of a copy or of a library's operand.
 inline constexpr ArgumentSlot kReadSlot = ArgumentSlot{.role = Role::read}.completed(0);
 inline constexpr ArgumentSlot kWriteSlot = ArgumentSlot{.role = Role::write}.completed(0);
-// No count or size is so large, and no pointer of the GPU's or of a heap so small.
+// No count or size is so large. A smaller number is an address only if the table knows it, as of a
+// stream-ordered pool.
 inline constexpr Address kLowestPointer = Address{1} << 40;
 
 struct KernelArgument {
@@ -114,10 +115,11 @@ class alignas(64) Kernel {
 
   // What this launch is given.
   void read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
-  // Otherwise it has one address in each slot, and so many elements behind those whose bytes are known.
+  // Otherwise it has one address in each of at most kFewSlots slots, and so many elements behind those whose
+  // bytes are known.
+  static constexpr size_t kFewSlots = 32;
   bool has_lists() const { return has_lists_; }
   const std::vector<ArgumentSlot>& slots() const { return slots_; }
-  size_t slot_count() const { return slot_count_; }
   [[gnu::always_inline]] Size elements_of(const void* const* listed) const {
     return form_.count == Form::Count::first_parameter && listed[0] != nullptr ? value_at<uint32_t>(listed[0])
                                                                                : 1;
@@ -135,7 +137,6 @@ class alignas(64) Kernel {
 
   std::vector<ArgumentSlot> slots_;
   Form form_;
-  uint16_t slot_count_ = 0;
   bool may_write_unseen_ = false;
   bool may_be_opaque_ = false;
   Maker maker_;

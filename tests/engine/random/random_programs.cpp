@@ -126,6 +126,7 @@ class Program {
     for (std::size_t i = 0; i < kSteps; ++i) step(any_lane());
     release_holds();
     order_.finish_all();
+    for (CUgraphExec executable : executables_) OK(cuGraphExecDestroy(executable));
     counts_["conflicts"] += static_cast<long long>(order_.unordered);
     for (std::size_t way = 0; way < kWayNames.size(); ++way)
       counts_[kWayNames[way]] += static_cast<long long>(order_.ways_used[way]);
@@ -466,7 +467,8 @@ class Program {
       operations.push_back(whole_fill(*unusable_));
     }
     for (std::size_t count = dice_.between(1, 3); count > 0; --count)
-      operations.push_back(dice_.one_in(2)   ? copy_or_fill(lane, false)
+      operations.push_back(dice_.one_in(2) || (contexts_.list.size() > 1 && setting("X_NO_KERNELS", 0) != 0)
+                               ? copy_or_fill(lane, false)
                            : dice_.one_in(2) ? kernel(lane)
                                              : kernel_with_roles(lane));
     CUgraph graph = capture(lane, operations);
@@ -486,6 +488,9 @@ class Program {
     for (std::size_t count = dice_.between(1, 2); count > 0; --count)
       issue(any_of(order_.lanes, [&](const Lane& other) { return other.context == lane.context; }), launch,
             false);
+    // With two contexts, driver 580 now and then gives a destroyed graph's queued kernels the arguments of a
+    // later one's.
+    if (contexts_.list.size() > 1) return executables_.push_back(executable);
     OK(cuGraphExecDestroy(executable));
   }
 
@@ -495,6 +500,7 @@ class Program {
   Dice dice_;
   StreamOrder order_;
   std::vector<Buffer> buffers_;
+  std::vector<CUgraphExec> executables_;
   Buffer* unusable_ = nullptr;  // while its memory is still to come
   Address arena_ = 0;
   Address last_freed_ = 0;
