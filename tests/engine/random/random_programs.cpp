@@ -467,8 +467,7 @@ class Program {
       operations.push_back(whole_fill(*unusable_));
     }
     for (std::size_t count = dice_.between(1, 3); count > 0; --count)
-      operations.push_back(dice_.one_in(2) || (contexts_.list.size() > 1 && setting("X_NO_KERNELS", 0) != 0)
-                               ? copy_or_fill(lane, false)
+      operations.push_back(dice_.one_in(2)   ? copy_or_fill(lane, false)
                            : dice_.one_in(2) ? kernel(lane)
                                              : kernel_with_roles(lane));
     CUgraph graph = capture(lane, operations);
