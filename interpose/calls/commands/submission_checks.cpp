@@ -135,8 +135,8 @@ void Submission::judge_hazards() {
   Runtime& runtime = *thread_.runtime;
   shielded(runtime, [&] {
     if (thread_.deep) FreedTensors::of(runtime).take(thread_, *ordering_, hazards);
-    std::ranges::stable_partition(
-        hazards, [](const Hazard& hazard) { return hazard.cause != Cause::download_too_early; });
+    std::stable_partition(hazards.begin(), hazards.end(),
+                          [](const Hazard& hazard) { return hazard.cause != Cause::download_too_early; });
     const LaterCall call = later_call();
     for (const Hazard& hazard : hazards) {
       // A block within a live one has not taken its bytes.
