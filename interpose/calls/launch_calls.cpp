@@ -24,8 +24,9 @@ template <bool kOpaque>
 
 UsualCommand::Place append_launch(ThreadState& thread, const Route& call, Handle handle, Handle stream,
                                   const void* const* listed) {
+  if (!UsualCommand::is_possible(thread, *call.library)) return {};
   const Kernel* kernel = Kernels::recent(thread, handle);
-  if (kernel == nullptr || !UsualCommand::is_possible(thread, *call.library)) return {};
+  if (kernel == nullptr) return {};
   if (thread.in_library) return append_unread(thread, call, stream, *kernel);
   if (listed == nullptr || kernel->has_lists()) return {};
   return kernel->may_be_opaque() ? append_slots<true>(thread, call, stream, *kernel, listed)

@@ -52,7 +52,9 @@ class Launches {
   [[gnu::always_inline]] static Status forward(ThreadState& thread, const Route& call,
                                                UsualCommand::Place place, Values... values) {
     const UsualCommand command(place);
-    const Status status = command.close(call(values...));
+    return noticed(thread, call, command.close(call(values...)));
+  }
+  [[gnu::always_inline]] static Status noticed(ThreadState& thread, const Route& call, Status status) {
     if (status != 0) [[unlikely]] {
       notice_fault({thread, call.name}, *call.library, status);
     }
@@ -62,9 +64,10 @@ class Launches {
   template <class... Values>
   [[gnu::noinline]] static Status submit(ThreadState& thread, const Route& call, const KernelLaunch& launch,
                                          Values... values) {
+    thread.table->note_launch();
+    if (!thread.follows_work) return noticed(thread, call, call(values...));
     const UsualCommand::Place place = append_any_launch(thread, call, launch);
     if (place.stream != nullptr) return forward(thread, call, place, values...);
-    thread.table->note_launch();
     Submission work(thread, call);
     const auto describe = [&] {
       if (launch.kernel == 0) return;
