@@ -35,6 +35,10 @@ class Launches {
     const Scope scope;
     if (!scope) return call(values...);
     ThreadState& thread = scope.thread();
+    if (!thread.follows_work) {
+      thread.table->note_launch();
+      return noticed(thread, call, call(values...));
+    }
     const UsualCommand::Place place =
         launch.programmatic ? UsualCommand::Place{}
                             : append_launch(thread, call, launch.kernel, launch.stream, launch.listed);
@@ -65,7 +69,6 @@ class Launches {
   [[gnu::noinline]] static Status submit(ThreadState& thread, const Route& call, const KernelLaunch& launch,
                                          Values... values) {
     thread.table->note_launch();
-    if (!thread.follows_work) return noticed(thread, call, call(values...));
     const UsualCommand::Place place = append_any_launch(thread, call, launch);
     if (place.stream != nullptr) return forward(thread, call, place, values...);
     Submission work(thread, call);
