@@ -3,10 +3,10 @@
 Only the paths and hosts were changed. The SARIF report is kept without the table of rules, which grows.
 """
 
+import gzip
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -56,12 +56,24 @@ def test_races_faults_and_stale_arguments_keep_every_key_and_value():
     check_holds(now, then, "json")
 
 
-def test_a_table_of_the_first_version_is_read():
-    table = Path(f"/dev/shm/memguard.{os.getpid()}.1")
-    shutil.copyfile(HERE.parent / "analysis/fuzz/corpus/table/small", table)
+def inspected(content, version):
+    table = Path(f"/dev/shm/memguard.{os.getpid()}.{version}")
+    assert content[8] == version
+    table.write_bytes(content)
     try:
-        assert table.read_bytes()[8] == 1  # its version
         text = memguard("inspect", table.name).stdout
     finally:
         table.unlink(missing_ok=True)
-    assert "holds 2 MiB in 1 range" in text and "reserved at  solver+0x3210" in text and "damaged" not in text
+    assert "damaged" not in text
+    return text
+
+
+def test_a_table_of_the_first_version_is_read():
+    text = inspected((HERE.parent / "analysis/fuzz/corpus/table/small").read_bytes(), 1)
+    assert "holds 2 MiB in 1 range" in text and "reserved at  solver+0x3210" in text
+
+
+def test_a_table_of_the_second_version_keeps_its_blocks():
+    text = inspected(gzip.decompress((HERE / "release-bc75c5d/table.gz").read_bytes()), 2)
+    assert "holds 8 KiB in 1 range" in text
+    assert re.findall(r"(\d+) B +block +device 0 +made at", text) == ["4000", "1000"], text
