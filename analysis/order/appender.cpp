@@ -12,7 +12,7 @@ bool Appender::take(Bytes bytes, const ArgumentSlot& slot, uint16_t wanted) {
     if (address == 0 && slot.how != How::hint) *next_++ = {{}, 0, 0, slot.number, How::hint};
     return true;
   }
-  const bool writes = slot.how != How::read && slot.how != How::const_pointer;
+  const bool writes = MemoryAccess{.how = slot.how}.may_write();
   if (stamp->has(Stamp::kPool | Stamp::kHost | Stamp::kManaged) || (stamp->flags & wanted) != wanted ||
       (stamp->rivals_of(writes) & ~stream_.bit) != 0)
     return false;

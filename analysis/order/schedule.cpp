@@ -152,10 +152,11 @@ void Schedule::advance(StreamState& stream, const Clock& after, bool sure) {
     const bool surely = sure && after.is_sure(id);
     stream.clock.raise(id, after[id], surely);
     if (after[id] <= streams_[id]->finished) return;
-    Command wait{.flags = static_cast<uint8_t>(surely ? Command::kWait : 0),
-                 .awaited_stream = static_cast<uint8_t>(id)};
-    wait.subject = after[id];
-    append(stream, wait, {});
+    append(stream,
+           {.flags = static_cast<uint8_t>(surely ? Command::kWait : 0),
+            .awaited_stream = static_cast<uint8_t>(id),
+            .subject = after[id]},
+           {});
     stream.set(StreamState::kMayBeStalled);
   });
 }

@@ -4,7 +4,8 @@ MEMGUARD_OPTION(Mode, mode, parse_choice, "MEMGUARD_MODE", "mode", "fix|report|s
                 "`fix` gives each rule its default action. `report` logs, and forwards every call unchanged. "
                 "`strict` refuses what would be fixed, but for races that are only likely. `off` does nothing.")
 MEMGUARD_OPTION(Level, level, parse_choice, "MEMGUARD_LEVEL", "level", "copies|standard|deep", "standard",
-                "What is checked. `copies` has copies, fills, frees, mappings and the CPU's accesses. `standard` adds launches, BLAS matrices, pool blocks and the order of streams. "
+                "What is checked. `copies` has copies, fills, frees, mappings and the CPU's accesses. "
+                "`standard` adds launches, BLAS matrices, pool blocks and the order of streams. "
                 "`deep`, for test suites, adds red zones, the host heap, watched pinned pages and latent races.")
 MEMGUARD_OPTION(RuleActions, rules, parse_rules, "MEMGUARD_RULES", "rules", "RULE=ACTION,...", "",
                 "Actions for single rules, over the mode: `ignore`, `report`, `fix`, `refuse` or `abort`. "

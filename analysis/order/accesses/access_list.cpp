@@ -88,7 +88,7 @@ void AccessList::add_unowned(const ArgumentSlot& slot, const KernelArgument& arg
     return;
   MemoryAccess access{{address, address}, address, 0, argument.slot, How::hint};
   if (Stamp* pool = near ? table_->stamp_at(address) : nullptr) {
-    access.how = slot.role <= Role::write ? static_cast<How>(slot.role) : How::hint;
+    access.how = slot.how <= How::write ? slot.how : How::hint;
     access.bytes.end += std::min(access.is_known() ? argument.size : 1, pool->end - address);
     access.traits = take(*pool, access.may_write(), false);
   }

@@ -115,9 +115,9 @@ class alignas(64) Kernel {
 
   // What this launch is given.
   void read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
-  // Otherwise it has one address in each of at most kFewSlots slots, and so many elements behind those whose
-  // bytes are known.
   static constexpr size_t kFewSlots = 32;
+  // Otherwise it has one address in each of at most kFewSlots slots, and elements_of() behind those whose
+  // bytes are known.
   bool has_lists() const { return has_lists_; }
   const std::vector<ArgumentSlot>& slots() const { return slots_; }
   [[gnu::always_inline]] Size elements_of(const void* const* listed) const {

@@ -141,7 +141,7 @@ Status LibraryCall::queue(ThreadState& thread) {
 
 void LibraryCall::remember(ThreadState& thread, uint64_t digest, std::array<Scalar, 2> on_host,
                            FunctionRef<uint8_t(size_t)> word_of) const {
-  if (count_ + on_host.size() > CallShape::kMostParts) return;
+  if (!thread.follows_work || count_ + on_host.size() > CallShape::kMostParts) return;
   CallShape shape;
   auto* part = shape.parts.begin();
   for (const Operand& operand : operands()) {

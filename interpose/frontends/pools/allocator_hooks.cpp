@@ -19,27 +19,27 @@ std::vector<std::string> notes(Runtime& runtime) {
 // Unlike a Scope, this lets in a call from within a wrapper: a block that went unseen could leave an ended
 // one in its place.
 template <class Work>
-void in_pool(Address address, const Work& work) {
+void in_pool(Address address, StackId& site, const Work& work) {
   if (!blocks_are_on()) return;
   ThreadState& thread = t_thread != nullptr ? *t_thread : *attach_thread();
   if (!thread.follows_work || !thread.table->may_hold(address)) return;
   const bool was_inside = std::exchange(thread.inside, true);
-  shielded_lightly(thread, [&] { work(thread, site_of_call(thread, 0)); });
+  if (site == kNoStack) site = site_of_call(thread, 0);
+  shielded_lightly(thread, [&] { work(thread); });
   thread.inside = was_inside;
 }
 
 }  // namespace
 
 [[gnu::noinline]] void any_block_made(NewBlock block) {
-  in_pool(block.address, [&](ThreadState& thread, StackId site) {
-    block.made = site;
+  in_pool(block.address, block.made, [&](ThreadState& thread) {
     block.captured = thread.runtime->open_captures.load(std::memory_order_relaxed) > 0;
     if (thread.table->make_block(block)) thread.blocks.add();
   });
 }
 
-[[gnu::noinline]] void any_block_ended(Address address) {
-  in_pool(address, [&](ThreadState& thread, StackId site) { thread.table->end_block(address, site); });
+[[gnu::noinline]] void any_block_ended(Address address, StackId site) {
+  in_pool(address, site, [&](ThreadState& thread) { thread.table->end_block(address, site); });
 }
 
 bool blocks_are_on() {

@@ -12,39 +12,41 @@ namespace memguard::pools {
 // False until the first GPU call too, since there can be no pool before it.
 bool blocks_are_on();
 
-// These two are for any block. The first adds the site, and whether a stream is being captured.
+// These two are for any block. They take its site unless they are given one, and the first adds whether a
+// stream is being captured.
 void any_block_made(NewBlock block);
-void any_block_ended(Address address);
+void any_block_ended(Address address, StackId site);
 
-// Whether `work`, which is given the call's site, has dealt with the block.
+// Whether `work` has dealt with the block. If it was tried, `site` is the call's.
 template <class Work>
-[[gnu::always_inline]] inline bool if_usual(const Work& work) {
+[[gnu::always_inline]] inline bool if_usual(StackId& site, const Work& work) {
   ThreadState* thread = t_thread;
   if (thread == nullptr || thread->inside || !thread->follows_work) return false;
   thread->inside = true;
-  const bool done = work(*thread, thread->stacks.takes_sites ? site_of_call(*thread, 0) : kNoStack);
+  if (thread->stacks.takes_sites) site = site_of_call(*thread, 0);
+  const bool done = work(*thread);
   thread->inside = false;
   return done;
 }
 
 [[gnu::always_inline]] inline void block_made(NewBlock block) {
-  const auto make = [&](ThreadState & thread, StackId site) __attribute__((always_inline)) {
-    block.made = site;
+  const auto make = [&](ThreadState & thread) __attribute__((always_inline)) {
     if (thread.runtime->open_captures.load(std::memory_order_relaxed) != 0 ||
         !thread.table->make_usual_block(block))
       return false;
     thread.blocks.add();
     return true;
   };
-  if (!if_usual(make))
-    any_block_made({block.address, block.size, block.stream, kNoStack, block.slack, block.tensor});
+  if (!if_usual(block.made, make))
+    any_block_made({block.address, block.size, block.stream, block.made, block.slack, block.tensor});
 }
 
 [[gnu::always_inline]] inline void block_ended(Address address) {
-  const auto end = [&](ThreadState & thread, StackId site) __attribute__((always_inline)) {
+  StackId site = kNoStack;
+  const auto end = [&](ThreadState & thread) __attribute__((always_inline)) {
     return thread.table->end_usual_block(address, site);
   };
-  if (!if_usual(end)) any_block_ended(address);
+  if (!if_usual(site, end)) any_block_ended(address, site);
 }
 
 // For the summary: why a framework's blocks were not seen in full. Empty if they were, or if it had none.

@@ -67,7 +67,7 @@ TEST_F(Hazards, RowsAreNotTakenForTheirSpanOrForOthers) {
   };
   column(first, kBase);
   submit(first, {}, [&] {
-    for (size_t i = 0; i < 1000; ++i)
+    for (size_t i = 0; i < 4096; ++i)
       list.add({{kBase + 32, Claim::device, 64}, {}, {16, 8}}, Side::destination);
   });
   EXPECT_FALSE(column(second, kBase + 16));

@@ -5,7 +5,7 @@
 
 #include "tests/frontends/cublas/api.h"
 #include "tests/support/cuda_scene.h"
-#include "tests/support/hold.h"
+#include "tests/support/stream_scene.h"
 #include "tests/support/unwrapped.h"
 
 using namespace memguard::test;
@@ -93,7 +93,6 @@ struct TwoStreams : BlasScene {
     OK(cuCtxSynchronize());
     model.look();
   }
-  static void delay(CUstream on) { OK(cuLaunchHostFunc(on, wait_for_release, new_hold())); }
   // The stream that is not held has its turn first.
   void finish_after(CUstream ahead, int status) {
     OK(cuStreamSynchronize(ahead));
@@ -340,7 +339,7 @@ CASE_AND_TWIN(factor_not_yet_written) {
   };
   OK(multiply());
   scene.settle();
-  scene.delay(scene.other);
+  hold(scene.other);
   OK(scene.copy_aside(a, twos, 4 * kM * kK));
   if (!faulty) {
     release_holds();
@@ -356,7 +355,7 @@ CASE_AND_TWIN(output_read_too_early) {
   const Address x = scene.device(400), y = scene.device(400), out = scene.device(200);
   OK(cublasScopy_v2(scene.handle, 50, as(x), 1, as(out), 1));
   scene.settle();
-  scene.delay(scene.stream);
+  hold(scene.stream);
   OK(scene.expect_and_copy(50, x + 200, 1, y, 1));
   scene.finish_after(scene.other, scene.copy_aside(out, y + (faulty ? 0 : 200), 200));
 }
@@ -368,7 +367,7 @@ CASE(other_triangle_on_another_stream) {
   const auto update_lower = [&] { return cublasSsyr_v2(scene.handle, 0, kN, &kOne, as(x), 1, as(a), kN); };
   OK(update_lower());
   scene.settle();
-  scene.delay(scene.stream);
+  hold(scene.stream);
   OK(update_lower());
   scene.finish_after(scene.other, scene.copy_aside(out, a + 4 * kN * (kN - 1), 4 * (kN - 1)));
 }
@@ -379,7 +378,7 @@ CASE(operand_reused_after_a_dot_product) {
   const Address x = scene.ones(100), next = scene.device(400);
   float result = 0;
   OK(cublasSdot_v2(scene.handle, 100, as(x), 1, as(x), 1, &result));
-  scene.delay(scene.stream);
+  hold(scene.stream);
   scene.finish_after(scene.other, scene.copy_aside(x, next, 400));
 }
 

@@ -36,6 +36,10 @@ def made_by(function, *arguments):
     return made.value
 
 
+def put(function, descriptor, name, form, value):
+    must(call(function, descriptor, name, struct.pack(form, value), struct.calcsize(form)))
+
+
 @functools.cache
 def device(size, owner=None, pattern=b"\x3c"):
     """Each owner has an allocation of its own. The pattern is neither 0 nor 1 in any type."""
@@ -229,9 +233,6 @@ def try_matmul():
     handle = made_by(lt.cublasLtCreate)
     m, n, k, half, single = 32, 16, 8, TYPE_CODES["H"], TYPE_CODES["S"]
 
-    def put(function, descriptor, name, form, value):
-        must(call(function, descriptor, name, struct.pack(form, value), struct.calcsize(form)))
-
     def matrix(rows, columns, by_rows=False, batch=1):
         run, runs = (columns, rows) if by_rows else (rows, columns)
         layout, stride = (
@@ -286,8 +287,7 @@ def try_biases():
                 (8, "Q", bias),
                 (26, "i", bias_type),
             ):
-                packed = struct.pack(form, value)
-                must(call(lt.cublasLtMatmulDescSetAttribute, description, name, packed, len(packed)))
+                put(lt.cublasLtMatmulDescSetAttribute, description, name, form, value)
             found.append(call(lt.cublasLtMatmul, handle, description, one, *a, *b, zero, *d, *d, 0, 0, 0, 0))
             must(cuda.cuCtxSynchronize())
         print(label, ",".join(map(str, found)))
@@ -310,9 +310,6 @@ def try_familiar():
     one, zero = (ctypes.pointer(ctypes.c_float(value)) for value in (1, 0))
     description = made_by(lt.cublasLtMatmulDescCreate, COMPUTE_32F, TYPE_CODES["S"])
     layouts = [made_by(lt.cublasLtMatrixLayoutCreate, TYPE_CODES["S"], n, n, n) for _ in range(3)]
-
-    def put(function, descriptor, name, form, value):
-        must(call(function, descriptor, name, struct.pack(form, value), struct.calcsize(form)))
 
     def gemm(alpha=one, a=a, c=d, columns=n):
         return call(blas.cublasSgemm_v2, handle, 0, 0, n, columns, n, alpha, a, n, b, n, zero, c, n)

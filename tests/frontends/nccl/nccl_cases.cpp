@@ -7,7 +7,7 @@
 
 #include "tests/frontends/nccl/api.h"
 #include "tests/support/cuda_scene.h"
-#include "tests/support/hold.h"
+#include "tests/support/stream_scene.h"
 
 using namespace memguard::test;
 
@@ -48,7 +48,6 @@ class Rank : public Scene {
     model.copy(on_device(to), on_device(from), {kBytes});
     return cuMemcpyDtoDAsync(to, from, kBytes, on);
   }
-  void delay(CUstream on) { OK(cuLaunchHostFunc(on, wait_for_release, new_hold())); }
   void order(CUstream first, CUstream then) {
     CUevent event = nullptr;
     OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
@@ -109,7 +108,7 @@ void hand_over(bool signals, bool puts, bool grouped) {
     if (grouped) OK(ncclGroupEnd());
   };
   NcclSignals one{.count = 1, .peer = 0};
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(rank.copy(first, shared, rank.stream));
   call([&] {
     return puts ? ncclPutSignal(pointer(first), 0, kNcclBytes, 1, pointer(out), 0, 0, 0, 0, pair[0],
@@ -167,7 +166,7 @@ CASE_AND_TWIN(one_of_a_group) {
 CASE(group_with_an_invalid_type) {
   Rank rank;
   const Address first = rank.device(kBytes), from = rank.device(kBytes);
-  rank.delay(rank.other);
+  hold(rank.other);
   OK(cuMemcpyDtoDAsync(allocate_device(kBytes), from, kBytes, rank.other));
   OK(ncclGroupStart());
   OK(rank.reduce(first, from, rank.stream));  // it would race, if it ran
@@ -212,7 +211,7 @@ CASE_AND_TWIN(captured_overrun) {
 CASE_AND_TWIN(result_read_too_early) {
   Rank rank;
   const Address from = rank.device(kBytes), to = rank.device(kBytes), out = rank.device(kBytes);
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(rank.reduce(from, to, rank.stream));
   if (!faulty) rank.order(rank.stream, rank.other);
   rank.finish(rank.copy(to, out, rank.other), faulty);
@@ -221,7 +220,7 @@ CASE_AND_TWIN(result_read_too_early) {
 CASE_AND_TWIN(input_not_yet_written) {
   Rank rank;
   const Address first = rank.device(kBytes), from = rank.device(kBytes), to = rank.device(kBytes);
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(rank.copy(first, from, rank.stream));
   if (!faulty) rank.order(rank.stream, rank.other);
   rank.finish(rank.reduce(from, to, rank.other), faulty);
@@ -231,7 +230,7 @@ CASE_AND_TWIN(input_not_yet_written) {
 CASE_AND_TWIN(group_before_its_input) {
   Rank rank;
   const Address first = rank.device(kBytes), from = rank.device(kBytes), to = rank.device(kBytes);
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(rank.copy(first, from, rank.stream));
   OK(ncclGroupStart());
   OK(ncclSend(pointer(from), kBytes, kNcclBytes, 0, rank.communicator, rank.other));
@@ -250,7 +249,7 @@ CASE_AND_TWIN(event_inside_the_group) {
   OK(ncclRecv(pointer(to), kBytes, kNcclBytes, 0, rank.communicator, rank.stream));
   rank.model.copy(on_device(to), on_device(from), {kBytes});
   rank.order(rank.stream, rank.other);
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(ncclGroupEnd());
   if (!faulty) rank.order(rank.stream, rank.other);
   rank.finish(rank.copy(to, out, rank.other), faulty);
@@ -261,7 +260,7 @@ CASE_AND_TWIN(event_inside_the_group) {
 CASE(one_communicator_on_two_streams) {
   Rank rank;
   const Address from = rank.device(kBytes), middle = rank.device(kBytes), to = rank.device(kBytes);
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(rank.reduce(from, middle, rank.stream));
   rank.finish(rank.reduce(middle, to, rank.other));
 }
@@ -269,7 +268,7 @@ CASE(one_communicator_on_two_streams) {
 CASE(root_reads_what_it_broadcasts) {
   Rank rank;
   const Address weights = rank.device(kBytes), out = rank.device(kBytes);
-  rank.delay(rank.stream);
+  hold(rank.stream);
   OK(ncclBcast(pointer(weights), kCount, kNcclFloats, 0, rank.communicator, rank.stream));
   rank.finish(rank.copy(weights, out, rank.other));
 }
