@@ -1,5 +1,6 @@
 // What kernels are given, and the faults that they cause.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <vector>
@@ -241,7 +242,12 @@ CASE(fault_after_an_unmap) {
   map_block(block);
   unmap_block(block);
   note_unsigned("at_fault", block + 8192);
-  fault_among_others([&] { OK(launch_with(kernel, nullptr, block + 8192)); });
+  // The pauses put a mark on each side of it.
+  fault_among_others([&] {
+    usleep(2000);
+    OK(launch_with(kernel, nullptr, block + 8192));
+    usleep(2000);
+  });
 }
 
 CASE(fault_after_a_failed_allocation) {
