@@ -1,15 +1,31 @@
-# Each kernel's PTX becomes a string literal.
-foreach(name strided_copy zone_check)
-  set(ptx_file ${CMAKE_CURRENT_SOURCE_DIR}/frontends/cuda/${name}.ptx)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ptx_file})
-  file(READ ${ptx_file} ptx)
-  file(CONFIGURE OUTPUT generated/${name}.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
-endforeach()
+# The kernel's PTX becomes a string literal.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS frontends/cuda/strided_copy.ptx)
+file(READ frontends/cuda/strided_copy.ptx ptx)
+file(CONFIGURE OUTPUT generated/strided_copy.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
+
+# The patch for the level `deep`, with code for each GPU from Volta on that nvcc knows. A patch cannot be PTX.
+set(patch ${CMAKE_CURRENT_BINARY_DIR}/generated/access_patch.fatbin)
+if(NVCC)
+  execute_process(COMMAND ${NVCC} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "sm_([7-9][0-9]|[1-9][0-9][0-9])" gpus "${known}")
+  list(TRANSFORM gpus REPLACE "sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
+  file(GLOB patch_headers ${PROJECT_SOURCE_DIR}/analysis/inside/*.h)
+  list(FILTER patch_headers INCLUDE REGEX "/(sheet|shared_words|noting).h$")
+  add_custom_command(OUTPUT ${patch} DEPENDS frontends/sanitizer/access_patch.cu ${patch_headers}
+                     COMMAND ${NVCC} -ccbin ${CMAKE_CXX_COMPILER} -allow-unsupported-compiler -Wno-deprecated-gpu-targets
+                             -std=c++17 --fatbin --compile-as-tools-patch ${gpus} -I${PROJECT_SOURCE_DIR} -o ${patch}
+                             ${CMAKE_CURRENT_SOURCE_DIR}/frontends/sanitizer/access_patch.cu
+                     VERBATIM)
+else()
+  message(WARNING "nvcc was not found, so the level `deep` will not check kernels' accesses. Name it with -DNVCC=PATH.")
+  file(CONFIGURE OUTPUT ${patch} CONTENT "")
+endif()
+set_source_files_properties(frontends/sanitizer/patch_image.S PROPERTIES OBJECT_DEPENDS ${patch} COMPILE_DEFINITIONS PATCH="${patch}")
 
 file(GLOB heap_sources CONFIGURE_DEPENDS heap/*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${heap_sources})
-add_library(memguard_preload SHARED ${sources})
+add_library(memguard_preload SHARED ${sources} frontends/sanitizer/patch_image.S)
 set_target_properties(memguard_preload PROPERTIES
                       OUTPUT_NAME memguard
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib

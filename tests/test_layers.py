@@ -15,6 +15,7 @@ LAYERS = [
     ["analysis/core"],
     ["analysis/memory"],
     ["analysis/order"],
+    ["analysis/inside"],
     ["analysis/checks"],
     ["analysis/repair"],
     ["analysis/explain"],
@@ -36,7 +37,7 @@ LAYERS = [
         "interpose/frontends/host_pages",
     ],
     ["interpose/frontends/cuda", "interpose/frontends/hip"],
-    ["interpose/frontends/libraries"],
+    ["interpose/frontends/libraries", "interpose/frontends/sanitizer"],
     ["interpose/frontends/cublas", "interpose/frontends/cupti", "interpose/frontends/nccl"],
 ]
 RANK = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}

@@ -49,7 +49,7 @@ Found unsupported_batch(const Subject& subject, Side side);
 // queued_work.cpp
 Found stale_argument(const Subject& subject, Side side);
 Found hazard(const Subject& subject, Side side);
-Found changed_zone(const Subject& subject, Side side);
+Found kernel_access(const Subject& subject, Side side);
 
 // other_calls.cpp
 Found second_free(const Subject& subject, Side side);

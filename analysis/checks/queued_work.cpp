@@ -1,5 +1,6 @@
-// stale-argument, kernel-overrun, and the rules of order.
+// stale-argument, the faults inside kernels, and the rules of order.
 #include "analysis/checks/checks.h"
+#include "analysis/inside/verdicts.h"
 #include "analysis/order/kernels/stale.h"
 #include "analysis/order/schedule.h"
 
@@ -18,6 +19,13 @@ Found hazard(const Subject& subject, Side) {
                  .repairable = found.cause != Cause::source_changed};
 }
 
-Found changed_zone(const Subject&, Side) { return Verdict{Rule::kernel_overrun, Cause::zone_changed}; }
+// The launch's answer has shown it.
+Found kernel_access(const Subject& subject, Side) {
+  const AccessFault& found = **subject.operation.as<const AccessFault*>();
+  const Rule rule = found.cause == Cause::kernel_outside    ? Rule::kernel_overrun
+                    : found.cause == Cause::kernel_on_freed ? Rule::use_after_free
+                                                            : Rule::uninitialised_read;
+  return Verdict{.rule = rule, .cause = found.cause, .address = found.bytes.begin, .repairable = false};
+}
 
 }  // namespace memguard::check

@@ -53,11 +53,13 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
     {Rule::use_after_free, "use-after-free", Action::refuse, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::bytes, kWithBytes, check::missing_bytes},
        {Phase::bytes, kWithBytes, check::outside_heap_block},
-       {Phase::rejection, kToDriver, check::leaves_range}}},
+       {Phase::rejection, kToDriver, check::leaves_range},
+       {Phase::after, {Work::kernel_access}, check::kernel_access}}},
      "A call or a graph node uses memory that was freed, or lost with its context.",
      "The runtime may reject the call, or take the address for host memory and crash. A graph is judged at "
      "each "
-     "launch by what its addresses hold then. At the level `deep`, blocks of `malloc` and `new` count too.",
+     "launch by what its addresses hold then. At the level `deep`, blocks of `malloc` and `new` count too, "
+     "and a kernel's own access to a freed tensor or allocation is reported.",
      "cudaFree(device);\n"
      "cudaMemcpy(host, device, size, cudaMemcpyDefault);",
      "keep the memory until its last use, or stop using the old pointer"},
@@ -247,13 +249,21 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "advance<<<blocks, threads>>>(state, hidden);",
      "give this work the stream that is being captured"},
     {Rule::kernel_overrun, "kernel-overrun", Action::report, kNoFix, Severity::corrupts_or_crashes,
-     {{{Phase::after, {Work::overrun}, check::changed_zone}}},
-     "At the level `deep`: a kernel has written into the red zone before or after an allocation.",
-     "Without the zone, the write would have changed a neighbour. memguard looks at the zones of a launch's "
-     "allocations after it, and at all zones when they are freed and at exit.",
+     {{{Phase::after, {Work::kernel_access}, check::kernel_access}}},
+     "At the level `deep`: a kernel reads or writes outside the tensors and allocations that it was given.",
+     "Inside a pool such an access hits a neighbour, and nothing fails. Most often a mask or a bounds check is "
+     "missing, an index is -1, or a 32-bit offset has wrapped.",
      "cudaMalloc(&values, 1000 * sizeof(float));\n"
      "scale<<<4, 256>>>(values);  // 1,024 threads, and no bounds check",
-     "check the kernel's indices against the size of the allocation"},
+     "check the kernel's indices and masks against the size of that argument"},
+    {Rule::uninitialised_read, "uninitialised-read", Action::report, kNoFix, Severity::wrong_data,
+     {{{Phase::after, {Work::kernel_access}, check::kernel_access}}},
+     "At the level `deep`: a kernel reads bytes that nothing has written.",
+     "New memory holds whatever was there before, which is often zero in a test and a NaN in production. "
+     "memguard fills it with a NaN of its own. A kernel that only copies such bytes is not blamed.",
+     "gradient = torch.empty(4, 1024, device=\"cuda\")\n"
+     "weights -= gradient",
+     "write all of it first, as torch.zeros or cudaMemset do, or mask the load"},
     {Rule::driver_error, "driver-error", Action::report, kNoFix, Severity::call_fails,
      {{{Phase::after, kTransfers, check::driver_error},
        {Phase::after, {Work::cpu_access, Work::unseen_copy, Work::gpu_fault}, check::driver_error}}},

@@ -14,7 +14,7 @@ namespace memguard {
 class Kernel;
 struct GpuFault;
 struct Hazard;
-struct Overrun;
+struct AccessFault;
 
 enum class Work : uint8_t {
   transfer,      // a copy or fill
@@ -29,7 +29,7 @@ enum class Work : uint8_t {
   mapping,
   cpu_access,
   unseen_copy,  // one that reached the driver past every wrapper
-  overrun,      // any that has written into a red zone
+  kernel_access,  // one that a launch has made itself
   gpu_fault,    // any call that is the first to learn of one
 };
 
@@ -114,7 +114,7 @@ struct Operation {
   Stream stream;
   When when = When::now;  // the engine finds out by itself whether the stream is being captured
   std::variant<std::monostate, FreeCall, MappingCall, CpuAccess, LibraryCopy, UnseenCopy, const Hazard*,
-               const GpuFault*, const Overrun*>
+               const GpuFault*, const AccessFault*>
       details;
   StackId instantiated = kNoStack;  // of a graph
 

@@ -75,7 +75,7 @@ inline constexpr uint8_t kTensor = 1 << 1;
 // Of a block: a graph uses the bytes, whatever the allocator says by then.
 inline constexpr uint8_t kReplayed = 1 << 2;
 inline constexpr uint8_t kDisputed = 1 << 3;  // stands for blocks that overlap
-inline constexpr uint8_t kZoned = 1 << 4;     // the driver has it with padding on both sides
+// Tables of older releases use the next bit.
 inline constexpr uint8_t kUnjudged = kReplayed | kDisputed;
 }  // namespace trait
 
@@ -97,8 +97,7 @@ struct Record {
   StackId made = kNoStack;
   StackId ended = kNoStack;
   uint32_t launch_epoch = 0;  // tells whether anything was launched since it was made
-  // Of a handle: releases still allowed. Of an import: opens after the first. Of a zoned allocation: the
-  // bytes in front of it.
+  // Of a handle: releases still allowed. Of an import: opens after the first.
   uint32_t references = 0;
   int16_t device = kNoDevice;
   Kind kind = Kind::plain;

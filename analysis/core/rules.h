@@ -43,6 +43,7 @@ enum class Rule : uint8_t {
   host_race,
   not_captured,
   kernel_overrun,
+  uninitialised_read,
   driver_error,
 };
 inline constexpr size_t kRuleCount = static_cast<size_t>(Rule::driver_error) + 1;

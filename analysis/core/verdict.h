@@ -63,7 +63,10 @@ enum class Cause : uint8_t {
   source_changed,
   cpu_under_copy,
   missed_capture,
-  zone_changed,
+  // A kernel's own accesses.
+  kernel_outside,
+  kernel_on_freed,
+  kernel_on_unwritten,
   // The CPU's accesses.
   cpu_on_device,
   cpu_after_fork,
@@ -142,7 +145,6 @@ struct VendorTraits {
   bool batches_need_own_stream = false;  // neither the legacy stream, nor one under capture
   bool has_marks = false;                // a stream can write a word into host memory
   bool launches_block = false;           // as the user has asked of the runtime
-  bool hides_padding = false;  // its front end has all calls that tell an allocation's bounds, for red zones
   bool copies_ignore_page_rights = false;  // pinned pages can be closed to the CPU under a copy
 };
 

@@ -97,7 +97,7 @@ void explain(Finding& finding, const Table::View& table, const Judged& judged, c
                               copy->has_wrapper ? "" : ", which has no wrapper for it"));
   }
   if (const auto* hazard = operation.as<const Hazard*>()) return explain_race(finding, table, **hazard);
-  if (const auto* overrun = operation.as<const Overrun*>()) return explain_overrun(finding, **overrun);
+  if (const auto* access = operation.as<const AccessFault*>()) return explain_access(finding, **access);
   const auto* fault = operation.as<const GpuFault*>();
   if (fault == nullptr) return explain_use(finding, table, judged);
   explain_gpu_fault(finding, table, **fault, handling.status_text);
@@ -116,8 +116,8 @@ void conclude(Finding& finding, const Judged& judged, const Handling& handling) 
   }
   if (const auto* fault = operation.as<const GpuFault*>())
     return finding.conclude("Nothing can be repaired.", advice_for(**fault));
-  if (judged.verdict.cause == Cause::zone_changed)
-    return finding.conclude("The red zone took these bytes in a neighbour's place.");
+  if (const auto* access = operation.as<const AccessFault*>())
+    return finding.conclude("The access went on unchanged.", advice_for(**access));
   if (judged.verdict.cause == Cause::source_changed)
     return finding.conclude("That upload cannot be repaired.");
   const std::string done = what_was_done(finding, judged, handling);

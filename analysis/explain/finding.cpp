@@ -74,15 +74,17 @@ std::string range_text(const Record& record) {
   return text;
 }
 
+std::string distance_text(Size bytes) {
+  if (bytes <= kGiB || bytes % kGiB == 0) return size_text(bytes);
+  return "about " + size_text((Checked(bytes) + kGiB / 2).saturated() / kGiB * kGiB);
+}
+
 std::string position_text(Address address, const Record& record) {
   const Range range = record.range();
   const std::string what = "the " + range_text(record);
   if (range.contains(address)) return "at offset " + std::to_string(address - range.begin) + " of " + what;
-  Size distance = address < range.begin ? range.begin - address : address - range.end;
-  const bool is_rough = distance > kGiB && distance % kGiB != 0;
-  if (is_rough) distance = (Checked(distance) + kGiB / 2).saturated() / kGiB * kGiB;
-  return concat(is_rough ? "about " : "", size_text(distance),
-                address < range.begin ? " before " : " past the end of ", what);
+  return address < range.begin ? concat(distance_text(range.begin - address), " before ", what)
+                               : concat(distance_text(address - range.end), " past the end of ", what);
 }
 
 std::string ending_text(const Record& record) {

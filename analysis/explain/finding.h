@@ -73,6 +73,8 @@ struct Finding {
   std::string kernel;
   std::optional<Race> race;
   std::optional<FaultNote> fault;
+  std::optional<logs::KernelAccess> access;
+  std::optional<logs::Source> source;
 
   void say(std::string line) { message.push_back(std::move(line)); }
   // Adds a range to the log record, once.
@@ -96,6 +98,8 @@ const KindWords& words_for(Kind kind);
 
 // "plain allocation of 256 B at 0x7f40a0000000 on device 0".
 std::string range_text(const Record& record);
+// "12 B", "about 2 GiB".
+std::string distance_text(Size bytes);
 // "at offset 12 of the plain allocation of ...", "4 KiB past the end of the ...".
 std::string position_text(Address address, const Record& record);
 // "was freed", "ended with its context".

@@ -119,6 +119,8 @@ logs::Detail logged(const Finding& finding, const StackSource& stacks) {
   detail.result = finding.result;
   detail.address = finding.address;
   detail.kernel = finding.kernel;
+  detail.access = finding.access;
+  detail.source = finding.source;
   detail.stack = stacks(finding.stack);
   if (finding.race) detail.race = logged(*finding.race, stacks);
   if (finding.fault) detail.fault = logged(*finding.fault, stacks);

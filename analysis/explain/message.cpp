@@ -26,7 +26,7 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
   const auto rest = std::ranges::find_if_not(
       citations, [&](const Citation& each) { return finding.fault && each.label.ends_with("launched at"); });
   for (auto launch = citations.begin(); launch != rest; ++launch) add(launch->label, stacks(launch->stack));
-  add(rest != citations.begin() ? "noticed at" : "called at", called);
+  add(rest != citations.begin() ? "noticed at" : finding.access ? "launched at" : "called at", called);
   if (const auto [python, native] = by_language(called); python && !python->empty())
     add("  in native", {native.begin(), native.end()});
   for (const Citation& citation : std::span(rest, citations.end()))

@@ -102,8 +102,9 @@ std::string site_key(const Label& label, const Calls& calls) {
     append_stack_key(launch.stack, stacks.append(launch.kernel).append("|"));
   const std::string_view call = stacks.empty() ? label.call : "";
   if (stacks.empty()) append_stack_key(calls.stack, stacks);
-  // One line may race with several others.
+  // One line may race with several others, and launch a kernel with several faulty lines.
   if (calls.race) append_stack_key(calls.race->earlier.stack, stacks += '|');
+  if (calls.source) append(stacks, '|', calls.source->file, ':', calls.source->line);
   std::string key = concat(label.rule, '\0', label.action, '\0', call, '\0');
   // 64 bits stand for the stacks. Among a million sites, two collide in one job in 30 million.
   return stacks.empty() ? key : concat(key, std::hash<std::string>()(stacks));

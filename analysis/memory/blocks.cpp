@@ -58,6 +58,10 @@ void Blocks::make(NewBlock block, uint64_t serial, Stamp& pool, const Record& me
 void Blocks::end_life(Stamp& stamp, StackId stack) {
   ledger_.change_block(stamp.shared->made, stamp.shared->device, stamp.shared->size, -1);
   mark_ended(stamp, stack);
+  if (!ends_.keeps()) return;
+  Record ended = stamp.shared->record();
+  if (stamp.has(Stamp::kDisputed)) ended.traits |= trait::kDisputed;
+  ends_.add(ended);
 }
 
 void Blocks::end(Address address, StackId stack) {

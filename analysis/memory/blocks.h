@@ -11,6 +11,7 @@
 
 #include "analysis/core/generic/function_ref.h"
 #include "analysis/memory/ledger.h"
+#include "analysis/memory/recent_ends.h"
 #include "analysis/memory/shared/segment.h"
 #include "analysis/memory/stamps.h"
 
@@ -32,8 +33,8 @@ class Blocks {
   // Past this many ended blocks, the older half are forgotten.
   static constexpr size_t kMostEnded = 1 << 16;
 
-  Blocks(Segment& segment, Ledger& ledger, Stamps& stamps)
-      : ledger_(ledger), hints_(stamps.hints()), stamps_(stamps), segment_(segment) {}
+  Blocks(Segment& segment, Ledger& ledger, Stamps& stamps, RecentEnds& ends)
+      : ledger_(ledger), hints_(stamps.hints()), stamps_(stamps), segment_(segment), ends_(ends) {}
 
   // False unless a block as large has begun at that address before, and has ended.
   [[gnu::always_inline]] bool make_again(const NewBlock& block, uint64_t serial) {
@@ -48,6 +49,7 @@ class Blocks {
   // It lies in live memory, which begins with `memory`.
   void make(NewBlock block, uint64_t serial, Stamp& pool, const Record& memory, bool accessible);
   void end(Address address, StackId stack);
+  // Its end is not among the recent ones.
   [[gnu::always_inline]] bool end_usual(Address address, StackId stack) {
     constexpr uint16_t kUsual = Stamp::kBlock | Stamp::kLive;
     Stamp* stamp = hints_.for_start(address);
@@ -92,6 +94,7 @@ class Blocks {
   // Live blocks of no bytes, which may share their address with a real one.
   std::map<Address, size_t> empty_;
   Segment& segment_;
+  RecentEnds& ends_;
   std::map<Address, Stamp*> by_start_;
   std::unordered_map<const Stamp*, Size> longest_;  // of each pool's blocks so far
   std::unordered_map<uint64_t, Record> ended_in_graphs_;

@@ -35,7 +35,12 @@ uint32_t flags_of(const Record& record) {
 Table::Table(const ProcessInfo& process, TablePlace place, Segment::Warn warn)
     : segment_(process, place, std::move(warn)),
       records_(segment_, ledger_),
-      blocks_(segment_, ledger_, stamps_) {}
+      blocks_(segment_, ledger_, stamps_, ends_) {}
+
+void Table::keep_recent_ends() {
+  const std::lock_guard lock(mutex_);
+  ends_.start_keeping();
+}
 
 // `visit` may change the index.
 template <class Visit>
@@ -85,6 +90,7 @@ void Table::end(RecordId id, State state, StackId stack) {
     record.ended = stack;
   });
   const Record& record = records_[id];
+  ends_.add(record);
   if (record.has(trait::kPool)) blocks_.clear(record.range());
   drop_stamp(id);
   if (record.kind == Kind::registration) unwatch_pages(record.range());

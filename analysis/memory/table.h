@@ -159,6 +159,8 @@ class Table {
     const std::lock_guard lock(mutex_, std::adopt_lock);
     return blocks_.end_usual(address, stack);
   }
+  // For View::ranges_at() and blocks_at(). The usual block must then end as any other does.
+  void keep_recent_ends();
   // A graph uses the block, so that its end is remembered.
   void keep_for_graph(Stamp& block);
 
@@ -214,6 +216,7 @@ class Table {
   std::optional<std::pair<Handle, int>> first_home_;  // the context and the device of the first device memory
   Segment segment_;
   RecordStore records_;
+  RecentEnds ends_;
   mutable Blocks blocks_;
   mutable std::vector<Stamp*> range_stamps_;        // by record, once asked for
   std::map<Address, RecordId> reservations_;        // live
@@ -247,6 +250,9 @@ class Table::View {
     const std::optional<Record> block = block_at(address);
     return block ? block : copy_of(at(address));
   }
+  Moment moment() const { return {table_->ticket(), table_->ends_.count()}; }
+  Tenants ranges_at(Address address, Moment then) const;
+  Tenants blocks_at(Address address, Moment then) const;
   // Whether some of the reservation that holds `address` is mapped, outside `except`.
   bool is_partly_mapped(Address address, Range except = {}) const;
   // The live range whose edge is closest to `address`.

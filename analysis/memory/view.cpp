@@ -33,6 +33,15 @@ const Record* Table::View::live_at(Address address) const {
   return found != nullptr && found->live() ? found : nullptr;
 }
 
+Tenants Table::View::ranges_at(Address address, Moment then) const {
+  return table_->ends_.tenants(address, then, false, copy_of(live_at(address)));
+}
+
+Tenants Table::View::blocks_at(Address address, Moment then) const {
+  const std::optional<Record> now = block_at(address);
+  return table_->ends_.tenants(address, then, true, now && now->live() ? now : std::nullopt);
+}
+
 RecordId Table::reservation_at(Address address) const {
   const auto after = reservations_.upper_bound(address);
   const RecordId id = after != reservations_.begin() ? std::prev(after)->second : kNoRecord;

@@ -132,12 +132,31 @@ Schedule::Outlook Schedule::outlook(StreamId id, Tick tick) const {
   return outlook;
 }
 
+Tick Schedule::last_use(StreamId id, Range bytes, bool hints) const {
+  StreamState& stream = *streams_[id];
+  const std::lock_guard lock(stream.lock);
+  const auto names = [&](const MemoryAccess& access) {
+    return access.bytes.intersects(bytes) && (hints || access.how != MemoryAccess::How::hint);
+  };
+  for (Tick tick = stream.tick; tick >= stream.oldest() && tick > retired(stream); --tick) {
+    if (!stream[tick].has(Command::kFailed) && std::ranges::any_of(stream[tick].accesses(), names)) return tick;
+  }
+  return 0;
+}
+
+bool Schedule::has_opaque_work(Handle context) const {
+  return std::ranges::any_of(unfinished(context), [&](const auto& last) {
+    const StreamState& stream = *streams_[last.first];
+    return !stream.has_ended(stream.last_opaque);
+  });
+}
+
 std::vector<std::pair<StreamId, Tick>> Schedule::unfinished(Handle context) const {
   const std::lock_guard lock(mutex_);
   std::vector<std::pair<StreamId, Tick>> found;
   each_stream(made_, [&](StreamId id) {
     const StreamState& stream = *streams_[id];
-    if (is_pending(id, stream.tick) && is_in(stream, context)) found.emplace_back(id, stream.tick);
+    if (!stream.has_ended(stream.tick) && is_in(stream, context)) found.emplace_back(id, stream.tick);
   });
   return found;
 }

@@ -50,6 +50,7 @@ StreamState& Schedule::vacate() {
   give(stream, 0);
   // Should the stream come back, all that it had waited for is out of the way.
   each_stream(stream.clock.streams(), [&](StreamId id) { streams_[id]->presumed.raise(stream.clock[id]); });
+  if (!stream.has_ended(stream.tick)) stream.evictions = stream.evictions + 1;
   stream.finished.raise(stream.tick);
   stream.drop_all();
   stream.mark = nullptr;
@@ -150,6 +151,7 @@ void Schedule::advance(StreamState& stream, const Clock& after, bool sure) {
   each_stream(after.streams() & ~stream.bit, [&](StreamId id) {
     if (after[id] <= stream.clock[id]) return;
     const bool surely = sure && after.is_sure(id);
+    streams_[id]->told.raise(after[id]);
     stream.clock.raise(id, after[id], surely);
     if (after[id] <= streams_[id]->finished) return;
     append(stream,
@@ -198,6 +200,7 @@ void Schedule::record(Handle event, StreamState& stream, bool sure) {
     return signal(stream);
   }
   if (events_.size() >= kMostEvents && !events_.contains(event)) events_.clear();
+  stream.told.raise(stream.tick);
   Clock& moment = events_[event];
   moment.clear();
   moment.join(stream.clock, sure);

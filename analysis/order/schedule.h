@@ -135,7 +135,11 @@ class Schedule {
     bool may_be_overtaken = false;  // an opaque command after it may be running, and may have told of its end
   };
   Outlook outlook(StreamId stream, Tick tick) const;
-  // The last tick of each stream that may still have work. With a context of 0, of all.
+  // The newest pending command that names any of those bytes, or with `hints` may; 0 if there is none.
+  Tick last_use(StreamId stream, Range bytes, bool hints) const;
+  // Whether any of the context's work that has not ended may be waiting for the CPU.
+  bool has_opaque_work(Handle context) const;
+  // The last tick of each stream whose work is not known to have ended. With a context of 0, of all.
   std::vector<std::pair<StreamId, Tick>> unfinished(Handle context) const;
   struct Flights {
     std::vector<InFlight> commands;  // stream by stream, each oldest first

@@ -61,6 +61,8 @@ struct alignas(64) StreamState : CommandRing {
     return std::max<Tick>(finished, behind <= newest ? newest - behind : 0);
   }
 
+  bool has_ended(Tick command) const { return command <= found_idle || command <= done(); }
+
   // A call on a stream may block while another thread's does. So the program's calls count themselves in, and
   // memguard holds the stream for one of its own only while there are none.
   void enter();
@@ -96,6 +98,9 @@ struct alignas(64) StreamState : CommandRing {
   const StreamId id;
   RisingTick finished;        // the host is surely after it
   RisingTick presumed;        // and may be after this
+  RisingTick found_idle;      // by memguard, which orders nothing that the program does
+  RisingTick told;            // an event or another stream may stand for this, without the commands after it
+  Relaxed<unsigned> evictions;  // how often the place was taken from a stream that may have had work
   Relaxed<Tick> last_unread;  // the newest kernel whose arguments could not be read
   Relaxed<const uint32_t*> mark;
   Relaxed<Tick> last_mark;

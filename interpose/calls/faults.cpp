@@ -4,6 +4,7 @@
 
 #include "analysis/order/kernels/fault.h"
 #include "interpose/calls/graph_calls.h"
+#include "interpose/deep/inspector.h"
 #include "interpose/races/ordering.h"
 #include "interpose/util/own_memory.h"
 
@@ -60,6 +61,8 @@ void notice_fault(const CallSite& site, Library& library, Status status, uint64_
     if (!kind || !is_first_in(runtime, context)) return;
     GpuFault fault{*kind, backend.questions.fault_place(), backend.questions.failed_assert()};
     fault.returned_on = returned_on;
+    if (Inspector* inspector = Inspector::of(site.thread(), &library))
+      inspector->faulted(site.thread(), backend.questions.owner_of(context), fault);
     if (site.thread().follows_work) {
       fault.flights = Ordering::of(runtime, backend).schedule.in_flight(backend.questions.owner_of(context));
       fault.flights->commands = Graphs::of(runtime).with_nodes(fault.flights->commands);

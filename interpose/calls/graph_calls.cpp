@@ -41,13 +41,10 @@ Graphs& Graphs::of(Runtime& runtime) {
 }
 
 Graphs::Executable::Executable(Table& table, GraphContents all, StackId stack)
-    : kernels(std::make_shared<std::vector<KernelNode>>(std::exchange(all.kernels, {}))),
-      replay(table),
-      made(stack) {
-  contents = std::move(all);
-  for (size_t i = 0; i < kernels->size(); ++i) {
-    places[(*kernels)[i].node] = i;
-    replay.change((*kernels)[i], 1);
+    : contents(std::move(all)), replay(table), made(stack) {
+  for (size_t i = 0; i < contents.kernels.size(); ++i) {
+    places[contents.kernels[i].node] = i;
+    replay.change(contents.kernels[i], 1);
   }
   for (size_t i = 0; i < contents.transfers.size(); ++i) {
     places[contents.transfers[i].node] = i;
@@ -97,9 +94,8 @@ void Graphs::node_updated(Handle executable, KernelNode node) {
   if (!known) return;
   const auto place = known->places.find(node.node);
   if (place == known->places.end()) return forget(executable);
-  if (known->kernels.use_count() > 1)
-    known->kernels = std::make_shared<std::vector<KernelNode>>(*known->kernels);
-  KernelNode& old = known->kernels->at(place->second);
+  known->inspection.reset();
+  KernelNode& old = known->contents.kernels.at(place->second);
   node.number = old.number;
   known->replay.change(node, 1);
   known->replay.change(old, -1);
@@ -157,7 +153,7 @@ std::optional<Result> Graphs::check(ThreadState& thread, const Route& route, Exe
   const uint64_t generation = runtime_.table.generation();
   if (doubtful.empty() && executable.sound_at == generation) return std::nullopt;
   if (!doubtful.empty() && is_replayed_by_graph_tree(thread)) doubtful.clear();
-  for (Use& stale : doubtful) name_node(stale, *executable.kernels, executable.contents.transfers);
+  for (Use& stale : doubtful) name_node(stale, executable.contents.kernels, executable.contents.transfers);
   for (size_t i = 0; executable.sound_at != generation && i < executable.contents.transfers.size(); ++i) {
     const Use& node = executable.contents.transfers[i];
     if (!clear_quickly(runtime_.table, thread.ranges, node.transfer, false).clear) doubtful.push_back(node);
@@ -176,7 +172,7 @@ std::vector<InFlight> Graphs::with_nodes(std::span<const InFlight> commands) {
   std::vector<InFlight> all;
   for (const InFlight& command : commands) {
     const std::shared_ptr<Executable> graph = command.graph != 0 ? find(command.graph) : nullptr;
-    if (!graph || graph->kernels->empty()) {
+    if (!graph || graph->contents.kernels.empty()) {
       all.push_back(command);
       continue;
     }
@@ -184,7 +180,7 @@ std::vector<InFlight> Graphs::with_nodes(std::span<const InFlight> commands) {
     if (!all.empty() && all.back().graph == command.graph && all.back().issuer.site == command.issuer.site)
       continue;
     AccessList list;
-    for (const KernelNode& node : *graph->kernels) {
+    for (const KernelNode& node : graph->contents.kernels) {
       list.start(runtime_.table, 0);
       for (const KernelArgument& argument : node.arguments)
         list.add(node.kernel->slot(argument.slot), argument);
@@ -200,7 +196,7 @@ std::vector<InFlight> Graphs::with_nodes(std::span<const InFlight> commands) {
 }
 
 // A node waits for an event, or records it, for only a part of the graph. A host node may fill any source.
-void Graphs::describe(Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale) {
+void Graphs::describe(ThreadState& thread, const Route& route, Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale) {
   const GraphContents& contents = executable.contents;
   Schedule& schedule = work.ordering().schedule;
   StreamState& stream = *work.stream();
@@ -212,16 +208,20 @@ void Graphs::describe(Submission& work, Handle handle, Executable& executable, s
   if (contents.runs_on_host) work.ordering().uploads.forget({0, kLastAddress});
   work.add_effects((contents.waits_unseen ? Submission::kWaitsUnseen : 0) |
                    (contents.signals || contents.runs_on_host ? Submission::kSignals : 0));
-  work.add_graph(handle, contents.opaque || contents.runs_on_host || executable.replay.has_opaque_kernel(),
-                 executable.kernels);
+  work.add_graph(handle, contents.opaque || contents.runs_on_host || executable.replay.has_opaque_kernel());
   executable.replay.add_to(work.accesses(), stale);
+  // The kernels that other kinds of node launch, or that the device changes, would be taken for known ones.
+  Inspector* inspector = contents.opaque || contents.waits_unseen ? nullptr : Inspector::of(thread, route.library);
+  if (inspector == nullptr) return;
+  if (!executable.inspection)
+    executable.inspection = inspector->for_graph(contents.kernels, contents.is_chain, work.handle(), stream);
+  work.add_inspection(*inspector, executable.inspection);
 }
 
 Status Graphs::launch(ThreadState& thread, const Route& route, Handle handle, const Stream& stream,
                       FunctionRef<Status()> forward) {
   thread.table->note_unread_work();
   const std::shared_ptr<Executable> executable = find(handle);
-  const std::shared_ptr<std::vector<KernelNode>> none;
   Submission work(thread, route);
   const auto judge = [&](std::vector<Use> stale) {
     if (const std::optional<Result> refusal = check(thread, route, *executable, std::move(stale)))
@@ -230,10 +230,10 @@ Status Graphs::launch(ThreadState& thread, const Route& route, Handle handle, co
   if (executable && !thread.follows_work) shielded(runtime_, [&] { judge({}); });
   const auto described = [&] {
     std::vector<Use> stale;
-    if (executable && work.stream() != nullptr) describe(work, handle, *executable, stale);
+    if (executable && work.stream() != nullptr) describe(thread, route, work, handle, *executable, stale);
     if (executable) return judge(std::move(stale));
     work.add_effects(Submission::kWaitsUnseen | Submission::kSignals);
-    work.add_graph(handle, true, none);
+    work.add_graph(handle, true);
   };
   const Status status = work.run(stream, described, forward);
   if (status != 0 || !executable || work.tick() == 0) return status;

@@ -11,6 +11,7 @@
 
 namespace memguard {
 
+class Inspection;
 class Submission;
 
 struct GraphContents {
@@ -27,6 +28,7 @@ struct GraphContents {
   bool waits_unseen = false;
   bool signals = false;
   bool runs_on_host = false;
+  bool is_chain = false;  // each node depends on the one before it alone. It is worked out only at the level `deep`
 };
 
 class Graphs {
@@ -61,9 +63,8 @@ class Graphs {
   struct Executable {
     Executable(Table& table, GraphContents all, StackId stack);
 
-    GraphContents contents;  // less its kernels
-    // The checks of red zones share them.
-    std::shared_ptr<std::vector<KernelNode>> kernels;
+    GraphContents contents;
+    std::shared_ptr<Inspection> inspection;  // at the level `deep`, from its first launch on
     std::unordered_map<Handle, size_t> places;  // of nodes, among its kernels or its transfers
     Replay replay;
     StackId made = kNoStack;
@@ -74,7 +75,7 @@ class Graphs {
   };
 
   std::shared_ptr<Executable> find(Handle handle);
-  void describe(Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale);
+  void describe(ThreadState& thread, const Route& route, Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale);
   std::optional<Result> check(ThreadState& thread, const Route& route, Executable& executable,
                               std::vector<Use> doubtful);
 

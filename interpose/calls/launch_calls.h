@@ -76,7 +76,7 @@ class Launches {
       if (launch.kernel == 0) return;
       if (launch.programmatic) work.forbid_mark();
       const auto facts = [&] { return Front::describe(*thread.runtime, launch.kernel, launch.stream); };
-      work.add_launch(work.ordering().kernels.find(thread, launch.kernel, true, facts),
+      work.add_launch(work.ordering().kernels.find(thread, launch.kernel, true, facts), launch.kernel,
                       {launch.listed, Front::packed_in(launch.listed == nullptr ? launch.extra : nullptr),
                        launch.grid_x, launch.grid_y});
     };

@@ -94,7 +94,7 @@ Status StreamCall::wait_for_event(Handle stream, Handle event, Forward forward) 
 }
 
 template <class Moment>
-Status StreamCall::await(Forward forward, const Moment& moment) {
+Status StreamCall::await(Forward forward, const Moment& moment, bool is_whole_context) {
   if (!scope_) return forward();
   std::optional<Clock> reached;
   follow([&](Schedule& schedule) {
@@ -107,7 +107,7 @@ Status StreamCall::await(Forward forward, const Moment& moment) {
   scope_.thread().inside = inside;
   if (status == 0 && reached) follow([&](Schedule& schedule) { schedule.pass(*reached); });
   if (scope_.thread().deep)
-    shielded(*scope_.thread().runtime, [&] { deep::waited(scope_.thread(), *route_.library); });
+    shielded(*scope_.thread().runtime, [&] { deep::waited(scope_.thread(), *route_.library, status == 0 && reached && is_whole_context ? &*reached : nullptr); });
   return finish(status);
 }
 
@@ -125,7 +125,7 @@ Status StreamCall::await_event(Handle event, Forward forward) {
 Status StreamCall::await_context(Handle context, Forward forward) {
   return await(forward, [&](Schedule& schedule) {
     return schedule.after_context(context != 0 ? context : ordering_->backend.questions.current_context());
-  });
+  }, true);
 }
 
 Status StreamCall::lose_order(Status status) {

@@ -54,7 +54,7 @@ class StreamCall {
   template <class Step>
   void follow(const Step& step);
   template <class Moment>
-  Status await(Forward forward, const Moment& moment);
+  Status await(Forward forward, const Moment& moment, bool is_whole_context = false);
   Stream stream_of(Handle stream) const { return {stream, false, route_.per_thread}; }
   StreamState* state_of(Handle stream);
   Status call_on(StreamState* stream, Forward forward);

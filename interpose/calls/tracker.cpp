@@ -4,12 +4,9 @@
 #include "interpose/calls/commands/submission.h"
 #include "interpose/calls/faults.h"
 #include "interpose/deep/deep.h"
-#include "interpose/deep/watches.h"
-#include "interpose/deep/zones.h"
 #include "interpose/pipeline/imports.h"
 #include "interpose/pipeline/shortages.h"
 #include "interpose/repair/scratch.h"
-#include "interpose/vendor/paddings.h"
 
 namespace memguard {
 
@@ -44,28 +41,6 @@ void Tracker::add(Record record) {
   thread().table->add(record);
   if (is_memory(record.kind)) thread().allocations.add();
   if (thread().deep) deep::made(thread(), *call_.library, record, stream_);
-}
-
-Status Tracker::allocate(Kind kind, Size size, FunctionRef<Status(bool)> forward, const Stream& stream) {
-  stream_ = stream;
-  if (scope_ && thread().deep && size != 0 &&
-      (kind == Kind::plain || kind == Kind::pitched || kind == Kind::pool)) {
-    shielded(runtime(), [&] {
-      padded_ = deep::pads(runtime(), *call_.library) &&
-                (stream.blocking || !backend().questions.is_capturing(stream));
-    });
-  }
-  padded_ = padded_ && forward(true) == 0;
-  return padded_ ? 0 : forward(false);
-}
-
-// `record` comes with the driver's address and the program's size.
-void Tracker::hide_padding(Record& record, Size front, Size back) {
-  const Range whole = Range::of(record.address, front + record.size + back);
-  record.address += front;
-  Paddings::of(runtime()).add({record.range(), whole, record.context,
-                               record.kind == Kind::pool ? backend().questions.pool_of(record.address) : 0});
-  front_ = front;
 }
 
 // Only a runtime that may crash needs to be asked first.
@@ -127,13 +102,6 @@ Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> com
       status, asked.range(),
       [&](Table&) {
         complete(asked);
-        const bool rows = asked.kind == Kind::pitched;
-        if (padded_ && (!rows || asked.pitch >= kZone)) {
-          hide_padding(asked, rows ? asked.pitch : front_padding(asked.kind, asked.size),
-                       rows ? asked.pitch : kZone);
-          asked.traits |= trait::kZoned;
-          asked.references = static_cast<uint32_t>(front_);
-        }
         add(asked);
       },
       [&](Table& table) {
@@ -158,10 +126,7 @@ Status Tracker::free(const FreeCall& free, FunctionRef<Status()> forward, const 
                                ? context_that_free_waits_for(free)
                                : 0;
   const auto checked = [&] {
-    if (scope_ && thread().deep)
-      shielded(runtime(), [&] {
-        deep::before_free(thread(), *call_.library, free.base, stream, {&call_.name, nullptr, stack()});
-      });
+    if (scope_ && thread().deep) shielded(runtime(), [&] { deep::before_free(thread(), free.base); });
     return forward();
   };
   const Result ended = has_addresses ? free_in_order(free, checked, stream) : Result{forward()};
@@ -236,26 +201,14 @@ Status Tracker::imported(Status status, std::span<const std::byte> ipc_handle,
   return on_success(status, [&](Table&) {
     Record record{.handle = digest_of_ipc_handle(ipc_handle), .kind = Kind::import, .shared = 1};
     complete(record);
-    const std::optional<Record> exported = Imports::of(runtime()).opened(record.range(), record.handle);
-    if (exported && exported->has(trait::kZoned)) {
-      record.size = exported->size;
-      hide_padding(record, exported->references, kZone);
-    }
+    Imports::of(runtime()).opened(record.address, record.handle);
     add(record);
   });
 }
 
 void Tracker::context_ending(Handle context) {
   if (!scope_ || !thread().deep) return;
-  shielded(runtime(), [&] {
-    Watches::of(runtime()).drop({0, kLastAddress});
-    Zones::of(runtime(), *call_.library).before_ending(thread(), context, {&call_.name, nullptr, stack()});
-    ends_context_ = true;
-  });
-}
-
-Tracker::~Tracker() {
-  if (ends_context_) Zones::of(runtime(), *call_.library).after_ending();
+  shielded(runtime(), [&] { deep::context_ending(thread(), *call_.library, context); });
 }
 
 Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
@@ -266,8 +219,7 @@ Status Tracker::context_ended(Status status, FunctionRef<uint64_t()> context) {
     ScratchPool::of(runtime(), backend()).forget(ended);
     backend().actions.forget_context(ended);
     forget_fault(runtime(), ended);
-    if (Paddings* paddings = Paddings::current()) paddings->context_ended(ended);
-    if (thread().deep) Zones::of(runtime(), *call_.library).context_ended(ended);
+    if (thread().deep) deep::context_ended(thread(), *call_.library, ended);
     if (thread().follows_work) Ordering::of(runtime(), backend()).context_ended(ended);
   });
 }

@@ -10,11 +10,12 @@ namespace memguard {
 // and does nothing if memguard is off or the call is a nested one. Callbacks run only when they are needed.
 class Tracker {
  public:
-  explicit Tracker(const Route& call) : call_(call), ticket_(scope_ ? scope_.thread().table->ticket() : 0) {}
+  // `stream` is that of a stream-ordered allocation.
+  explicit Tracker(const Route& call, const Stream& stream = {})
+      : call_(call), ticket_(scope_ ? scope_.thread().table->ticket() : 0), stream_(stream) {}
 
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
-  ~Tracker();
 
   explicit operator bool() const { return static_cast<bool>(scope_); }
   ThreadState& thread() const { return scope_.thread(); }
@@ -22,10 +23,6 @@ class Tracker {
   Backend& backend() const { return call_.library->backend(runtime()); }
   StackId stack();
 
-  // Makes an allocation: `padded` at the level `deep`, unless that fails.
-  Status allocate(Kind kind, Size size, FunctionRef<Status(bool padded)> forward, const Stream& stream = {});
-  // After made() or imported(): by how much the program's address lies past the driver's.
-  Size front() const { return front_; }
   // `asked` has the kind and the size, and the address if the caller chose it. `complete` adds what the
   // driver gave.
   Status made(Status status, Record asked, FunctionRef<void(Record&)> complete);
@@ -54,7 +51,6 @@ class Tracker {
   Status settle(Status status, Range range, Succeeded succeeded, Failed failed);
   Ending ending() { return {ticket_, stack()}; }
   void add(Record record);
-  void hide_padding(Record& record, Size front, Size back);
   Call call_of(const Operation& operation) { return {{thread(), call_.name}, *call_.library, operation}; }
   std::optional<Result> check_ending(const Operation& operation);
   Handle context_that_free_waits_for(const FreeCall& free);
@@ -65,10 +61,7 @@ class Tracker {
   Scope scope_;
   const Route& call_;
   uint64_t ticket_;
-  Stream stream_;  // of an allocation
-  bool padded_ = false;
-  bool ends_context_ = false;
-  Size front_ = 0;
+  Stream stream_;
 };
 
 }  // namespace memguard

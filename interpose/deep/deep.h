@@ -1,5 +1,5 @@
 // Where the level `deep` joins the calls that the other levels follow too. Use these within a Scope,
-// shielded.
+// shielded. A launch also goes through the Inspector.
 #pragma once
 
 #include "analysis/order/schedule.h"
@@ -8,25 +8,23 @@
 
 namespace memguard::deep {
 
-// A command that the driver has just taken.
+// A copy that the driver has just taken.
 struct Queued {
-  Stream handle;
   StreamState& stream;
   Tick tick = 0;
   Issuer issuer;
   const AccessList& accesses;
-  std::shared_ptr<const std::vector<KernelNode>> nodes;  // of a graph
 };
-
-// Whether that vendor's allocations get red zones.
-bool pads(Runtime& runtime, Library& library);
 
 // `stream` is the allocation's own, if it is stream-ordered.
 void made(ThreadState& thread, Library& library, const Record& record, const Stream& stream);
-void before_free(ThreadState& thread, Library& library, Address address, const Stream& stream,
-                 const Issuer& issuer);
+void before_free(ThreadState& thread, Address address);
 void queued(ThreadState& thread, Library& library, const Queued& work);
-// The program may have learned that some work is done.
-void waited(ThreadState& thread, Library& library);
+// The program may have learned that some work is done. `whole_context` is what it has passed, if it has waited for
+// all of a context.
+void waited(ThreadState& thread, Library& library, const Clock* whole_context = nullptr);
+// Before a call that may end it, and after one that has.
+void context_ending(ThreadState& thread, Library& library, Handle context);
+void context_ended(ThreadState& thread, Library& library, Handle context);
 
 }  // namespace memguard::deep

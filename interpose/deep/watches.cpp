@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "analysis/explain/words/parts.h"
 #include "interpose/util/own_memory.h"
 
 namespace memguard {
@@ -14,15 +15,27 @@ bool conflicts(const Contender& copy, Range bytes, Access access) {
 
 }  // namespace
 
-// Registered pages are the program's own. They may hold anything beside the registration, and have any
-// rights.
+// Another process or the kernel gets EFAULT from a closed page, and nothing can step in. So a page is closed only if
+// the program has no other bytes there. Registered pages may hold anything beside the registration, and have any rights.
 Range Watches::pages_for(Range bytes) {
   constexpr size_t kMostRegistrations = 4096;
   const std::optional<Record> record = copy_of(runtime_.table.view().live_at(bytes.begin));
   if (!record || (runtime_.table.sight(record->address).entry.flags & flag::kStale) != 0) return {};
-  if (record->kind == Kind::pinned) return pages_of(bytes);
-  const Range own{pages_of({0, record->address}).end,
-                  pages_of({record->range().end, kLastAddress / 2}).begin};
+  const auto whole_pages = [](Range range) {
+    return Range{pages_of({0, range.begin}).end, pages_of({range.end, kLastAddress / 2}).begin};
+  };
+  if (record->kind == Kind::pinned) {
+    const Table::View table = runtime_.table.view();
+    const auto is_free = [&](Range rest) {
+      bool any = false;
+      each_live_in(table, rest, [&](const Table::Entry&) { any = true; });
+      return rest.empty() || !any;
+    };
+    const Range all = pages_of(bytes);
+    return whole_pages({is_free({all.begin, bytes.begin}) ? all.begin : bytes.begin,
+                        is_free({bytes.end, all.end}) ? all.end : bytes.end});
+  }
+  const Range own = whole_pages(record->range());
   const std::lock_guard lock(mutex_);
   if (plain_registrations_.size() >= kMostRegistrations) plain_registrations_.clear();
   const auto [known, is_new] = plain_registrations_.emplace(record->serial, false);
@@ -32,7 +45,7 @@ Range Watches::pages_for(Range bytes) {
                       return each.access == Access::write;
                     });
   }
-  return known->second ? pages_of(bytes).clipped_to(own) : Range{};
+  return known->second ? whole_pages(bytes).clipped_to(own) : Range{};
 }
 
 void Watches::add(Library& library, const deep::Queued& work) {
@@ -43,7 +56,7 @@ void Watches::add(Library& library, const deep::Queued& work) {
     return;
   for (const MemoryAccess& access : work.accesses.all()) {
     const Range pages =
-        access.has(MemoryAccess::kOnHost) && access.is_known() ? pages_for(access.bytes) : Range{};
+        access.has(MemoryAccess::kOnHost) && access.is_known() && access.rows == 0 ? pages_for(access.bytes) : Range{};
     const Stamp* owner = pages.empty() ? nullptr : runtime_.table.stamp_at(access.address);
     if (owner == nullptr) continue;
     g_open_watched_pages = [](Range range) {

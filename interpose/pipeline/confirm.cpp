@@ -67,7 +67,6 @@ Confirmer::Answer Confirmer::confirm_absence(const Transfer& transfer, const Ver
 
   const Located located = backend_.questions.locate(address);
   if (located.answer == Located::Answer::cannot_tell) return Answer::disproved;
-  if (located.padding) return Answer::confirmed;
   const std::optional<Record> known = copy_of(table_.view().at(address));
   if (located.answer == Located::Answer::present) {
     // A copy that runs out of its reservation and into a neighbour that the table knows is still an overrun.

@@ -18,10 +18,8 @@ HostHeap::HostHeap(Runtime& runtime) : runtime_(runtime) {
 void HostHeap::warn_if_absent() {
   if (!must_warn_.exchange(false)) return;
   runtime_.log.warn(
-      "libmemguard-heap.so is not preloaded, so copies are not held against the blocks of malloc and new; "
-      "and "
-      "tensors have red zones only if their allocator does not cache. `memguard run --level deep` sees to "
-      "both.");
+      "libmemguard-heap.so is not preloaded, so copies are not held against the blocks of malloc and new. "
+      "`memguard run --level deep` preloads it.");
 }
 
 StackId HostHeap::stack_of(const heap::Callers& callers) const {

@@ -94,22 +94,19 @@ Imports& Imports::of(Runtime& runtime) {
   return imports.get(runtime);
 }
 
-std::optional<Record> Imports::opened(Range given, uint64_t digest) {
+void Imports::opened(Address address, uint64_t digest) {
   const std::lock_guard lock(mutex_);
-  const auto known = links_.lower_bound(given.begin);
-  if (known != links_.end() && (known->first == given.begin || given.contains(known->first))) {
-    if (known->second.exported.handle == digest) return known->second.exported;
+  if (const auto known = links_.find(address); known != links_.end()) {
+    if (known->second.exported.handle == digest) return;
     links_.erase(known);
   }
   const std::optional<ExportFinder::Found> found = finder_.find(digest);
-  if (!found) return std::nullopt;
-  const Address address = given.begin + (found->record.has(trait::kZoned) ? found->record.references : 0);
+  if (!found) return;
   std::erase_if(exporters_, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<Exporter> exporter = exporters_[found->table].lock();
   if (!exporter || !exporter->covers(found->slot_offset))
     exporters_[found->table] = exporter = std::make_shared<Exporter>(found->table, found->pid);
   if (exporter->covers(found->slot_offset)) links_[address] = {exporter, found->slot_offset, found->record};
-  return found->record;
 }
 
 void Imports::closed(Address address) {

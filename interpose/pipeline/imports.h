@@ -23,8 +23,7 @@ class Imports {
   explicit Imports(Runtime& runtime) : runtime_(runtime), finder_(runtime.process.run) {}
 
   // Looks for the exporter. One that does not run memguard, or shares no /dev/shm with us, is never judged.
-  // Gives its record. `given` is what the driver has mapped, which may begin with the exporter's padding.
-  std::optional<Record> opened(Range given, uint64_t digest);
+  void opened(Address address, uint64_t digest);
   // After its last close.
   void closed(Address address);
 

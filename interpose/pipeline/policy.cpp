@@ -1,7 +1,6 @@
 #include "interpose/pipeline/policy.h"
 
 #include "analysis/order/schedule.h"
-#include "interpose/vendor/paddings.h"
 
 namespace memguard {
 
@@ -47,12 +46,6 @@ Decision Policy::decide(const Operation& operation, size_t use, Verdict verdict,
   if (action == Action::refuse && hazard != nullptr && info(verdict.rule).can_fix &&
       (verdict.cause == Cause::cpu_under_copy || (by_mode && !(*hazard)->is_certain())))
     action = Action::fix;
-  // The driver would have rejected this copy, had memguard not padded the allocation.
-  const bool to_driver = operation.work == Work::transfer || operation.work == Work::batch;
-  if (action == Action::report && verdict.fails && to_driver) {
-    const std::optional<Padded> padded = padded_around(verdict.address);
-    if (padded && !padded->own.contains(verdict.address)) action = Action::refuse;
-  }
   return {use, verdict, action};
 }
 

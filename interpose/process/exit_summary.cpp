@@ -30,7 +30,10 @@ void write_summary(Runtime& runtime, int exit_status) {
     runtime.shortages.flush();
     const FindingCounts findings = runtime.reporter.counts();
     const CallCounts calls = runtime.call_counts();
-    const auto notes = g_summary_notes != nullptr ? g_summary_notes(runtime) : std::vector<std::string>();
+    std::vector<std::string> notes;
+    for (const Notes source : g_summary_notes) {
+      if (source != nullptr) std::ranges::move(source(runtime), std::back_inserter(notes));
+    }
     if (!log.path().empty()) {
       const std::vector<Holding> held = holdings(runtime.table.view());
       const StackSource stacks = [&](StackId id) { return runtime.stacks.unresolved(id); };

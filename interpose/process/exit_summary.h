@@ -5,9 +5,11 @@
 
 namespace memguard {
 
-// What the front ends have to say of what they could not see.
+// What the pools, and the level `deep`, have to say of what they could not see.
 using Notes = std::vector<std::string> (*)(Runtime&);
-inline constinit Notes g_summary_notes = nullptr;
+inline constinit std::array<Notes, 2> g_summary_notes{};
+// Reports what is known only once queued work has run.
+inline constinit std::atomic<void (*)()> g_before_flush{nullptr};
 
 void write_summary(Runtime& runtime, int exit_status);
 // From now on, a SIGTERM that ends the process writes a short summary first.

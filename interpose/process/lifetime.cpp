@@ -108,6 +108,7 @@ class Lifetime {
     thread->tracing = runtime->options.verbosity == Verbosity::trace;
     thread->follows_work = runtime->options.level >= Level::standard;
     thread->deep = runtime->options.level == Level::deep;
+    thread->has_usual_blocks = runtime->options.level == Level::standard;
     // Any pageable address may be a heap block's.
     thread->ranges.lowest_pageable = thread->deep ? kLastAddress : kNullPageEnd;
     thread->in_host_function = false;
@@ -192,6 +193,7 @@ ThreadState* attach_thread() {
 extern "C" [[gnu::visibility("default")]] const char* memguard_flush_log() {
   if (g_loaded_late) return nullptr;
   if (Runtime* runtime = Runtime::current()) {
+    if (void (*work)() = g_before_flush) work();
     if (const Scope scope; scope) shielded(*runtime, [&] { runtime->reporter.flush_repeats(); });
     return runtime->given_up() ? nullptr : runtime->log.path().c_str();
   }

@@ -58,6 +58,7 @@ struct alignas(64) ThreadState {
   bool stages_peers = false;
   bool follows_work = false;  // the level has launches and order
   bool deep = false;
+  bool has_usual_blocks = false;  // the level has blocks, and need not remember their ends
   bool in_host_function = false;  // where no GPU call is allowed
   bool in_library = false;        // in a call whose operands are known, so that its kernels need no reading
   StackId last_site = kNoStack;   // of queued work; a library's launches have that of its call

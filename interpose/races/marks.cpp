@@ -27,7 +27,7 @@ bool Marks::connect(StreamState& state, const Stream& stream) {
     }
     const std::optional<Actions::Visit> visit = backend_.actions.enter(stream);
     if (!visit) return false;
-    const Page page{spare_.back(), backend_.actions.share_for_marks(spare_.back(), kPageSize)};
+    const Page page{spare_.back(), backend_.actions.share_pages(spare_.back(), kPageSize)};
     backend_.actions.leave(*visit);
     spare_.pop_back();
     known = pages_.emplace(context, page).first;

@@ -9,6 +9,10 @@ namespace {
 // The shortest sleep takes about this long, which would be much of a short wait.
 constexpr std::chrono::microseconds kSpin{200};
 
+void pause(std::chrono::nanoseconds waited) {
+  if (waited > kSpin) std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, std::chrono::milliseconds(1)));
+}
+
 }  // namespace
 
 // Runs `work` in the stream's context, and in the mode in which no question spoils a capture; but not if the
@@ -23,20 +27,17 @@ void Waits::visit(ThreadState& thread, const StreamName& name,
   const Stream stream{handle, false};
   std::optional<InContext> context;
   if (name.what != What::made && context.emplace(backend_.actions, name.context).status() != 0) return;
-  const std::optional<Actions::Visit> entered = backend_.actions.enter(stream);
-  if (!entered) return;
-  if (!entered->capture) work(stream, entered->context);
-  backend_.actions.leave(*entered);
+  if (const Visiting visiting(backend_.actions, stream); visiting) work(stream, visiting.context());
 }
 
 // Nothing while another thread is in a call on the stream, or on one that a question would involve.
-std::optional<Waits::Answer> Waits::try_to_ask(ThreadState& thread, StreamState& stream, Tick tick) {
+std::optional<Waits::Answer> Waits::try_to_ask(ThreadState& thread, StreamState& stream, Tick tick, Tick& newest) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return std::nullopt;
   const std::optional<StreamName> name = schedule_.name_of(stream.id);
   const Ending& ending = endings_[stream.id];
   std::optional<bool> busy;
-  Tick newest = ending.tick;
+  newest = ending.tick;
   if (name) {
     const StreamSet involved =
         stream.bit | (name->what != StreamName::What::made ? stream.peers : Relaxed<StreamSet>());
@@ -51,7 +52,6 @@ std::optional<Waits::Answer> Waits::try_to_ask(ThreadState& thread, StreamState&
     const InContext context(backend_.actions, ending.context);
     if (context.status() == 0) busy = backend_.questions.is_ahead(ending.event);
   }
-  if (busy == false) schedule_.pass(stream, newest, newest);
   return !busy ? Answer::cannot_tell : *busy ? Answer::busy : Answer::done;
 }
 
@@ -60,7 +60,9 @@ Waits::Answer Waits::ask(ThreadState& thread, StreamId id, Tick tick) {
   StreamState& stream = schedule_[id];
   const Time start = std::chrono::steady_clock::now();
   while (stream.done() < tick) {
-    const std::optional<Answer> answer = try_to_ask(thread, stream, tick);
+    Tick newest = 0;
+    const std::optional<Answer> answer = try_to_ask(thread, stream, tick, newest);
+    if (answer == Answer::done) schedule_.pass(stream, newest, newest);
     if (stream.last_mark < tick && answer.value_or(Answer::busy) == Answer::busy) stream.next_mark_time = 0;
     if (answer) return *answer;
     if (std::chrono::steady_clock::now() - start > kSpin) return Answer::busy;
@@ -83,11 +85,34 @@ Waits::Answer Waits::wait(ThreadState& thread, StreamId stream, Tick tick, Time 
       if (outlook.opaque_may_run || outlook.opaque_ahead) answer = Answer::cannot_tell;
       break;
     }
-    if (now - began > kSpin)
-      std::this_thread::sleep_for(std::min<nanoseconds>((now - began) / 16, milliseconds(1)));
+    pause(now - began);
   }
   thread.waited.add(duration_cast<microseconds>(steady_clock::now() - began).count() + 1);
   return answer;
+}
+
+bool Waits::drain(ThreadState& thread, Handle context, Patience& patience) {
+  const Time began = std::chrono::steady_clock::now();
+  for (const auto& [id, tick] : schedule_.unfinished(context)) {
+    StreamState& stream = schedule_[id];
+    while (!stream.has_ended(tick)) {
+      Tick newest = 0;
+      const Answer answer = try_to_ask(thread, stream, tick, newest).value_or(Answer::busy);
+      if (answer == Answer::done) {
+        stream.found_idle.raise(newest);
+        break;
+      }
+      if (!schedule_[patience.stream].has_ended(patience.tick)) return false;
+      const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
+      if (answer == Answer::cannot_tell || waited >= patience.limit) {
+        patience.stream = id;
+        patience.tick = tick;
+        return false;
+      }
+      pause(waited);
+    }
+  }
+  return true;
 }
 
 // An event behind an opaque kernel could stop a hardware queue that other streams share.

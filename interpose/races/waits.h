@@ -25,6 +25,16 @@ class Waits {
   // time goes into the thread's count. `start` is when the call was first held.
   Answer wait(ThreadState& thread, StreamId stream, Tick tick, Time start = std::chrono::steady_clock::now());
 
+  // How long a kind of drain may take, and the work that it was last given up for.
+  struct Patience {
+    std::chrono::milliseconds limit;
+    Relaxed<StreamId> stream;
+    Relaxed<Tick> tick;
+  };
+  // Whether all of the context's streams fall idle. It does not wait again for work that it has given up on. The
+  // program has not waited, so its races stay races.
+  bool drain(ThreadState& thread, Handle context, Patience& patience);
+
   // Hold this through a call after which a stream must not be asked: one that ends it, or may begin its
   // capture.
   std::unique_lock<std::mutex> hold_questions() { return std::unique_lock(mutex_); }
@@ -41,7 +51,8 @@ class Waits {
     Tick tick = 0;
   };
 
-  std::optional<Answer> try_to_ask(ThreadState& thread, StreamState& stream, Tick tick);
+  // `newest` gets the last command that an answer of `done` is for.
+  std::optional<Answer> try_to_ask(ThreadState& thread, StreamState& stream, Tick tick, Tick& newest);
   void visit(ThreadState& thread, const StreamName& name,
              FunctionRef<void(const Stream&, Handle context)> work);
 

@@ -20,6 +20,12 @@ def real_folder(library):
     return next((folder for folder in folders if any(folder.glob(library))), None)
 
 
+def real_sanitizer():
+    """The Sanitizer API of a toolkit in its usual place, or None."""
+    roots = map(Path, ["/usr/local/cuda", "/opt/cuda", "/usr/lib/nvidia-cuda-toolkit"])
+    return next((path for root in roots for path in root.glob("*/libsanitizer-public.so")), None)
+
+
 def search_path(library):
     """The setting by which the loader finds the chosen driver, and the library (a name or a pattern)."""
     folder = real_folder(library) if harness.REAL_DRIVER else SIMULATED

@@ -39,20 +39,31 @@ std::unique_ptr<Binary> Binary::open(const std::string& path, LibdwFinder libdw)
   void* memory = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (memory == MAP_FAILED) return nullptr;
   binary->bytes_ = {static_cast<const std::byte*>(memory), static_cast<size_t>(status.st_size)};
-  const auto header = binary->array<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr));
-  if (header.empty() || std::memcmp(header[0].e_ident, ELFMAG, SELFMAG) != 0 ||
-      header[0].e_ident[EI_CLASS] != ELFCLASS64) {
-    return nullptr;
-  }
-  binary->header_ = header[0];
-  binary->sections_ = binary->array<Elf64_Shdr>(header[0].e_shoff, header[0].e_shnum * sizeof(Elf64_Shdr));
+  binary->is_mapped_ = true;
+  if (!binary->read_header()) return nullptr;
   if (libdw != nullptr && (binary->section_named(".debug_line") || binary->section_named(".zdebug_line")))
     binary->dwarf_ = Dwarf::open(descriptor, libdw);
   return binary;
 }
 
+std::unique_ptr<Binary> Binary::over(std::span<const std::byte> image) {
+  std::unique_ptr<Binary> binary(new Binary({}));
+  binary->bytes_ = image;
+  return binary->read_header() ? std::move(binary) : nullptr;
+}
+
+bool Binary::read_header() {
+  const auto header = array<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr));
+  if (header.empty() || std::memcmp(header[0].e_ident, ELFMAG, SELFMAG) != 0 ||
+      header[0].e_ident[EI_CLASS] != ELFCLASS64)
+    return false;
+  header_ = header[0];
+  sections_ = array<Elf64_Shdr>(header_.e_shoff, header_.e_shnum * sizeof(Elf64_Shdr));
+  return true;
+}
+
 Binary::~Binary() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  if (is_mapped_) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
 std::string_view Binary::text(size_t section, size_t offset) const {
@@ -67,6 +78,42 @@ std::optional<size_t> Binary::section_named(std::string_view name) const {
     if (text(header_.e_shstrndx, sections_[i].sh_name) == name) return i;
   }
   return std::nullopt;
+}
+
+std::span<const std::byte> Binary::section(std::string_view name) const {
+  const std::optional<size_t> found = section_named(name);
+  return found ? array<std::byte>(sections_[*found].sh_offset, sections_[*found].sh_size)
+               : std::span<const std::byte>();
+}
+
+// One with an addend begins as one without does.
+std::vector<std::pair<uint64_t, std::string_view>> Binary::relocations_of(std::string_view section) const {
+  std::vector<std::pair<uint64_t, std::string_view>> found;
+  const std::optional<size_t> target = section_named(section);
+  for (const Elf64_Shdr& list : sections_) {
+    if ((list.sh_type != SHT_REL && list.sh_type != SHT_RELA) || list.sh_info != target ||
+        list.sh_link >= sections_.size())
+      continue;
+    const Elf64_Shdr& table = sections_[list.sh_link];
+    const auto symbols = array<Elf64_Sym>(table.sh_offset, table.sh_size);
+    const auto words = array<uint64_t>(list.sh_offset, list.sh_size);
+    for (size_t i = 0; i + 1 < words.size(); i += list.sh_type == SHT_REL ? 2 : 3) {
+      if (const size_t symbol = ELF64_R_SYM(words[i + 1]); symbol < symbols.size())
+        found.emplace_back(words[i], text(table.sh_link, symbols[symbol].st_name));
+    }
+  }
+  return found;
+}
+
+std::vector<std::string_view> Binary::imports() const {
+  std::vector<std::string_view> names;
+  for (const Elf64_Shdr& table : sections_) {
+    if (table.sh_type != SHT_SYMTAB) continue;
+    for (const Elf64_Sym& symbol : array<Elf64_Sym>(table.sh_offset, table.sh_size)) {
+      if (symbol.st_shndx == SHN_UNDEF) names.push_back(text(table.sh_link, symbol.st_name));
+    }
+  }
+  return names;
 }
 
 std::string Binary::build_id() const {

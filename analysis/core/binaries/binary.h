@@ -28,6 +28,8 @@ class Binary {
  public:
   // Null unless `path` is a plain file in ELF format. Without `libdw` it gives no files and lines.
   static std::unique_ptr<Binary> open(const std::string& path, LibdwFinder libdw = nullptr);
+  // The same for an image in memory, which must outlive it.
+  static std::unique_ptr<Binary> over(std::span<const std::byte> image);
   Binary(const Binary&) = delete;
   Binary& operator=(const Binary&) = delete;
   ~Binary();
@@ -39,6 +41,11 @@ class Binary {
   std::string debug_link() const;
   // False for a static executable.
   bool has_loader() const;
+  std::span<const std::byte> section(std::string_view name) const;
+  // Offsets in that section, each with the symbol whose address belongs there.
+  std::vector<std::pair<uint64_t, std::string_view>> relocations_of(std::string_view section) const;
+  // The symbols that it uses and does not define.
+  std::vector<std::string_view> imports() const;
   // Null if it has no lines.
   Dwarf* dwarf() const { return dwarf_.get(); }
 
@@ -54,6 +61,7 @@ class Binary {
   };
 
   explicit Binary(const struct stat& status) : status_(status) {}
+  bool read_header();
   template <class T>
   std::span<const T> array(uint64_t offset, uint64_t size) const;
   std::string_view text(size_t section, size_t offset) const;
@@ -63,6 +71,7 @@ class Binary {
 
   struct stat status_;
   std::span<const std::byte> bytes_;
+  bool is_mapped_ = false;
   Elf64_Ehdr header_{};
   std::span<const Elf64_Shdr> sections_;
   std::optional<std::vector<Symbol>> functions_;  // the highest address first

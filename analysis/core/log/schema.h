@@ -293,10 +293,37 @@ void each_key(Is<Fault> auto& fault, auto& key) {
   key("launches", fault.launches);
 }
 
+// What a kernel has done at the finding's address.
+struct KernelAccess {
+  std::string use;
+  uint64_t size = 0;
+  std::optional<uint64_t> parameter;
+};
+
+void each_key(Is<KernelAccess> auto& access, auto& key) {
+  key("use", access.use);
+  key("size", access.size);
+  key("parameter", access.parameter);
+}
+
+// A line inside a kernel.
+struct Source {
+  std::string file;
+  uint64_t line = 0;
+  std::string text;
+};
+
+void each_key(Is<Source> auto& source, auto& key) {
+  key("file", source.file);
+  key("line", source.line);
+  key("text", source.text, Form::if_set);
+}
+
 // The part of a finding that tells its site from others, and gives its line and its rank.
 struct Calls {
   std::optional<int64_t> result;
   std::string kernel;
+  std::optional<Source> source;
   std::optional<Race> race;
   std::optional<Fault> fault;
   Stack stack;
@@ -309,6 +336,7 @@ struct Calls {
 void each_key(Is<Calls> auto& calls, auto& key) {
   key("result", calls.result);
   key("kernel", calls.kernel, Form::if_set);
+  key("source", calls.source);
   key("race", calls.race);
   key("fault", calls.fault);
   key("stack", calls.stack);
@@ -319,6 +347,7 @@ struct Detail : Calls {
   std::string runtime_call;
   std::vector<std::string> message;
   std::optional<uint64_t> address;
+  std::optional<KernelAccess> access;
   std::optional<Transfer> transfer;
   std::vector<Piece> pieces;
   uint64_t piece_count = 0;
@@ -334,6 +363,7 @@ void each_key(Is<Detail> auto& detail, auto& key) {
   key("runtime_call", detail.runtime_call, Form::if_set);
   key("message", detail.message);
   key("address", detail.address, Form::hex);
+  key("access", detail.access);
   key("transfer", detail.transfer);
   key("pieces", detail.pieces, Form::if_set);
   key("piece_count", detail.piece_count, Form::if_set);

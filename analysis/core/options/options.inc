@@ -6,7 +6,7 @@ MEMGUARD_OPTION(Mode, mode, parse_choice, "MEMGUARD_MODE", "mode", "fix|report|s
 MEMGUARD_OPTION(Level, level, parse_choice, "MEMGUARD_LEVEL", "level", "copies|standard|deep", "standard",
                 "What is checked. `copies` has copies, fills, frees, mappings and the CPU's accesses. "
                 "`standard` adds launches, BLAS matrices, pool blocks and the order of streams. "
-                "`deep`, for test suites, adds red zones, the host heap, watched pinned pages and latent races.")
+                "`deep`, for test suites, adds kernels' own accesses, the host heap, watched pinned pages and latent races.")
 MEMGUARD_OPTION(RuleActions, rules, parse_rules, "MEMGUARD_RULES", "rules", "RULE=ACTION,...", "",
                 "Actions for single rules, over the mode: `ignore`, `report`, `fix`, `refuse` or `abort`. "
                 "The rule `all` names every rule, and later items win.")
@@ -42,5 +42,4 @@ MEMGUARD_OPTION(TablePlace, table, parse_choice, "MEMGUARD_TABLE", "table", "sha
                 "other processes' `ipc-orphan` checks then cannot see it.")
 MEMGUARD_OPTION(CupyAllocator, cupy_allocator, parse_choice, "MEMGUARD_CUPY_ALLOCATOR", "cupy-allocator", "own|async",
                 "own",
-                "`async` starts CuPy with `malloc_async` in place of its pool, so that each array has red zones. "
-                "`memguard run --level deep` chooses it unless this is set.")
+                "`async` starts CuPy with `malloc_async` in place of its pool, so that each array is an allocation of its own.")

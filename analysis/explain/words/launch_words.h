@@ -1,4 +1,4 @@
-// The wording for kernels: what one was given, and the fault that one caused.
+// The wording for kernels: what one was given, what it has touched, and the fault that it caused.
 #pragma once
 
 #include "analysis/core/operation.h"
@@ -13,7 +13,8 @@ std::string stream_text(const StreamName& stream);
 void explain_stale_argument(Finding& finding, const Use& use, const Verdict& verdict);
 void explain_gpu_fault(Finding& finding, const Table::View& table, const GpuFault& fault,
                        std::string_view status);
-void explain_overrun(Finding& finding, const Overrun& overrun);
+void explain_access(Finding& finding, const AccessFault& fault);
+std::string_view advice_for(const AccessFault& fault);
 std::string_view advice_for(const GpuFault& fault);
 
 }  // namespace memguard

@@ -85,21 +85,33 @@ void Kernel::add_by_type(size_t index) {
   }
 }
 
-void Kernel::read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
-  arguments.clear();
-  if (values.listed != nullptr) return read_listed(values, arguments);
+std::vector<const void*> Kernel::unpack(std::span<const std::byte> packed) const {
   std::vector<const void*> listed;
   listed.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) {
-    if (parameter.offset + parameter.size > values.packed.size()) return;  // the driver rejects such a launch
-    listed.push_back(&values.packed[parameter.offset]);
+    if (parameter.offset + parameter.size > packed.size()) return {};
+    listed.push_back(&packed[parameter.offset]);
   }
-  if (!listed.empty()) read({listed.data(), {}, values.grid_x, values.grid_y}, arguments);
+  return listed;
+}
+
+void Kernel::read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
+  arguments.clear();
+  if (values.listed != nullptr) return read_listed(values, arguments);
+  const std::vector<const void*> listed = unpack(values.packed);
+  if (!listed.empty()) read_listed({listed.data(), {}, values.grid_x, values.grid_y}, arguments);
+}
+
+void Kernel::each_parameter(const LaunchValues& values,
+                            FunctionRef<void(uint16_t, std::span<const std::byte>)> visit) const {
+  const std::vector<const void*> unpacked = values.listed == nullptr ? unpack(values.packed) : std::vector<const void*>();
+  const void* const* listed = unpacked.empty() ? values.listed : unpacked.data();
+  for (size_t i = 0; listed != nullptr && i < parameters_.size() && listed[i] != nullptr; ++i)
+    visit(static_cast<uint16_t>(i), {static_cast<const std::byte*>(listed[i]), parameters_[i].size});
 }
 
 // Only the places that this launch uses count: the others hold leftovers.
 void Kernel::read_listed(const LaunchValues& values, std::vector<KernelArgument>& arguments) const {
-  constexpr Address kHighestPointer = Address{1} << 56;
   constexpr unsigned kMostBlocks = 320;  // of a foreach kernel
   using Count = Form::Count;
   for (const ArgumentSlot& slot : slots_) {
@@ -143,12 +155,11 @@ std::string Kernel::short_name() const {
   return !text.empty() ? text : name_.empty() ? "<unnamed>" : name_;
 }
 
-std::string Kernel::slot_text(uint16_t number) const {
+std::string Kernel::place_text(uint16_t parameter, uint16_t within) const {
   constexpr size_t kLongestType = 48;
-  const ArgumentSlot& place = slots_[number];
-  const bool typed = !types_.empty() && types_[place.parameter].size() <= kLongestType;
-  return concat(place.within != 0 ? concat("byte ", place.within, " of ") : "", "parameter ", place.parameter,
-                typed ? " (" + types_[place.parameter] + ')' : "");
+  const bool typed = !types_.empty() && types_[parameter].size() <= kLongestType;
+  return concat(within != 0 ? concat("byte ", within, " of ") : "", "parameter ", parameter,
+                typed ? " (" + types_[parameter] + ')' : "");
 }
 
 }  // namespace memguard

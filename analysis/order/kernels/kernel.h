@@ -4,6 +4,7 @@
 #include <array>
 #include <compare>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -68,6 +69,7 @@ inline constexpr ArgumentSlot kWriteSlot = ArgumentSlot{.role = Role::write}.com
 // No count or size is so large. A smaller number is an address only if the table knows it, as of a
 // stream-ordered pool.
 inline constexpr Address kLowestPointer = Address{1} << 40;
+inline constexpr Address kHighestPointer = Address{1} << 56;
 
 struct KernelArgument {
   Address address = 0;
@@ -98,7 +100,8 @@ class alignas(64) Kernel {
   // Without types, and by its operation where the name has one.
   std::string short_name() const;
   // "parameter 1 (float const*)", "byte 8 of parameter 0".
-  std::string slot_text(uint16_t slot) const;
+  std::string place_text(uint16_t parameter, uint16_t within) const;
+  std::string slot_text(uint16_t slot) const { return place_text(slots_[slot].parameter, slots_[slot].within); }
   const ArgumentSlot& slot(uint16_t number) const { return slots_[number]; }
   Maker maker() const { return maker_; }
   bool has_layout() const { return has_layout_; }
@@ -115,6 +118,7 @@ class alignas(64) Kernel {
 
   // What this launch is given.
   void read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
+  void each_parameter(const LaunchValues& values, FunctionRef<void(uint16_t, std::span<const std::byte>)> visit) const;
   static constexpr size_t kFewSlots = 32;
   // Otherwise it has one address in each of at most kFewSlots slots, and elements_of() behind those whose
   // bytes are known.
@@ -132,6 +136,8 @@ class alignas(64) Kernel {
   }
 
  private:
+  // A pointer to each packed argument. Empty if there are too few bytes, for which the driver rejects the launch.
+  std::vector<const void*> unpack(std::span<const std::byte> packed) const;
   void read_listed(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
   void add_by_type(size_t index);
 
@@ -161,12 +167,19 @@ struct KernelCache {
   std::array<Line, 1024> lines;
 };
 
+namespace inside {
+struct Given;
+}
+
 // A kernel in a graph.
 struct KernelNode {
   Handle node = 0;
   size_t number = 0;  // among all nodes of its graph
   const Kernel* kernel = nullptr;
   std::vector<KernelArgument> arguments;
+  // For the level `deep`.
+  Handle function = 0;
+  std::shared_ptr<const inside::Given> given;
 };
 
 }  // namespace memguard

@@ -3,6 +3,7 @@
 
 #include "interpose/calls/faults.h"
 #include "interpose/deep/deep.h"
+#include "interpose/deep/fills.h"
 
 namespace memguard {
 
@@ -15,7 +16,7 @@ void Submission::open(const Stream& stream) {
 }
 
 // A kernel that is given no address can neither write nor wait.
-void Submission::add_launch(const Kernel& kernel, const LaunchValues& values) {
+void Submission::add_launch(const Kernel& kernel, Handle function, const LaunchValues& values) {
   command_.kernel = &kernel;
   launches_ = true;
   if (thread_.in_library) return;
@@ -25,13 +26,22 @@ void Submission::add_launch(const Kernel& kernel, const LaunchValues& values) {
   const auto is_address = [](const MemoryAccess& access) { return access.address != 0; };
   if (kernel.may_be_opaque() && (!kernel.has_layout() || std::ranges::any_of(list_.all(), is_address)))
     command_.flags |= Command::kOpaque;
+  Inspector* inspector = Inspector::of(thread_, route_.library);
+  if (inspector == nullptr) return;
+  shielded(*thread_.runtime, [&] {
+    if (stream_ == nullptr) return inspector->captured(kernel, values);
+    add_inspection(*inspector, inspector->for_launch(thread_, kernel, function, values, handle_, *stream_));
+  });
 }
 
-void Submission::add_graph(Handle graph, bool opaque, const std::shared_ptr<std::vector<KernelNode>>& nodes) {
+void Submission::add_inspection(Inspector& inspector, std::shared_ptr<Inspection> inspection) {
+  if (inspection) inspected_.emplace(Inspected{inspector, std::move(inspection)});
+}
+
+void Submission::add_graph(Handle graph, bool opaque) {
   command_.subject = graph;
   command_.flags |= Command::kGraph | (opaque ? Command::kOpaque : 0);
   launches_ = true;
-  extras_.nodes = &nodes;
 }
 
 void Submission::queue() {
@@ -46,11 +56,20 @@ void Submission::queue() {
   if (stream_ == nullptr) return keep_captured();
   judge();
   if (settled_) return;
+  if (Fills* fills = list_.rivals() != 0 ? Fills::of(thread_, route_.library) : nullptr)
+    fills->keep_clear(thread_, *stream_, list_);
+  Inspector* inspector = command_.has(Command::kOpaque) ? Inspector::of(thread_, route_.library) : nullptr;
+  auto patches = inspector != nullptr ? inspector->hold_patches() : std::shared_lock<std::shared_mutex>();
   if (may_mark_ && Marks::is_due(*stream_, launches_, command_.has(Command::kOpaque)))
     ordering_->marks.place(*stream_, handle_);
   stream_->enter();
   entered_ = true;
   tick_ = ordering_->schedule.queue(*stream_, key_, command_, list_);
+  patches = {};
+  if (tick_ == 0) inspected_.reset();
+  if (!inspected_) return;
+  inspected_->offers = inspected_->inspector.begin(inspected_->inspection, handle_, *stream_, tick_, command_.issuer());
+  t_offers = &inspected_->offers;
 }
 
 // A launch that blocks returns its own fault. Any other call that fails has queued nothing.
@@ -58,6 +77,10 @@ Status Submission::close(Status status) {
   if (std::exchange(entered_, false)) stream_->leave();
   const bool own_fault = status != 0 && tick_ != 0 && launches_ && ordering_->backend.traits.launches_block &&
                          ordering_->backend.is_gpu_fault(status);
+  if (inspected_ && std::exchange(t_offers, nullptr) != nullptr && (status == 0 || own_fault)) {
+    shielded(*thread_.runtime,
+             [&] { inspected_->inspector.end(thread_, *inspected_->inspection, inspected_->offers, *stream_); });
+  }
   if (tick_ != 0 && status == 0) shielded_lightly(thread_, [&] { follow_through(); });
   if (tick_ != 0 && status != 0 && !own_fault) stream_->cancel(tick_);
   if (status != 0 && !settled_ && upper_ == nullptr)
@@ -89,10 +112,11 @@ void Submission::follow_through() {
   if (!thread_.deep) return;
   shielded(*thread_.runtime, [&] {
     if ((effects_ & (kReturnsWhenDone | kWaitsForEarlier)) != 0) deep::waited(thread_, *route_.library);
-    if ((effects_ & kReturnsWhenDone) != 0 && !launches_) return;
-    deep::queued(thread_, *route_.library,
-                 {handle_, stream, tick_, command_.issuer(), list_,
-                  extras_.nodes != nullptr ? *extras_.nodes : nullptr});
+    Inspector* inspector = extras_.transfer != nullptr ? Inspector::of(thread_, route_.library) : nullptr;
+    if (inspector != nullptr) inspector->copied(*extras_.transfer);
+    // A graph's copy may run long after other nodes have told the CPU to go on.
+    if ((effects_ & kReturnsWhenDone) == 0 && kernel == nullptr && !command_.has(Command::kGraph))
+      deep::queued(thread_, *route_.library, {stream, tick_, command_.issuer(), list_});
   });
 }
 

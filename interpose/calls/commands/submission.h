@@ -1,6 +1,7 @@
 // A command that must be judged before it enters its stream, or that orders more than its stream does.
 #pragma once
 
+#include "interpose/deep/inspector.h"
 #include "interpose/races/ordering.h"
 
 namespace memguard {
@@ -29,6 +30,7 @@ class Submission {
   // A thread may be cancelled in the driver.
   ~Submission() {
     if (entered_) stream_->leave();
+    if (inspected_) t_offers = nullptr;
   }
 
   // `describe` tells of the work, by the methods below. `forward` may leave the Scope.
@@ -58,9 +60,12 @@ class Submission {
   // The call's only copy or fill, which also decides whether it waits. Both must last until run() returns.
   void add_transfer(const Transfer& transfer, const FunctionRef<Status()>& forward);
   // The kernels that a library launches for a call whose operands are known need no reading.
-  void add_launch(const Kernel& kernel, const LaunchValues& values);
+  void add_launch(const Kernel& kernel, Handle function, const LaunchValues& values);
   void add_library_call() { launches_ = true; }
-  void add_graph(Handle graph, bool opaque, const std::shared_ptr<std::vector<KernelNode>>& nodes);
+  void add_graph(Handle graph, bool opaque);
+  // Its kernels are to note their accesses there.
+  void add_inspection(Inspector& inspector, std::shared_ptr<Inspection> inspection);
+  const Stream& handle() const { return handle_; }
   void add_host_function() { command_.flags |= Command::kOnHost; }
   // A mark would take from a programmatic launch its overlap with the one before.
   void forbid_mark() { may_mark_ = false; }
@@ -74,9 +79,14 @@ class Submission {
     const Transfer* transfer = nullptr;
     const FunctionRef<Status()>* forward = nullptr;
     const Stamp* pinned_source = nullptr;
-    const std::shared_ptr<std::vector<KernelNode>>* nodes = nullptr;
     StreamSet bound_to = 0;  // the streams whose later work may be after it
     bool reads_source_now = false;
+  };
+
+  struct Inspected {
+    Inspector& inspector;
+    std::shared_ptr<Inspection> inspection;
+    Offers offers;
   };
 
   void open(const Stream& stream);
@@ -111,6 +121,7 @@ class Submission {
   bool entered_ = false;
   Extras extras_;
   std::optional<Uploads::Sample> sample_;
+  std::optional<Inspected> inspected_;
 };
 
 }  // namespace memguard

@@ -1,7 +1,6 @@
 // What a Submission does for copies, and for the commands that it must judge.
 #include "analysis/order/kernels/stale.h"
 #include "interpose/calls/commands/submission.h"
-#include "interpose/deep/freed_tensors.h"
 
 namespace memguard {
 namespace {
@@ -132,9 +131,7 @@ void Submission::judge_hazards() {
     extras_.bound_to |= bit_of(other);
   });
   if (hazards.empty()) return;
-  Runtime& runtime = *thread_.runtime;
-  shielded(runtime, [&] {
-    if (thread_.deep) FreedTensors::of(runtime).take(thread_, *ordering_, hazards);
+  shielded(*thread_.runtime, [&] {
     std::stable_partition(hazards.begin(), hazards.end(),
                           [](const Hazard& hazard) { return hazard.cause != Cause::download_too_early; });
     const LaterCall call = later_call();

@@ -2,9 +2,7 @@
 // vendor's types, and says where its memory lies.
 #pragma once
 
-#include "analysis/order/zone_layout.h"
 #include "interpose/calls/tracker.h"
-#include "interpose/vendor/paddings.h"
 
 namespace memguard {
 
@@ -14,26 +12,12 @@ struct MemoryCalls {
   using Physical = typename Api::Physical;
   using Flags = unsigned long long;
 
-  static size_t size_for(Kind kind, Size size, bool padded) {
-    return padded ? (Checked(size) + front_padding(kind, size) + kZone).saturated() : size;
-  }
-  template <class Out>
-  static Status hand_over(const Tracker& tracker, Status status, Out* out) {
-    if constexpr (std::is_integral_v<Out>) {
-      if (tracker.front() != 0) *out += tracker.front();
-    }
-    return status;
-  }
-
   template <Kind kKind, class Out, class... More>
   static Status allocate(const Route& call, Out* out, size_t size, More... more) {
     if (Api::kAllowsEmpty && size == 0) return call(out, size, more...);
     Tracker tracker(call);
-    const Status status = tracker.allocate(
-        kKind, size, [&](bool padded) { return call(out, size_for(kKind, size, padded), more...); });
-    tracker.made(status, {.size = size, .kind = kKind},
-                 [&](Record& record) { Api::place(tracker, record, address_of(*out)); });
-    return hand_over(tracker, status, out);
+    return tracker.made(call(out, size, more...), {.size = size, .kind = kKind},
+                        [&](Record& record) { Api::place(tracker, record, address_of(*out)); });
   }
 
   static Status made_rows(Tracker& tracker, Status status, Size width, Size rows, const Pointer* address,
@@ -51,10 +35,7 @@ struct MemoryCalls {
   static Status allocate_pitched(const Route& call, Pointer* out, size_t* pitch, size_t width, size_t height,
                                  ElementSize... element) {
     Tracker tracker(call);
-    const Status status = tracker.allocate(Kind::pitched, std::min(width, height), [&](bool padded) {
-      return call(out, pitch, width, size_t{(Checked(height) + (padded ? 2 : 0)).saturated()}, element...);
-    });
-    return hand_over(tracker, made_rows(tracker, status, width, height, out, pitch), out);
+    return made_rows(tracker, call(out, pitch, width, height, element...), width, height, out, pitch);
   }
 
   // Under capture it is a node of the graph, which owns the memory and decides when it exists. Its address
@@ -64,19 +45,15 @@ struct MemoryCalls {
     static Status allocate(const Route& call, Pointer* out, size_t size, Pool... pool,
                            typename Api::StreamType stream) {
       if (Api::kAllowsEmpty && size == 0) return call(out, size, pool..., stream);
-      Tracker tracker(call);
       const Stream own{address_of(stream), false, call.per_thread};
-      const auto forward = [&](bool padded) {
-        return call(out, size_for(Kind::pool, size, padded), pool..., stream);
-      };
-      const Status status = tracker.allocate(Kind::pool, size, forward, own);
-      tracker.made(status, {.size = size, .kind = Kind::pool}, [&](Record& record) {
+      Tracker tracker(call, own);
+      const Status status = call(out, size, pool..., stream);
+      return tracker.made(status, {.size = size, .kind = Kind::pool}, [&](Record& record) {
         record.address = address_of(*out);
         if (!tracker.backend().questions.is_capturing(own))
           return Api::place_in_pool(tracker, record, sizeof...(Pool) != 0);
         record.kind = Kind::external;
       });
-      return hand_over(tracker, status, out);
     }
   };
 
@@ -90,7 +67,7 @@ struct MemoryCalls {
   static Status free_in_stream(const Route& call, Pointer pointer, typename Api::StreamType stream) {
     return Tracker(call).free(
         {address_of(pointer), Api::kAllocations},
-        [&] { return free_with_padding(pointer, [&](Pointer whole) { return call(whole, stream); }); },
+        [&] { return call(pointer, stream); },
         {address_of(stream), false, call.per_thread});
   }
 

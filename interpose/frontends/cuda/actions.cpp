@@ -1,7 +1,6 @@
 // The real calls by which the CUDA backend carries out a plan.
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/strided_kernel.h"
-#include "interpose/frontends/cuda/zone_kernel.h"
 #include "interpose/races/ordering.h"
 
 namespace memguard::cuda {
@@ -93,12 +92,7 @@ class CudaActions final : public Actions {
     return kernel_.launch(questions_.current_context(), transfer, handle_of(transfer.stream));
   }
 
-  void load_zone_kernel() override { zone_kernel_.load(questions_.current_context()); }
-  size_t ask_zone_kernel(std::span<const ZoneQuestion> questions, const Stream& stream) override {
-    return zone_kernel_.launch(questions_.current_context(), questions, handle_of(stream));
-  }
-
-  Address share_for_marks(void* pages, Size size) override {
+  Address share_pages(void* pages, Size size) override {
     CUdeviceptr on_device = 0;
     const Unlogged unlogged;
     if (driver.cuMemHostRegister_v2(pages, size, CU_MEMHOSTREGISTER_DEVICEMAP) == CUDA_SUCCESS)
@@ -111,7 +105,6 @@ class CudaActions final : public Actions {
 
   void forget_context(Handle context) override {
     kernel_.forget(context);
-    zone_kernel_.forget(context);
   }
 
   Status synchronize(const Stream& stream) override { return driver.cuStreamSynchronize(handle_of(stream)); }
@@ -292,7 +285,6 @@ class CudaActions final : public Actions {
   const Driver& driver;
   CudaQuestions& questions_;
   StridedKernel kernel_{driver};
-  ZoneKernel zone_kernel_{driver};
 };
 
 }  // namespace

@@ -40,7 +40,6 @@ class CudaQuestions final : public Questions {
   Handle context_of(const Stream& stream) override;
   Handle owner_of(Handle context) override;
   std::string status_name(Status status) override;
-  Handle pool_of(Address address) override;
   bool always_synchronizes(Address address) override;
   std::optional<bool> is_busy(const Stream& stream) override;
   std::optional<bool> is_ahead(Handle event) override;

@@ -112,6 +112,8 @@ struct Driver {
   CALLS(cuModuleLoadData);
   CALLS(cuModuleGetFunction);
   CALLS(cuLaunchKernel);
+  CALLS(cuFuncGetModule);
+  CALLS(cuKernelGetFunction);
   CALLS(cuGraphKernelNodeGetParams_v2);
   CALLS(cuGraphKernelNodeGetAttribute);
   CALLS(cuGraphEventRecordNodeGetEvent);

@@ -2,6 +2,12 @@
 
 namespace memguard::cuda {
 
+const Kernel& kernel_of(ThreadState& thread, Handle function) {
+  Cuda& cuda = Cuda::of(*thread.runtime);
+  const auto describe = [&] { return describe_kernel(cuda.driver, function); };
+  return Ordering::of(*thread.runtime, cuda.backend).kernels.find(thread, function, false, describe);
+}
+
 void read_other_node(ThreadState& thread, CUgraphNode node, CUgraphNodeType type, size_t number,
                      GraphContents& found) {
   constexpr int kDeviceUpdatable = 13;  // since CUDA 12.4

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "interpose/calls/graph_calls.h"
+#include "interpose/deep/inspector.h"
 #include "interpose/frontends/cuda/backend.h"
 #include "interpose/frontends/cuda/kernel_facts.h"
 #include "interpose/races/ordering.h"
@@ -10,17 +11,22 @@ namespace memguard::cuda {
 
 // The first form of the parameters has no CUkernel.
 template <class Parameters>
+Handle function_of(const Parameters& parameters) {
+  if constexpr (requires { parameters.kern; }) {
+    if (parameters.func == nullptr) return address_of(parameters.kern);
+  }
+  return address_of(parameters.func);
+}
+
+const Kernel& kernel_of(ThreadState& thread, Handle function);
+
+template <class Parameters>
 KernelNode kernel_node(ThreadState& thread, CUgraphNode node, const Parameters& parameters) {
-  Cuda& cuda = Cuda::of(*thread.runtime);
-  Handle handle = address_of(parameters.func);
-  if constexpr (requires { parameters.kern; }) handle = handle != 0 ? handle : address_of(parameters.kern);
-  const auto describe = [&] { return describe_kernel(cuda.driver, handle); };
-  KernelNode found{
-      .node = address_of(node),
-      .kernel = &Ordering::of(*thread.runtime, cuda.backend).kernels.find(thread, handle, false, describe)};
-  found.kernel->read(
-      {parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY},
-      found.arguments);
+  const Handle function = function_of(parameters);
+  KernelNode found{.node = address_of(node), .kernel = &kernel_of(thread, function), .function = function};
+  const LaunchValues values{parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY};
+  found.kernel->read(values, found.arguments);
+  if (Inspector* inspector = Inspector::of(thread)) inspector->describe(found, values);
   return found;
 }
 

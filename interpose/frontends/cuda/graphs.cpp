@@ -79,8 +79,12 @@ void each_node(const Driver& driver, CUgraph graph,
 }
 
 GraphContents contents_of(ThreadState& thread, CUgraph graph) {
-  GraphContents contents;
-  each_node(Cuda::of(*thread.runtime).driver, graph, [&](CUgraph, CUgraphNodeType type, const Use& node) {
+  Cuda& cuda = Cuda::of(*thread.runtime);
+  GraphContents contents{.is_chain = thread.deep};
+  std::vector<Handle> before;
+  each_node(cuda.driver, graph, [&](CUgraph holder, CUgraphNodeType type, const Use& node) {
+    if (contents.is_chain)
+      contents.is_chain = holder == graph && cuda.actions->dependencies_of(node.node) == std::exchange(before, {node.node});
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY || type == CU_GRAPH_NODE_TYPE_MEMSET) {
       contents.transfers.push_back(node);
     } else if (thread.follows_work) {
@@ -88,6 +92,20 @@ GraphContents contents_of(ThreadState& thread, CUgraph graph) {
     }
   });
   return contents;
+}
+
+void patch_kernels(const Tracker& tracker, CUgraph graph) {
+  Inspector* inspector = tracker && graph != nullptr ? Inspector::of(tracker.thread()) : nullptr;
+  if (inspector == nullptr) return;
+  shielded(tracker.runtime(), [&] {
+    const Driver& driver = Cuda::of(tracker.runtime()).driver;
+    each_node(driver, graph, [&](CUgraph, CUgraphNodeType type, const Use& node) {
+      CUDA_KERNEL_NODE_PARAMS_v2 kernel{};
+      if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
+          driver.cuGraphKernelNodeGetParams_v2(static_cast<CUgraphNode>(pointer_to(node.node)), &kernel) == CUDA_SUCCESS)
+        inspector->patch_for_graph(tracker.thread(), kernel_of(tracker.thread(), function_of(kernel)), function_of(kernel));
+    });
+  });
 }
 
 template <class Parameters>
@@ -236,6 +254,7 @@ Status set_executable_node(const Route& call, CUgraphExec executable, CUgraphNod
 template <class... Rest>
 Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Rest... rest) {
   Tracker tracker(call);
+  patch_kernels(tracker, graph);
   Status status = call(executable, graph, rest...);
   const Fills fills = status == CUDA_ERROR_INVALID_VALUE ? judge_fills(tracker, call, graph) : Fills::sound;
   if (fills == Fills::repaired) status = call(executable, graph, rest...);
@@ -254,6 +273,7 @@ Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Re
 template <class... Results>
 Status update(const Route& call, CUgraphExec executable, CUgraph graph, Results... results) {
   Tracker tracker(call);
+  patch_kernels(tracker, graph);
   Status status = call(executable, graph, results...);
   if (status != 0 && judge_fills(tracker, call, graph) == Fills::repaired)
     status = call(executable, graph, results...);

@@ -56,7 +56,7 @@ using Calls = MemoryCalls<Api>;
 template <class Pointer, Kind... kOwnKinds>
 Status free_memory(const Route& call, Pointer pointer) {
   return Tracker(call).free({address_of(pointer), {kOwnKinds...}}, [&] {
-    return free_with_padding(pointer, [&](Pointer whole) { return call(whole); });
+    return call(pointer);
   });
 }
 
@@ -74,21 +74,18 @@ Status export_memory(const Route& call, IpcHandle* handle, CUdeviceptr pointer) 
 
 Status ipc_import(const Route& call, CUdeviceptr* pointer, CUipcMemHandle handle, unsigned flags) {
   Tracker tracker(call);
-  const Status status =
-      tracker.imported(call(pointer, handle, flags), bytes_of(&handle), [&](Record& record) {
+  return tracker.imported(call(pointer, handle, flags), bytes_of(&handle), [&](Record& record) {
         Api::place(tracker, record, *pointer);
         as_located(tracker, record);
       });
-  return Calls::hand_over(tracker, status, pointer);
 }
 
 Status pool_import(const Route& call, CUdeviceptr* pointer, CUmemoryPool pool, CUmemPoolPtrExportData* data) {
   Tracker tracker(call);
-  const Status status = tracker.imported(call(pointer, pool, data), bytes_of(data), [&](Record& record) {
+  return tracker.imported(call(pointer, pool, data), bytes_of(data), [&](Record& record) {
     record.address = *pointer;
     as_located(tracker, record);
   });
-  return Calls::hand_over(tracker, status, pointer);
 }
 
 Status export_range(const Route& call, void* handle, CUdeviceptr pointer, size_t size,

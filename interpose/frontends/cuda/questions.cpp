@@ -5,7 +5,6 @@
 
 #include "interpose/frontends/cpu_access/machine.h"
 #include "interpose/frontends/cpu_access/watch.h"
-#include "interpose/vendor/paddings.h"
 
 namespace memguard::cuda {
 namespace {
@@ -41,7 +40,6 @@ Cuda::Cuda(Runtime&)
                .batches_need_own_stream = true,
                .has_marks = true,
                .launches_block = is_switched_on("CUDA_LAUNCH_BLOCKING"),
-               .hides_padding = true,
                .copies_ignore_page_rights = cpu_access::kCanComplete},
               {kRejections, kGpuFaults, CUDA_ERROR_DEINITIALIZED},
               questions,
@@ -105,14 +103,6 @@ std::vector<Handle> CudaQuestions::green_contexts_of(Handle owner) {
   return found;
 }
 
-Handle CudaQuestions::pool_of(Address address) {
-  CUmemoryPool pool = nullptr;
-  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
-  void* answer = &pool;
-  driver.cuPointerGetAttributes(1, &asked, &answer, address);
-  return address_of(pool);
-}
-
 bool CudaQuestions::always_synchronizes(Address address) {
   constexpr unsigned kContextFlag = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1 on
   unsigned flags = 0;
@@ -144,8 +134,6 @@ std::optional<bool> CudaQuestions::is_ahead(Handle event) {
 }
 
 Located CudaQuestions::locate(Address address) {
-  const std::optional<Padded> padded = padded_around(address);
-  if (padded && !padded->own.contains(address)) return {.answer = Located::Answer::absent, .padding = true};
   const Unlogged unlogged;
   CUdeviceptr base = 0;
   size_t size = 0;
@@ -170,7 +158,6 @@ Located CudaQuestions::locate(Address address) {
   Range range = Range::of(base, size);
   if ((found != CUDA_SUCCESS || !range.contains(address)) && what != Place::What::device)
     range = Range::of(range_start, range_size);
-  if (padded) range = range.clipped_to(padded->own);
   if (range.contains(address)) return {Located::Answer::present, range, what, std::max(device, kNoDevice)};
   // It also denies a mapping to which the current device has no right, which does have a memory type.
   return {found == CUDA_SUCCESS || type != 0 ? Located::Answer::cannot_tell : Located::Answer::absent};

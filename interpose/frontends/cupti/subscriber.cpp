@@ -8,6 +8,7 @@
 #include "interpose/frontends/cuda/driver.h"
 #include "interpose/frontends/cuda/fault_place.h"
 #include "interpose/frontends/cupti/callbacks.h"
+#include "interpose/frontends/sanitizer/subscription.h"
 #include "interpose/stacks/modules.h"
 #include "interpose/stacks/unwind.h"
 
@@ -66,7 +67,6 @@ std::string result_text(void* library, int result) {
   return "error " + std::to_string(result) + (name != nullptr ? " (" + std::string(name) + ')' : "");
 }
 
-// CUPTI may be starting the driver for another subscriber, with a lock of its own held.
 bool called_by_cupti() {
   std::array<Address, 16> frames{};
   unwind(frames, own_stack(), own_module());
@@ -112,6 +112,7 @@ void subscribe(Runtime& runtime) {
   static constinit std::atomic<bool> tried{false};
   if (!runtime.options.cupti || tried) return;
   shielded(runtime, [&] {
+    // CUPTI may be starting the driver for another subscriber, with a lock of its own held.
     if (called_by_cupti() || tried.exchange(true)) return;
     const std::string trouble = try_to_subscribe();
     dlerror();  // our failures are not the program's
@@ -124,15 +125,26 @@ void subscribe(Runtime& runtime) {
 // The runtime starts the driver before it looks for CUPTI's subscriber, so this is in time for its first
 // call.
 Status init(const Route& call, unsigned flags) {
-  if (const Scope scope; scope) subscribe(*scope.thread().runtime);
+  if (const Scope scope; scope) {
+    subscribe(*scope.thread().runtime);
+    sanitizer::subscribe(*scope.thread().runtime);
+  }
   const Status status = Opaque<decltype(::cuInit)>::start(call, flags);
   if (const Scope scope; scope && status == 0 && scope.thread().follows_work)
     shielded(*scope.thread().runtime, cuda::listen_for_faults);
   return status;
 }
 
+// That is how CUPTI starts, which a profiler makes it do only when it is asked to profile.
+void* export_table_found(void*, void* answer) {
+  Runtime* runtime = Runtime::current();
+  if (runtime != nullptr && runtime->options.level == Level::deep && called_by_cupti()) sanitizer::profiler_starts(*runtime);
+  return answer;
+}
+
 }  // namespace
 
+MEMGUARD_LOOKUP(cuGetExportTable, export_table_found);
 CUDA_ENTRY(cuInit, init);
 
 }  // namespace memguard::cupti

@@ -1,5 +1,6 @@
 #include "interpose/frontends/pools/allocator_hooks.h"
 
+#include "interpose/deep/fills.h"
 #include "interpose/process/exit_summary.h"
 
 namespace memguard::pools {
@@ -14,7 +15,7 @@ std::vector<std::string> notes(Runtime& runtime) {
   return all;
 }
 
-[[gnu::constructor]] void offer_notes() { g_summary_notes = notes; }
+[[gnu::constructor]] void offer_notes() { g_summary_notes[0] = notes; }
 
 // Unlike a Scope, this lets in a call from within a wrapper: a block that went unseen could leave an ended
 // one in its place.
@@ -40,6 +41,14 @@ void in_pool(Address address, StackId& site, const Work& work) {
 
 [[gnu::noinline]] void any_block_ended(Address address, StackId site) {
   in_pool(address, site, [&](ThreadState& thread) { thread.table->end_block(address, site); });
+}
+
+void fill_block(Range bytes, Handle stream) {
+  const Scope scope;
+  if (!scope) return;
+  shielded(*scope.thread().runtime, [&] {
+    if (Fills* fills = Fills::of(scope.thread())) fills->block(scope.thread(), bytes, stream);
+  });
 }
 
 bool blocks_are_on() {

@@ -1,5 +1,5 @@
-// The two calls that every allocator's hook feeds. They may be made under the allocator's lock: they call
-// neither it nor a driver.
+// The calls that every allocator's hook feeds. They may be made under the allocator's lock: they never call it,
+// and only a fill calls the driver.
 #pragma once
 
 #include <string_view>
@@ -21,7 +21,7 @@ void any_block_ended(Address address, StackId site);
 template <class Work>
 [[gnu::always_inline]] inline bool if_usual(StackId& site, const Work& work) {
   ThreadState* thread = t_thread;
-  if (thread == nullptr || thread->inside || !thread->follows_work) return false;
+  if (thread == nullptr || thread->inside || !thread->has_usual_blocks) return false;
   thread->inside = true;
   if (thread->stacks.takes_sites) site = site_of_call(*thread, 0);
   const bool done = work(*thread);
@@ -47,6 +47,12 @@ template <class Work>
     return thread.table->end_usual_block(address, site);
   };
   if (!if_usual(site, end)) any_block_ended(address, site);
+}
+
+// For the block that has just been made, if nothing but that stream's work can have a use for its bytes.
+void fill_block(Range bytes, Handle stream);
+[[gnu::always_inline]] inline void may_fill(const NewBlock& block) {
+  if (t_thread != nullptr && t_thread->deep) fill_block(Range::of(block.address, block.size), block.stream);
 }
 
 // For the summary: why a framework's blocks were not seen in full. Empty if they were, or if it had none.

@@ -116,11 +116,14 @@ Object* nothing(Object* = nullptr, Object* const* = nullptr, ssize_t = 0, Object
 }
 
 Object* after_malloc(Object*, Object* const* values, ssize_t count, Object* keywords) {
-  if (const Address address = keyword(values + count, keywords, "mem_ptr"))
-    block_made({.address = address,
-                .size = keyword(values + count, keywords, "size"),
-                .stream = current_stream(),
-                .tensor = true});
+  if (const Address address = keyword(values + count, keywords, "mem_ptr")) {
+    const NewBlock block{.address = address,
+                         .size = keyword(values + count, keywords, "size"),
+                         .stream = current_stream(),
+                         .tensor = true};
+    block_made(block);
+    may_fill(block);
+  }
   return nothing();
 }
 

@@ -123,6 +123,8 @@ void allocated(NewBlock block, Device device) {
   } else if (sizes == Sizes::requested && agree(entry, block, device)) {
     block.size = entry.size;
     block.stream = entry.stream;
+    block_made(block);
+    return may_fill(block);
   } else if (entry.address != 0 || entry.size != 0) {
     g_sizes = Sizes::rounded;
   }
@@ -153,8 +155,7 @@ std::string_view pytorch_note(Runtime& runtime) {
            "no streams";
   }
   // Any backend calls the driver from libc10_cuda or libc10_hip.
-  if (g_sizes == Sizes::requested || runtime.options.level == Level::deep ||
-      !runtime.stacks.has_met("libc10_"))
+  if (g_sizes == Sizes::requested || !runtime.stacks.has_met("libc10_"))
     return {};
   return "PyTorch's allocator told of no blocks, so only its allocations were checked";
 }

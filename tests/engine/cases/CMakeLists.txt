@@ -1,7 +1,7 @@
 set(CMAKE_SKIP_BUILD_RPATH ON)
 
 set(groups sparse refusal lifetime direction registration overlap explained graph peer entry unusual scratch stale launch order hidden_order
-           role wait replay guilty zone heap watch)
+           role wait replay guilty heap watch)
 file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h batch_calls REGEX "CUDAAPI cuMemcpyBatchAsync")
 if(batch_calls)
   list(APPEND groups batch)

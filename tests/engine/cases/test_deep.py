@@ -1,4 +1,6 @@
-"""The level `deep`: red zones, the host heap, watched pages and latent races."""
+"""The level `deep`: the host heap, watched pages and latent races. tests/frontends/sanitizer has the kernels."""
+
+import os
 
 import harness
 import pytest
@@ -26,52 +28,6 @@ def said(run):
 
 def assert_says(run, *items):
     assert [item for item in items if not mentions(run.stderr, item)] == [], str(run)
-
-
-OVERRUNS = {
-    "past_the_end": ("cuLaunchKernel", "offsets 1024 to 1027", "4 B past the end", "allocate_device"),
-    "before_the_start": ("cuLaunchKernel", "offsets -8 to -5", "8 B before the start"),
-    "by_one_byte": ("cuLaunchKernel", "store_word", "the byte at offset 1003", "1 B past the end"),
-    "found_at_the_free": ("cuMemFree", "only at the free", "8 B past the end"),
-    "found_at_exit": ("exit", "only at the end"),
-    "found_at_a_reset": ("cuDevicePrimaryCtxReset", "only at the end"),
-    "in_a_graph": ("cuGraphLaunch", "4 B past the end"),
-    "in_a_pool": ("cuLaunchKernel", "pool allocation", "2 B past the end"),
-    "past_the_last_row": ("cuLaunchKernel", "pitched allocation"),
-}
-
-
-@pytest.mark.parametrize("case", OVERRUNS)
-def test_a_write_into_a_zone_is_one_finding(case):
-    call, *says = OVERRUNS[case]
-    run = deep("zone_cases", case)
-    assert run.verdicts == [("kernel-overrun", "reported")] and run.findings[0]["call"] == call, str(run)
-    assert run.facts.get("neighbours", "intact") == "intact"
-    assert call == "exit" or f"case_{case}" in functions(run.findings[0]["stack"])
-    assert_says(run, *says)
-
-
-@pytest.mark.parametrize("case", ["past_the_end", "before_the_start", "in_a_graph", "found_at_exit"])
-def test_without_zones_a_neighbour_is_changed(case):
-    assert harness.bare("zone_cases", case).facts["neighbours"] == "changed"
-
-
-def test_padding_changes_no_answer():
-    run = assert_unchanged("zone_cases", "bounds_are_the_programs")
-    assert set(run.verdicts) == {("bad-free", "refused")}, str(run)
-
-
-@pytest.mark.parametrize("mode", ["fix", "report"])
-def test_a_copy_into_a_zone_fails_as_it_would_without_one(mode):
-    run = assert_unchanged("zone_cases", "copy_into_a_zone", mode=mode)
-    assert run.facts["longer"] == run.facts["beside"] == 1
-    assert run.verdicts == [("out-of-bounds", "refused")] * 2, str(run)
-
-
-@pytest.mark.simulator
-def test_memory_too_short_for_zones_is_given_without():
-    run = assert_unchanged("zone_cases", "all_that_is_left")
-    assert run.facts["result"] == 0 and not run.findings and not run.records("memory"), str(run)
 
 
 @pytest.mark.parametrize("fate, verdicts", [("keeps", []), ("frees", [("ipc-orphan", "reported")])])
@@ -131,8 +87,8 @@ def test_freeing_registered_memory_makes_the_registration_stale():
 
 
 def test_without_the_heaps_library_it_says_so_once():
-    run = deep("zone_cases", "past_the_end", env={"LD_PRELOAD": harness.PRELOAD})
-    assert run.stderr.count("libmemguard-heap.so") == 1 and run.verdicts == [("kernel-overrun", "reported")]
+    run = deep("watch_cases", "load_under_a_download", env={"LD_PRELOAD": harness.PRELOAD})
+    assert run.stderr.count("libmemguard-heap.so") == 1 and run.verdicts == [("host-race", "fixed")]
 
 
 @pytest.mark.simulator
@@ -171,6 +127,7 @@ def test_the_cpu_waits_for_the_copy(case):
     "case",
     [
         "other_bytes_of_the_page",
+        "the_kernel_reads_other_bytes_of_the_page",
         "load_under_an_upload",
         "host_function_fills_the_source",
         "freed_under_a_copy",
@@ -187,7 +144,7 @@ def test_a_latent_race_is_reported_at_deep_alone():
     assert not harness.guarded("watch_cases", "latent_between_streams").findings
 
 
-@pytest.mark.parametrize("program", ["zone_cases", "heap_cases", "watch_cases"])
+@pytest.mark.parametrize("program", ["heap_cases", "watch_cases"])
 def test_twins_raise_nothing(program):
     twins = [name for name in case_names(program) if name.endswith(".twin")]
     assert len(twins) > 5
@@ -204,12 +161,8 @@ def test_the_other_levels_twins_raise_nothing(program):
     assert (run.status, said(run)) == (0, []) and twins, str(run)
 
 
-def test_run_says_what_it_has_set_and_keeps_the_users_choice():
-    script = (
-        "echo torch=$PYTORCH_CUDA_ALLOC_CONF; echo jax=$XLA_PYTHON_CLIENT_ALLOCATOR; echo preload=$LD_PRELOAD"
-    )
-    env = {"XLA_PYTHON_CLIENT_ALLOCATOR": "bfc", "PYTORCH_CUDA_ALLOC_CONF": None, "LD_PRELOAD": "libm.so.6"}
+def test_run_preloads_the_heaps_library_and_chooses_no_allocator():
+    script = "env | grep -E '^(PYTORCH|XLA|MEMGUARD_CUPY)'; echo preload=$LD_PRELOAD"
+    env = {"LD_PRELOAD": "libm.so.6", **{name: None for name in os.environ if name.startswith(("PYTORCH", "XLA"))}}
     run = harness.bare(harness.COMMAND, "run", "--level", "deep", "--", "sh", "-c", script, env=env)
-    assert (run.facts["torch"], run.facts["jax"]) == ("backend:cudaMallocAsync", "bfc")
-    assert run.facts["preload"].split(":") == [str(harness.HEAP), "libm.so.6", str(harness.PRELOAD)]
-    assert "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync" in run.stderr and "XLA" not in run.stderr
+    assert run.facts == {"preload": f"{harness.HEAP}:libm.so.6:{harness.PRELOAD}"}

@@ -1,11 +1,17 @@
 // The CPU's accesses to pinned memory under queued copies, and races that do not strike.
+#include <linux/aio_abi.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -17,7 +23,7 @@ using namespace memguard::test;
 namespace {
 
 constexpr std::size_t kSize = 8192;
-constexpr std::size_t kPart = 1000;
+constexpr std::size_t kPart = 5000;  // a page, and the start of the next
 
 // Pinned ones, device sevens, and a stream that is behind the CPU.
 struct Staging {
@@ -84,7 +90,7 @@ CASE_AND_TWIN(memset_under_an_upload) {
 CASE_AND_TWIN(load_under_a_download) {
   const Staging staging;
   staging.download(faulty);
-  note("bytes", staging.host[kPart - 1] == 7 && staging.host[kPart] == 1 ? "right" : "wrong");
+  note("bytes", staging.host[999] == 7 && staging.host[kPart] == 1 ? "right" : "wrong");
 }
 
 CASE_AND_TWIN(read_call_under_an_upload) {
@@ -132,6 +138,34 @@ CASE(other_bytes_of_the_page) {
   std::memset(wanted.data(), 7, kPart);
   std::memset(&wanted[kPart], 3, 200);
   note("bytes", Bytes(staging.host, staging.host + kSize) == wanted ? "right" : "wrong");
+}
+
+// MPI's ranks read each other's memory by the first call. No wrapper of this process comes before either.
+CASE(the_kernel_reads_other_bytes_of_the_page) {
+  const Staging staging;
+  staging.download(true);
+  std::array<Bytes, 2> read = {Bytes(100), Bytes(100)};
+  const iovec to{read[0].data(), 100};
+  const iovec from{staging.host + kPart, 100};
+  // A sandbox may forbid either call, but not with EFAULT.
+  if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno != EFAULT) read[0] = Bytes(100, 1);
+
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
+  aio_context_t context = 0;
+  iocb request{.aio_lio_opcode = IOCB_CMD_PWRITE,
+               .aio_fildes = static_cast<unsigned>(fileno(file.get())),
+               .aio_buf = reinterpret_cast<Address>(from.iov_base),
+               .aio_nbytes = 100};
+  iocb* requests = &request;
+  io_event done{};
+  if (syscall(SYS_io_setup, 1, &context) != 0) {
+    read[1] = Bytes(100, 1);
+  } else if (syscall(SYS_io_submit, context, 1, &requests) == 1 &&
+             syscall(SYS_io_getevents, context, 1, 1, &done, nullptr) == 1) {
+    CHECK_EQ(pread(fileno(file.get()), read[1].data(), 100, 0), std::max<long long>(done.res, 0));
+  }
+  staging.note_busy();
+  note("bytes", read[0] == Bytes(100, 1) && read[1] == read[0] ? "right" : "wrong");
 }
 
 CASE(load_under_an_upload) {

@@ -182,7 +182,7 @@ Node& node_in_exec(CUgraphExec exec, CUgraphNode original) {
 void enqueue_graph(Stream& stream, const Graph& graph) {
   std::vector<std::shared_ptr<void>> kept(graph.user_objects.begin(), graph.user_objects.end());
   for (const Node* node : running_order(graph)) {
-    if (node->enabled) enqueue_node(stream, node->work);
+    if (node->enabled) enqueue_node(stream, node->work, node);
     if (node->work.block) kept.push_back(node->work.block);
   }
   // The launch keeps the graph's user objects and memory until it has run.

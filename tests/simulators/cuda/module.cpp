@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "tests/simulators/cuda/memory.h"
+#include "tests/simulators/cuda/tool.h"
 
 namespace memguard::sim {
 namespace {
@@ -46,6 +47,7 @@ std::shared_ptr<Module> load(const Ptx& ptx, Context& context) {
     module->functions[name] =
         Functions::add(std::make_shared<Function>(Function{code, handle, module->context}));
   }
+  if (Tool* tool = g_tool) tool->module_loaded(Contexts::of(*module->context), handle, ptx);
   return module;
 }
 
@@ -69,6 +71,7 @@ void load_file(CUmodule* out, const char* path) {
 
 void unload(CUmodule handle) {
   const Module& module = *Modules::get(handle);
+  if (Tool* tool = g_tool) tool->module_unloading(Contexts::of(*module.context), handle);
   for (const auto& [name, function] : module.functions) Functions::remove(function);
   for (const auto& [name, block] : module.globals) {
     const Region* region = find_region(block.first);
@@ -91,6 +94,7 @@ void get_global(CUdeviceptr* out, size_t* size, CUmodule handle, const char* nam
     std::fill_n(region.bytes, declared.size, std::byte{});
     std::copy(declared.initial.begin(), declared.initial.end(), region.bytes);
     block = {region.base, region.id};
+    if (Tool* tool = g_tool) tool->variable_made(handle, region.base, declared.size);
   }
   set_optional(out, block.first);
   set_optional(size, declared.size);
@@ -184,10 +188,23 @@ Function& function_to_launch(CUfunction handle, Context& context) {
   return function;
 }
 
-void unload_modules(const Context& context) {
+std::vector<uint64_t> addresses_of_globals(const Function& function) {
+  std::vector<uint64_t> addresses;
+  for (const std::string& name : function.code->globals) {
+    CUdeviceptr address = 0;
+    get_global(&address, nullptr, function.module, name.c_str());
+    addresses.push_back(address);
+  }
+  return addresses;
+}
+
+void unload_modules(Context& context) {
+  if (Tool* tool = g_tool) tool->context_ending(Contexts::of(context));
   std::erase_if(Functions::all(), [&](const auto& entry) { return entry.second->context == &context; });
   std::erase_if(Modules::all(), [&](const auto& entry) { return entry.second->context == &context; });
 }
+
+extern "C" [[gnu::visibility("default")]] void cudasimAttach(Tool* tool) { g_tool = tool; }
 
 ENTRY(cuModuleLoad, , 2000, load_file);
 ENTRY(cuModuleLoadData, , 2000, load_data);

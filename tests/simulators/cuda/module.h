@@ -17,12 +17,17 @@ struct Function {
 /// What a launch's handle means in a context. It may be a CUfunction or a CUkernel.
 Function& function_to_launch(CUfunction handle, Context& context);
 bool is_library_kernel(CUfunction handle);
-void unload_modules(const Context& context);
+std::vector<uint64_t> addresses_of_globals(const Function& function);
+void unload_modules(Context& context);
 
 /// A launch's own copy of its arguments, and the lists through which a node gives them back.
 struct Launch {
-  std::shared_ptr<const Ptx::Kernel> code;
-  unsigned threads = 1;  // in a block's first row
+  Function function;
+  CUfunction handle = nullptr;
+  std::vector<uint64_t> globals;  // the addresses of those that its code names
+  // Only the first row of the grid runs, and of each block.
+  unsigned blocks = 1;
+  unsigned threads = 1;
   std::vector<std::byte> arguments;
   size_t packed_size = 0;
   std::vector<void*> list;  // `kernelParams` or `extra`
@@ -30,6 +35,7 @@ struct Launch {
 
 /// Fails for a function that is not loaded, a launch of an impossible shape, or missing arguments.
 Work kernel_work(CUDA_KERNEL_NODE_PARAMS_v3 params, Context& context);
-Task kernel_task(std::shared_ptr<const Launch> launch, Context& context);
+/// `node` is the executable graph's own, if the launch is a graph's.
+Task kernel_task(std::shared_ptr<const Launch> launch, Context& context, const void* node);
 
 }  // namespace memguard::sim

@@ -4,15 +4,17 @@
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
-#include <span>
+#include <set>
 #include <string_view>
+#include <tuple>
+#include <utility>
 
 #include "tests/simulators/cuda/pages.h"
 
 namespace memguard::sim {
 namespace {
 
-/// Words and single punctuation marks, without comments.
+/// Words, quoted texts and single punctuation marks, without comments.
 class Tokens {
  public:
   explicit Tokens(std::string_view text) : rest_(text) {}
@@ -33,11 +35,22 @@ class Tokens {
 
   std::string next() {
     require(!done(), CUDA_ERROR_INVALID_PTX);
+    if (rest_.starts_with('"')) {
+      const std::string text(rest_.substr(1, rest_.find('"', 1) - 1));
+      rest_.remove_prefix(std::min(rest_.size(), text.size() + 2));
+      return text;
+    }
     size_t length = 0;
     while (length < rest_.size() && is_word(rest_[length])) ++length;
     std::string token(rest_.substr(0, length > 0 ? length : 1));
     rest_.remove_prefix(token.size());
     return token;
+  }
+
+  std::string_view rest_of_line() {
+    const std::string_view line = rest_.substr(0, rest_.find('\n'));
+    rest_.remove_prefix(line.size());
+    return line;
   }
 
  private:
@@ -90,7 +103,7 @@ void parse_global(Tokens& tokens, Ptx& ptx) {
   global.size = std::max(global.size, global.initial.size());
 }
 
-/// Parameters by their names, and by the names of the registers that hold them.
+/// By their names.
 using Arguments = std::map<std::string, Ptx::Parameter>;
 
 /// Reads up to the body's opening brace.
@@ -117,96 +130,123 @@ Arguments parse_parameters(Tokens& tokens, Ptx::Kernel& kernel) {
   return arguments;
 }
 
-/// Takes in one instruction, given as its name and operands. False if it cannot be honoured.
-bool add_instruction(const std::vector<std::string>& words, Arguments& arguments, Ptx::Kernel& kernel) {
-  const std::string& name = words[0];
-  if (name == ".reg") return true;
-  if (kernel.body != KernelBody::kReturns) return false;
-  if (name == "trap") {
-    kernel.body = KernelBody::kTraps;
-    return true;
+/// From its name, such as ld.volatile.global.u32.
+Ptx::Instruction instruction_named(const std::string& word) {
+  static const std::set<std::string> kNames = {"ld",  "st",  "atom", "mov", "cvta", "cvt",  "add", "sub", "mul",  "mad",
+                                               "shl", "and", "or",   "xor", "setp", "selp", "bra", "ret", "trap", "call"};
+  static const std::set<std::string> kParts = {"param", "const", "global", "volatile", "to", "uni", "pred", "lo",
+                                               "wide",  "add",   "eq",     "ne",       "lt", "le",  "gt",   "ge"};
+  Ptx::Instruction instruction{word.substr(0, word.find('.'))};
+  require(kNames.contains(instruction.name), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+  bool has_floats = false;
+  for (size_t dot = word.find('.'); dot != std::string::npos; dot = word.find('.', dot + 1)) {
+    const std::string part = word.substr(dot, word.find('.', dot + 1) - dot);
+    const size_t size = type_bytes(part);
+    require(size <= sizeof(uint64_t) && (size != 0 || kParts.contains(part.substr(1))), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    if (size == 0) {
+      instruction.parts.push_back(part.substr(1));
+      continue;
+    }
+    if (instruction.size == 0) instruction.result_size = size;
+    instruction.size = size;
+    instruction.is_signed = part[1] == 's';
+    has_floats = has_floats || part[1] == 'f';
   }
-  if (words.size() != 3 || name.find('.') == std::string::npos || !arguments.contains(words[2])) return false;
-  const std::string operation = name.substr(0, name.rfind('.'));
-  const size_t size = type_bytes(name.substr(operation.size()));
-  const Ptx::Parameter source = arguments[words[2]];
-  if (size == 0 || size > sizeof(uint64_t)) return false;
-  if (operation == "ld.param" || operation == "cvta.to.global") {
-    arguments[words[1]] = {source.offset, size};
-    return size <= source.size;
-  }
-  kernel.access_size = size;
-  // A compiler drops any other load whose value is not used.
-  if (operation == "ld.volatile.global") {
-    kernel.body = KernelBody::kLoads;
-    kernel.pointer = source;
-  } else if (operation == "st.global" && arguments.contains(words[1]) && source.size <= sizeof(uint64_t)) {
-    kernel.body = KernelBody::kStores;
-    kernel.pointer = arguments[words[1]];
-    kernel.value = source;
-  }
-  return kernel.pointer.size == sizeof(uint64_t);
+  const bool only_moves = instruction.name == "ld" || instruction.name == "st" || instruction.name == "mov";
+  require(!has_floats || only_moves, CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+  return instruction;
 }
 
-using Words = std::vector<std::string>;
+/// Reads up to the closing brace.
+class BodyParser {
+ public:
+  BodyParser(Tokens& tokens, const Ptx& ptx, Ptx::Kernel& kernel)
+      : tokens_(tokens), ptx_(ptx), kernel_(kernel), arguments_(parse_parameters(tokens, kernel)) {}
 
-/// again: ld.volatile.global.u32 word, [pointer]; setp.eq.u32 unset, word, 0; @unset bra again;
-bool add_spin(std::span<const Words> body, Arguments& arguments, Ptx::Kernel& kernel) {
-  if (body.size() != 3 || body[0].size() != 5 || body[0][2] != "ld.volatile.global.u32" ||
-      body[1].size() != 4)
-    return false;
-  const std::string& unset = body[1][1];
-  if (body[1] != Words{"setp.eq.u32", unset, body[0][3], "0"} ||
-      body[2] != Words{"@", unset, "bra", body[0][0]} ||
-      !add_instruction({body[0].begin() + 2, body[0].end()}, arguments, kernel))
-    return false;
-  kernel.body = KernelBody::kSpins;
-  return true;
-}
+  void parse() {
+    for (std::string word = tokens_.next(); word != "}"; word = tokens_.next()) {
+      if (word == ".loc") {
+        parse_place();
+      } else if (word == ".reg" || word == ".pragma") {
+        while (tokens_.next() != ";") {
+        }
+      } else if (std::string after = tokens_.next(); after == ":") {
+        labels_[word] = kernel_.body.size();
+      } else {
+        parse_instruction(word, after);
+      }
+    }
+    for (const auto& [instruction, label] : jumps_) {
+      require(labels_.contains(label), CUDA_ERROR_INVALID_PTX);
+      kernel_.body[instruction].operands = {{.number = labels_[label]}};
+    }
+    if (kernel_.body.size() == 1 && kernel_.body[0].name == "ret") kernel_.body.clear();
+    kernel_.registers = registers_.size();
+  }
 
-/// setp.ne.u32 holds, value, 0; @holds ret; a cvta.global.u64 for each text; call __assertfail, (...);
-bool add_assert(std::span<const Words> body, const Arguments& arguments, const Ptx& ptx,
-                Ptx::Kernel& kernel) {
-  if (body.size() != 6 || body[0].size() != 4 || !arguments.contains(body[0][2])) return false;
-  const std::string& holds = body[0][1];
-  const Words& call = body[5];
-  if (body[0] != Words{"setp.ne.u32", holds, body[0][2], "0"} || body[1] != Words{"@", holds, "ret"} ||
-      call.size() != 7 || call[0] != "call" || call[1] != "__assertfail")
-    return false;
-  std::map<std::string, std::string> texts;
-  for (const Words& words : body.subspan(2, 3)) {
-    if (words.size() != 3 || words[0] != "cvta.global.u64" || !ptx.globals.contains(words[2])) return false;
-    for (const std::byte letter : ptx.globals.at(words[2]).initial) {
-      if (letter != std::byte{}) texts[words[1]] += static_cast<char>(letter);
+ private:
+  /// What was inlined stays at the line that called it.
+  void parse_place() {
+    const auto file = static_cast<unsigned>(constant(tokens_.next()));
+    const auto line = static_cast<unsigned>(constant(tokens_.next()));
+    if (tokens_.rest_of_line().find("inlined_at") == std::string_view::npos) place_ = {file, line};
+  }
+
+  void parse_instruction(std::string name, std::string word) {
+    Ptx::Operand guard{.number = 1};
+    const bool is_negated = name == "@" && word == "!";
+    if (name == "@") {
+      guard = operand(is_negated ? tokens_.next() : word);
+      name = tokens_.next();
+      word = tokens_.next();
+    }
+    Ptx::Instruction& instruction = kernel_.body.emplace_back(instruction_named(name));
+    instruction.guard = guard;
+    instruction.is_negated = is_negated;
+    std::tie(instruction.file, instruction.line) = place_;
+    if (instruction.name == "bra") jumps_.emplace_back(kernel_.body.size() - 1, std::exchange(word, tokens_.next()));
+    if (instruction.name == "call") require(std::exchange(word, tokens_.next()) == "__assertfail", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    for (; word != ";"; word = tokens_.next()) {
+      if (word == "+") {
+        instruction.operands.back().number += constant(tokens_.next());
+      } else if (word.find_first_of("[](),") != 0) {
+        instruction.operands.push_back(operand(word));
+      }
     }
   }
-  kernel.body = KernelBody::kAsserts;
-  kernel.value = arguments.at(body[0][2]);
-  kernel.assertion = {texts[call[2]], texts[call[3]], static_cast<unsigned>(constant(call[4])),
-                      texts[call[5]]};
-  return true;
-}
+
+  Ptx::Operand operand(const std::string& word) {
+    using Kind = Ptx::Operand::Kind;
+    if (std::isdigit(static_cast<unsigned char>(word[0])) != 0 || word[0] == '-') return {.number = constant(word)};
+    if (arguments_.contains(word)) return {.number = arguments_.at(word).offset};
+    if (ptx_.globals.contains(word)) {
+      kernel_.globals.push_back(word);
+      return {Kind::kGlobal, kernel_.globals.size() - 1};
+    }
+    // Vectors, and the special registers that it lacks.
+    require(word != "{" && (registers_.contains(word) || word.find('.') == std::string::npos), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    return {Kind::kRegister, registers_.try_emplace(word, registers_.size()).first->second};
+  }
+
+  Tokens& tokens_;
+  const Ptx& ptx_;
+  Ptx::Kernel& kernel_;
+  const Arguments arguments_;
+  std::map<std::string, size_t> registers_ = {{"%tid.x", 0}, {"%ntid.x", 1}, {"%ctaid.x", 2}, {"%nctaid.x", 3}};
+  std::map<std::string, size_t> labels_;
+  std::vector<std::pair<size_t, std::string>> jumps_;
+  std::pair<unsigned, unsigned> place_;
+};
 
 void parse_kernel(Tokens& tokens, Ptx& ptx) {
   const auto kernel = std::make_shared<Ptx::Kernel>(Ptx::Kernel{tokens.next()});
-  Arguments arguments = parse_parameters(tokens, *kernel);
-  std::vector<Words> body;
-  for (std::string word = tokens.next(); word != "}"; word = tokens.next()) {
-    Words& words = body.emplace_back(Words{word});
-    while ((word = tokens.next()) != ";") {
-      if (word.find_first_of("[](),") != 0) words.push_back(word);
-    }
-  }
-  if (!body.empty() && body.back() == Words{"ret"}) body.pop_back();
-  std::span<const Words> rest = body;
-  while (!rest.empty() && add_instruction(rest[0], arguments, *kernel)) rest = rest.subspan(1);
-  require(rest.empty() || (kernel->body == KernelBody::kReturns &&
-                           (add_spin(rest, arguments, *kernel) || add_assert(rest, arguments, ptx, *kernel))),
-          CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+  BodyParser(tokens, ptx, *kernel).parse();
   ptx.kernels[kernel->name] = kernel;
 }
 
 }  // namespace
+
+bool Ptx::Instruction::has(const char* part) const { return std::ranges::count(parts, part) != 0; }
 
 Ptx parse_ptx(const char* text) {
   Tokens tokens(text);
@@ -217,6 +257,10 @@ Ptx parse_ptx(const char* text) {
     require(word != ".func" || tokens.next() == "__assertfail", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
     if (word == ".global" || word == ".const") parse_global(tokens, ptx);
     if (word == ".entry") parse_kernel(tokens, ptx);
+    if (word == ".file") {
+      std::string& path = ptx.files[constant(tokens.next())];
+      path = tokens.next();
+    }
   }
   return ptx;
 }

@@ -1,15 +1,14 @@
-// As much of PTX as can be honoured without running it.
+// PTX as far as the simulator can run it: whole numbers, branches, and loads, stores and sums in global memory.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 namespace memguard::sim {
-
-enum class KernelBody { kReturns, kTraps, kLoads, kStores, kSpins, kAsserts };
 
 struct Ptx {
   struct Global {
@@ -22,32 +21,49 @@ struct Ptx {
     size_t size = 0;
   };
 
-  struct Assert {
-    std::string condition;
-    std::string file;
+  struct Operand {
+    enum class Kind { kNumber, kRegister, kGlobal };
+    Kind kind = Kind::kNumber;
+    size_t index = 0;     // among the kernel's registers or globals
+    uint64_t number = 0;  // is added. A parameter stands for its offset, and a label for its instruction
+  };
+
+  struct Instruction {
+    std::string name;                // "ld"
+    std::vector<std::string> parts;  // "volatile", "global"
+    size_t size = 0;                 // of the last type that it names
+    bool is_signed = false;
+    size_t result_size = 0;  // of the first
+    std::vector<Operand> operands;
+    Operand guard{.number = 1};
+    bool is_negated = false;
+    unsigned file = 0;
     unsigned line = 0;
-    std::string function;
+
+    bool has(const char* part) const;
   };
 
   struct Kernel {
+    /// A thread starts with %tid.x, %ntid.x, %ctaid.x and %nctaid.x in these.
+    static constexpr size_t kSpecialRegisters = 4;
+
     size_t argument_bytes() const {
       return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
     }
 
     std::string name;
     std::vector<Parameter> parameters;
-    KernelBody body = KernelBody::kReturns;
-    size_t access_size = 0;  // of a load or store
-    Parameter pointer;       // the argument that it goes through
-    Parameter value;         // the argument that is stored, or asserted
-    Assert assertion;
+    std::vector<Instruction> body;
+    size_t registers = kSpecialRegisters;
+    std::vector<std::string> globals;
   };
 
   std::map<std::string, Global> globals;
   std::map<std::string, std::shared_ptr<const Kernel>> kernels;
+  std::map<unsigned, std::string> files;
 };
 
-/// Fails with "JIT compiler not found" for a kernel whose body is none of those above.
+/// Fails with "JIT compiler not found" for an instruction that the simulator cannot run.
 Ptx parse_ptx(const char* text);
 
 }  // namespace memguard::sim

@@ -176,14 +176,14 @@ def test_a_large_pageable_upload_returns_before_it_lands():
 @pytest.mark.parametrize(
     "body",
     [
-        "mov.b32 a, 1;",
-        "ld.param.u64 a, [p]; ld.global.u32 b, [a];",
-        "ld.param.u64 a, [p]; st.global.u64 [a+8], a;",
-        "ld.param.u64 a, [p]; st.global.u64 [a], a; st.global.u64 [a], a;",
-        "ld.param.u64 a, [p]; x: ld.volatile.global.u32 b, [a]; setp.eq.u32 c, b, 7; @c bra x;",
+        "add.f32 a, a, b;",
+        "div.u32 a, a, b;",
+        "ld.shared.u32 b, [a];",
+        "ld.global.v2.u32 {a, b}, [a];",
+        "mov.u32 a, %tid.y;",
     ],
 )
-def test_a_kernel_that_computes_does_not_load(body):
+def test_a_kernel_that_it_cannot_run_does_not_load(body):
     script = f"""
         ptx = b".version 7.0 .entry k(.param .u64 p) {{ .reg .b64 a, b; {body} ret; }}"
         print(call("cuModuleLoadData", byref(c_uint64()), ptx))

@@ -61,14 +61,14 @@ Task memory_task(const CUstreamBatchMemOpParams& operation) {
   }
 }
 
-void enqueue_unguarded(Stream& stream, const Work& work) {
+void enqueue_unguarded(Stream& stream, const Work& work, const Node* node) {
   const CUgraphNodeParams& params = work.params;
   switch (params.type) {
     case CU_GRAPH_NODE_TYPE_MEMCPY:
     case CU_GRAPH_NODE_TYPE_MEMSET:
       return enqueue(stream, Transfer(work, *stream.context, Checks::kNone).task());
     case CU_GRAPH_NODE_TYPE_KERNEL:
-      return enqueue(stream, kernel_task(work.launch, *stream.context));
+      return enqueue(stream, kernel_task(work.launch, *stream.context, node));
     case CU_GRAPH_NODE_TYPE_HOST:
       return enqueue(stream, host_task([host = params.host] { host.fn(host.userData); }));
     case CU_GRAPH_NODE_TYPE_GRAPH:
@@ -108,9 +108,9 @@ void check_node(const Work& work, const Context& context) {
   }
 }
 
-void enqueue_node(Stream& stream, const Work& work) {
+void enqueue_node(Stream& stream, const Work& work, const Node* node) {
   try {
-    enqueue_unguarded(stream, work);
+    enqueue_unguarded(stream, work, node);
   } catch (const Failure&) {
     // Something that the node names is gone, which only the GPU finds out.
     enqueue(stream, []() -> Progress { fail(CUDA_ERROR_LAUNCH_FAILED); });

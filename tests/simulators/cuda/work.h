@@ -27,7 +27,7 @@ struct Work {
 void check_node(const Work& work, const Context& context);
 
 /// Queues a graph node's work. Its addresses mean what they hold now, and are no longer checked.
-void enqueue_node(Stream& stream, const Work& work);
+void enqueue_node(Stream& stream, const Work& work, const Node* node = nullptr);
 
 /// Checks the work, and then captures or queues it.
 void submit(Stream& stream, const Work& work);

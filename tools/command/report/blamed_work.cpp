@@ -85,6 +85,11 @@ std::optional<Frame> assert_frame(const logs::Calls& calls) {
   return Frame{.function = name, .file = failed.file, .line = failed.line};
 }
 
+std::optional<Frame> source_frame(const logs::Calls& calls) {
+  if (!calls.source || calls.source->file.empty()) return std::nullopt;
+  return Frame{.function = work_name({.kernel = calls.kernel}), .file = calls.source->file, .line = calls.source->line};
+}
+
 std::string OtherWork::name() const { return work_name(work) + which_text(*this); }
 
 std::string OtherWork::text() const { return work_text(work) + which_text(*this); }

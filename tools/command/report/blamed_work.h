@@ -30,6 +30,8 @@ std::string where_text(const logs::Site& site, const std::optional<logs::Detail>
 std::string_view call_label(const logs::Calls& calls);
 // The place of the assert that failed in a kernel, if the log has one.
 std::optional<Frame> assert_frame(const logs::Calls& calls);
+// The line of a faulty access inside a kernel, if the log has one.
+std::optional<Frame> source_frame(const logs::Calls& calls);
 
 // Work that a finding blames besides its own call.
 struct OtherWork {

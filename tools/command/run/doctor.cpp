@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "analysis/core/binaries/sanitizer_library.h"
 #include "analysis/core/options/options.h"
 #include "analysis/core/options/suppressions.h"
 #include "analysis/core/text/text.h"
@@ -68,6 +69,7 @@ class Doctor {
         loadable({"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"});
     if (preloaded) check_driver(!hip.empty());
     check_cupti();
+    check_sanitizer();
     say(hip.empty() ? Health::kNote : Health::kGood, "HIP",
         hip.empty() ? "libamdhip64 was not found; only AMD GPUs need it" : hip);
     return std::move(checks_);
@@ -115,6 +117,7 @@ class Doctor {
     try {
       const std::string library = find_library();
       add_preload(library);
+      library_ = library;
       say(Health::kGood, "library", library);
       return true;
     } catch (const Error& error) {
@@ -136,6 +139,14 @@ class Doctor {
     if (!path.empty()) return say(Health::kGood, "CUPTI", path);
     say(options_.cupti ? Health::kBad : Health::kNote, "CUPTI",
         "libcupti is not in LD_LIBRARY_PATH or CUDA_HOME; only MEMGUARD_CUPTI=1 needs it");
+  }
+
+  void check_sanitizer() {
+    const std::string path = loadable(sanitizer_candidates({&library_, library_.empty() ? 0U : 1U}));
+    const std::string trouble = path.empty() ? std::string(kNoSanitizer) : injected_tool();
+    if (trouble.empty()) return say(Health::kGood, "Sanitizer API", path);
+    say(options_.level == Level::deep ? Health::kBad : Health::kNote, "Sanitizer API",
+        "the level `deep` cannot check kernels' own accesses: " + trouble);
   }
 
   void check_driver(bool has_hip) {
@@ -192,6 +203,7 @@ class Doctor {
   }
 
   Options options_;
+  std::string library_;
   std::vector<Check> checks_;
 };
 

@@ -21,7 +21,6 @@
 #include "tools/command/report/phrases.h"
 #include "tools/command/report/text_rows.h"
 #include "tools/command/run/child_process.h"
-#include "tools/command/run/deep_level.h"
 
 namespace memguard::command {
 namespace {
@@ -231,12 +230,7 @@ void tell_of_death(const RunArguments& arguments, const Ending& ending) {
 int run(const RunArguments& arguments) {
   const Options options = apply_flags(arguments);
   add_preload(find_library());
-  if (options.level == Level::deep && options.mode != Mode::off) {
-    add_heap_preload(find_library());
-    const std::vector<std::string> chosen = choose_allocators();
-    if (!chosen.empty() && options.verbosity != Verbosity::quiet)
-      complain(concat("so that each tensor has red zones, set ", joined(chosen, " ")));
-  }
+  if (options.level == Level::deep && options.mode != Mode::off) add_heap_preload(find_library());
   RunLogs logs(options.log);
 
   const Ending ending = run_to_end(arguments.command);

@@ -1,0 +1,12 @@
+// One line of a program's source, to quote in a message.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace memguard {
+
+// Without its indent, and cut to a length that fits a message. Empty unless `path` is a plain file that has it.
+std::string source_line(const std::string& path, uint64_t number);
+
+}  // namespace memguard

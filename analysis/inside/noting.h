@@ -1,0 +1,272 @@
+// What a patched kernel runs before each access to global memory. It changes nothing but the launch's sheet and
+// answer, and decides nothing. The usual access lies in its instruction's window, and costs two cached loads and a
+// compare, and for a load one look at the value.
+#pragma once
+
+#include "analysis/inside/shared_words.h"
+
+namespace memguard::inside {
+
+struct Touch {
+  uint64_t pc;
+  uint64_t address;
+  uint32_t size;
+  uint32_t deeds;
+  // For a store, the new value. For a load, a 32-bit mask of the bytes that the kernel uses. Either may be null.
+  const void* detail;
+};
+
+// A load or a store is at most this wide. The values of a bulk copy are not looked at.
+constexpr uint32_t kWidest = 32;
+
+// Whoever is last to store has read the word again afterwards, so the answer ends with the newest value.
+template <class Word>
+MEMGUARD_PATCH void copy_to_answer(const Sheet* sheet, const Word& word) {
+  const uint64_t offset = reinterpret_cast<uint64_t>(&word) - reinterpret_cast<uint64_t>(sheet);
+  Word& twin = *static_cast<Word*>(memory_at(sheet->answer + offset));
+  for (Word told = 0, now = fresh(word); now != told; now = fresh(word)) {
+    put(twin, told = now);
+    fence_to_host();
+  }
+}
+
+MEMGUARD_RARE void add_events(Sheet* sheet, uint64_t events) {
+  if (add_bits(sheet->events, events | Sheet::kAnswered)) copy_to_answer(sheet, sheet->events);
+}
+
+// The first bounds that end after `address`.
+MEMGUARD_PATCH uint32_t first_ending_after(const Bounds* bounds, uint32_t count, uint64_t address) {
+  uint32_t first = 0;
+  while (first < count) {
+    const uint32_t middle = (first + count) / 2;
+    if (bounds[middle].end > address) {
+      count = middle;
+    } else {
+      first = middle + 1;
+    }
+  }
+  return first;
+}
+
+MEMGUARD_PATCH uint32_t place_of(uint32_t tag, uint32_t probe, uint32_t mask) {
+  return probe < kProbes ? ((tag * 0x9e3779b1 >> 16) + probe) & mask : mask + 1 + probe - kProbes;
+}
+
+// Null if it has none, and none is free.
+MEMGUARD_PATCH Instruction* take_place(Sheet* sheet, uint32_t mask, uint32_t tag, uint32_t probes) {
+  MEMGUARD_ROLLED
+  for (uint32_t probe = 0; probe < probes; ++probe) {
+    Instruction& place = instructions_of(sheet)[place_of(tag, probe, mask)];
+    uint32_t holder = fresh(place.quiet.tag);
+    if (holder == 0) holder = take_if_free(place.quiet.tag, tag);
+    if (holder == 0 || holder == tag) return &place;
+  }
+  return nullptr;
+}
+
+// After a change to an instruction. One that has been suspect stays in the answer, whatever it does later.
+MEMGUARD_RARE void answer_if_suspect(Sheet* sheet, const Bounds* bounds, Instruction& own) {
+  fence();
+  const uint64_t highest = fresh(own.highest) >> kReachBits;
+  const bool crosses = highest != 0 && kMostBounds + 2 - (fresh(own.lowest) >> kReachBits) == highest &&
+                       (bounds[highest - 1].traits & Bounds::kFollows) != 0;
+  if (!crosses && (fresh(own.end) | fresh(own.inverted_unwritten) | (fresh(own.deeds) & kInAnswer)) == 0) return;
+  if (add_bits(own.deeds, kInAnswer)) fence();
+  MEMGUARD_ROLLED
+  for (const uint64_t* word = &own.deeds; word <= &own.inverted_unwritten; ++word) copy_to_answer(sheet, *word);
+  copy_to_answer(sheet, own.quiet.tag);
+  add_events(sheet, Sheet::kSuspect);
+}
+
+// Exact near the start and at the very end. Between them it doubles, so that a sweep seldom raises it.
+MEMGUARD_PATCH uint64_t rounded_reach(uint64_t reach, uint64_t size) {
+  if (reach <= kExactReach || reach == size) return reach;
+  uint64_t rounded = kExactReach;
+  while (rounded < reach) rounded *= 2;
+  return rounded < size ? rounded : size - 1;
+}
+
+// These two say whether the instruction has changed, and give the bytes that are now no news.
+MEMGUARD_PATCH bool note_within(Sheet* sheet, Bounds* bounds, uint32_t index, Instruction& own, const Touch& touch,
+                                uint64_t& begin, uint64_t& end) {
+  Bounds& given = bounds[index];
+  const uint64_t size = given.end - given.begin;
+  const uint64_t used = touch.address + touch.size - given.begin;
+  const uint64_t reach = (given.traits & Bounds::kBeside) == 0 || used > size ? size : rounded_reach(used, size);
+  const bool follows = (given.traits & Bounds::kFollows) != 0;
+  bool changed = raise_to(own.highest, touch_word(index + 1, reach));
+  changed |= raise_to(own.lowest, touch_word(kMostBounds - index, reach));
+  if (follows && touch.address <= given.begin) changed |= add_bits(own.deeds, kAtStart);
+  if ((given.traits & Bounds::kTold) != 0 && add_bits(given.deeds, touch.deeds | (used >= size ? kAtEnd : 0U))) {
+    copy_to_answer(sheet, given.deeds);
+    add_events(sheet, 0);
+  }
+  begin = given.begin + (follows && (fresh(own.deeds) & kAtStart) == 0 ? 1 : 0);
+  end = given.begin + reach;
+  return changed;
+}
+
+// Both ends are addresses that it has used. Once they are far apart, each moves only by an eighth or more.
+MEMGUARD_PATCH bool note_outside(Instruction& own, uint64_t& begin, uint64_t& end) {
+  constexpr uint64_t kExact = 64 << 10;
+  const uint64_t known_begin = ~fresh(own.inverted_begin);
+  const uint64_t known_end = fresh(own.end);
+  const uint64_t step = known_end > known_begin && known_end - known_begin > kExact ? (known_end - known_begin) / 8 : 0;
+  bool changed = begin < known_begin && known_begin - begin > step && raise_to(own.inverted_begin, ~begin);
+  changed |= end > known_end && end - known_end > step && raise_to(own.end, end);
+  if (known_begin < begin) begin = known_begin;
+  if (known_end > end) end = known_end;
+  return changed;
+}
+
+MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
+  constexpr uint64_t kHalfWindow = uint64_t{1} << 30;
+  const uint32_t mask = sheet->head.mask;
+  Bounds* bounds = bounds_of(sheet, mask);
+  const auto count = static_cast<uint32_t>(sheet->bounds_count);
+  const uint64_t last = touch.address + touch.size < touch.address ? ~uint64_t{0} : touch.address + touch.size;
+  const uint32_t first = first_ending_after(bounds, count, touch.address);
+  // It may run through several that border each other.
+  uint64_t covered = touch.address;
+  uint32_t after = first;
+  while (covered < last && after < count && bounds[after].begin <= covered) covered = bounds[after++].end;
+
+  const uint32_t tag = tag_of(touch.pc);
+  Instruction* own = take_place(sheet, mask, tag, covered < last ? kProbes + kSpare : kProbes);
+  if (own == nullptr) return;
+  bool changed = add_bits(own->deeds, touch.deeds);
+  uint64_t begin = 0;
+  uint64_t end = 0;
+  MEMGUARD_ROLLED
+  for (uint32_t index = first; index < after; ++index) changed |= note_within(sheet, bounds, index, *own, touch, begin, end);
+  if (covered < last) {
+    changed |= note_outside(*own, begin = covered, end = last);
+    // The window ends where bounds begin.
+    if (after != 0 && begin < bounds[after - 1].end) begin = bounds[after - 1].end;
+    if (after < count && end > bounds[after].begin) end = bounds[after].begin;
+  }
+  if (changed) answer_if_suspect(sheet, bounds, *own);
+  if (begin < touch.address && touch.address - begin > kHalfWindow) begin = touch.address - kHalfWindow;
+  const uint64_t size = end - begin < 2 * kHalfWindow ? end - begin : 2 * kHalfWindow;
+  store_whole(own->quiet, {begin, static_cast<uint32_t>(size), tag});
+}
+
+// Among millions of random words, one is the fill by chance. So in a large block it takes two in a row.
+MEMGUARD_PATCH void note_unwritten(Sheet* sheet, const Touch& touch, uint64_t address) {
+  constexpr uint64_t kSmallBlock = 64 << 10;
+  const uint32_t mask = sheet->head.mask;
+  const auto* word = static_cast<const uint32_t*>(memory_at(address));
+  if (touch.deeds == kReads && touch.detail != nullptr && touch.size > sizeof *word &&
+      (*static_cast<const uint32_t*>(touch.detail) >> (address - touch.address) & 0xf) == 0)
+    return;
+  Bounds* bounds = bounds_of(sheet, mask);
+  const uint32_t index = first_ending_after(bounds, static_cast<uint32_t>(sheet->bounds_count), address);
+  if (index == sheet->bounds_count) return;
+  const Bounds& given = bounds[index];
+  if (address < given.begin || (given.traits & Bounds::kMayBeFilled) == 0) return;
+  if (given.end - given.begin > kSmallBlock && address - given.begin >= sizeof *word &&
+      given.end - address >= 2 * sizeof *word && fresh(word[-1]) != kUnwritten && fresh(word[1]) != kUnwritten)
+    return;
+  Instruction* own = take_place(sheet, mask, tag_of(touch.pc), kProbes + kSpare);
+  if (own == nullptr) return;
+  add_events(sheet, Sheet::kMetFill);
+  add_bits(own->deeds, touch.deeds);
+  if (raise_to(own->inverted_unwritten, ~address)) answer_if_suspect(sheet, bounds, *own);
+}
+
+MEMGUARD_PATCH void note_loaded(Sheet* sheet, uint64_t value) {
+  uint64_t* loaded = loaded_of(sheet, sheet->head.mask);
+  MEMGUARD_ROLLED
+  for (uint32_t probe = 0; probe < kMostLoaded; ++probe) {
+    uint64_t& place = loaded[((value >> 9) + probe) % kMostLoaded];
+    uint64_t holder = fresh(place);
+    if (holder == 0) holder = take_if_free(place, value);
+    if (holder == 0) {
+      copy_to_answer(sheet, place);
+      add_events(sheet, 0);
+    }
+    if (holder == 0 || holder == value) return;
+  }
+  add_events(sheet, Sheet::kLoadedMany);
+  put(sheet->head.halves, 0U);
+}
+
+// Calls `fill` with the address of each word that holds the fill, and `pointer` with each value that may be an address. A
+// misaligned access is left to fault by itself.
+template <class Fill, class Pointer>
+MEMGUARD_PATCH void peek(const Head& head, const Touch& touch, const Fill& fill, const Pointer& pointer) {
+  if ((head.options & Head::kPeeks) == 0 || touch.size > kWidest || (touch.address & (touch.size - 1)) != 0) return;
+  if (touch.size < sizeof(uint64_t)) {
+    const uint64_t word = touch.address & ~uint64_t{3};
+    if (fresh(*static_cast<const uint32_t*>(memory_at(word))) == kUnwritten) fill(word);
+    return;
+  }
+  MEMGUARD_ROLLED
+  for (uint32_t offset = 0; offset < touch.size; offset += sizeof(uint64_t)) {
+    const uint64_t words = touch.address + offset;
+    const uint64_t value = fresh(*static_cast<const uint64_t*>(memory_at(words)));
+    const auto high = static_cast<uint32_t>(value >> 32);
+    if (static_cast<uint32_t>(value) == kUnwritten) fill(words);
+    if (high == kUnwritten) fill(words + sizeof(uint32_t));
+    if (high - head.first_half < head.halves) pointer(value);
+  }
+}
+
+// A copy of narrow elements may shift them.
+MEMGUARD_PATCH bool stores_fill(const Touch& touch) {
+  constexpr uint32_t kLow = kUnwritten & 0xffff;
+  constexpr uint32_t kHigh = kUnwritten >> 16;
+  if (touch.detail == nullptr) return false;
+  if (touch.size == 1) {
+    const uint32_t byte = *static_cast<const uint8_t*>(touch.detail);
+    return byte == (kLow & 0xff) || byte == (kHigh & 0xff) || byte == kLow >> 8;
+  }
+  if (touch.size == 2) {
+    const uint32_t half = *static_cast<const uint16_t*>(touch.detail);
+    return half == kLow || half == kHigh;
+  }
+  bool found = false;
+  MEMGUARD_ROLLED
+  for (uint32_t i = 0; i < touch.size / sizeof(uint32_t); ++i) {
+    const uint32_t word = static_cast<const uint32_t*>(touch.detail)[i];
+    found |= word == kUnwritten || word == (kLow << 16 | kHigh);
+  }
+  return found;
+}
+
+MEMGUARD_PATCH bool is_quiet(Sheet* sheet, uint32_t mask, const Touch& touch) {
+  const uint32_t tag = tag_of(touch.pc);
+  MEMGUARD_ROLLED
+  for (uint32_t probe = 0; probe < kProbes; ++probe) {
+    const Window window = load_whole(instructions_of(sheet)[place_of(tag, probe, mask)].quiet);
+    const uint64_t offset = touch.address - window.begin;
+    if (window.tag == tag) return offset < window.size && offset + touch.size <= window.size;
+    if (window.tag == 0) break;
+  }
+  return false;
+}
+
+// The place is noted before the value is looked at, since the look may fault.
+MEMGUARD_RARE void note_news(Sheet* sheet, Touch touch, bool quiet) {
+  if (!quiet) note_place(sheet, touch);
+  if ((touch.deeds & kReads) != 0) {
+    peek(
+        sheet->head, touch, [&](uint64_t word) { note_unwritten(sheet, touch, word); },
+        [&](uint64_t value) { note_loaded(sheet, value); });
+  } else if (stores_fill(touch) && (fresh(sheet->events) & Sheet::kMetFill) != 0) {
+    add_events(sheet, Sheet::kMovedFill);
+  }
+}
+
+MEMGUARD_PATCH void note(Sheet* sheet, const Touch& touch) {
+  if (sheet == nullptr || touch.size == 0) return;
+  const Head head = load_whole(sheet->head);
+  if (head.mask == 0) return;
+  const bool quiet = is_quiet(sheet, head.mask, touch);
+  bool news = !quiet;
+  const auto is_news = [&](uint64_t) { news = true; };
+  if (quiet && (touch.deeds & kReads) != 0) peek(head, touch, is_news, is_news);
+  if (news || ((touch.deeds & kReads) == 0 && stores_fill(touch))) note_news(sheet, touch, quiet);
+}
+
+}  // namespace memguard::inside
