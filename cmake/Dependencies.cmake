@@ -11,7 +11,7 @@ endif()
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR})
 
-find_program(NVCC nvcc HINTS ${CUDA_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+find_program(NVCC nvcc HINTS ${CUDA_ROOT} ${SANITIZER_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
 
 # Debian's CMake files for spdlog and fmt drag in their shared libraries, so find the headers directly.
 find_path(FMT_INCLUDE_DIR fmt/format.h REQUIRED)

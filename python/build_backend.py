@@ -33,6 +33,8 @@ Classifier: Framework :: Pytest
 Classifier: Operating System :: POSIX :: Linux
 Classifier: Typing :: Typed
 Requires-Python: >=3.9
+Provides-Extra: deep
+Requires-Dist: nvidia-cuda-sanitizer-api; extra == "deep"
 Description-Content-Type: text/markdown
 
 {(ROOT / "README.md").read_text(encoding="utf-8")}"""

@@ -28,9 +28,9 @@ enum class Work : uint8_t {
   free,
   mapping,
   cpu_access,
-  unseen_copy,  // one that reached the driver past every wrapper
+  unseen_copy,    // one that reached the driver past every wrapper
   kernel_access,  // one that a launch has made itself
-  gpu_fault,    // any call that is the first to learn of one
+  gpu_fault,      // any call that is the first to learn of one
 };
 
 constexpr bool is_above_driver(Work work) { return work == Work::library_copy || work == Work::blas; }

@@ -126,8 +126,8 @@ Author author_of(const Frame& frame) {
        "MPI_", "PMPI_", "MPIR_", "MPID", "MPL_", "ompi_", "opal_", "mca_", "yaksuri_"});
   constexpr auto kFolders = std::to_array<std::string_view>(
       {"/usr/include/", "/include/c++/", "/include/cuda", "/include/thrust/", "/include/cccl/",
-       "/include/hip/", "/include/crt/", "-linux/include/", "/cuda/include/", "/lib/python3", "/site-packages/", "/dist-packages/", "<frozen ",
-       "/lib64/python3", kNoPythonFrames,
+       "/include/hip/", "/include/crt/", "-linux/include/", "/cuda/include/", "/lib/python3",
+       "/site-packages/", "/dist-packages/", "<frozen ", "/lib64/python3", kNoPythonFrames,
        // What compiles and launches kernels, also where it runs from a checkout
        "/torch/_dynamo/", "/torch/_functorch/", "/torch/_inductor/", "/triton/backends/", "/triton/compiler/",
        "/triton/runtime/", "cupy/_core/", "cupy/cuda/", "cupy_backends/"});

@@ -142,9 +142,9 @@ struct VendorTraits {
   bool predicts = false;
   // Frees of pool memory and small uploads from pageable memory wait too, and so may any blocking copy.
   bool waits_readily = false;
-  bool batches_need_own_stream = false;  // neither the legacy stream, nor one under capture
-  bool has_marks = false;                // a stream can write a word into host memory
-  bool launches_block = false;           // as the user has asked of the runtime
+  bool batches_need_own_stream = false;    // neither the legacy stream, nor one under capture
+  bool has_marks = false;                  // a stream can write a word into host memory
+  bool launches_block = false;             // as the user has asked of the runtime
   bool copies_ignore_page_rights = false;  // pinned pages can be closed to the CPU under a copy
 };
 

@@ -112,8 +112,10 @@ logs::Fault logged(const FaultNote& note, const StackSource& stacks) {
   return fault;
 }
 
-logs::Detail logged(const Finding& finding, const StackSource& stacks) {
-  logs::Detail detail;
+// It is too large for a small stack.
+std::unique_ptr<logs::Detail> logged(const Finding& finding, const StackSource& stacks) {
+  auto held = std::make_unique<logs::Detail>();
+  logs::Detail& detail = *held;
   detail.runtime_call = finding.runtime_call;
   detail.message = finding.message;
   detail.result = finding.result;
@@ -131,7 +133,7 @@ logs::Detail logged(const Finding& finding, const StackSource& stacks) {
   detail.ranges_omitted = finding.ranges_omitted;
   if (const auto& failure = finding.earlier_failure)
     detail.earlier_failure = {std::string(failure->call), failure->status, stacks(failure->stack)};
-  return detail;
+  return held;
 }
 
 }  // namespace
@@ -184,7 +186,7 @@ std::string process_record(const Origin& origin, std::string_view version, Mode 
 
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
                                  const StackSource& stacks) {
-  return record_of(origin, "finding", label_of(site), logged(finding, stacks));
+  return record_of(origin, "finding", label_of(site), *logged(finding, stacks));
 }
 
 std::string later_finding_record(const Origin& origin, const SiteLabel& site) {

@@ -6,7 +6,8 @@ namespace memguard::inside {
 
 // About one instruction in sixteen is an access that runs.
 SheetLayout::SheetLayout(Size code, size_t blocks)
-    : mask_(static_cast<uint32_t>(std::bit_ceil(std::clamp<Size>(code / 256, 32, 512)) - 1)), blocks_(blocks) {}
+    : mask_(static_cast<uint32_t>(std::bit_ceil(std::clamp<Size>(code / 256, 32, 512)) - 1)),
+      blocks_(blocks) {}
 
 Size SheetLayout::bytes() const {
   return sizeof(Sheet) + (mask_ + 1 + kSpare) * sizeof(Instruction) + kMostLoaded * sizeof(uint64_t) +
@@ -42,7 +43,8 @@ Answer SheetLayout::read(const Given& given, Sheet& answer) const {
   Answer found{.loaded_all = given.may_peek && (answer.events & Sheet::kLoadedMany) == 0,
                .moved_fill = (answer.events & Sheet::kMovedFill) != 0};
   const auto reach_in = [&](uint64_t block, uint64_t word) {
-    return word != 0 && block < blocks_ ? std::optional(Sighting::Reach{block, word & kMostReach}) : std::nullopt;
+    return word != 0 && block < blocks_ ? std::optional(Sighting::Reach{block, word & kMostReach})
+                                        : std::nullopt;
   };
   for (const Instruction& each : std::span(instructions_of(&answer), mask_ + 1 + kSpare)) {
     if (each.quiet.tag == 0) continue;

@@ -31,8 +31,8 @@ void add_mappings(const Table::View& table, const Record& reservation, ArgumentW
   constexpr size_t kMostWalked = 256;
   const size_t others = blocks.size();
   size_t walked = 0;
-  for (auto cursor = table.seek(reservation.address); cursor && (*cursor).range.begin < reservation.range().end;
-       cursor.advance()) {
+  for (auto cursor = table.seek(reservation.address);
+       cursor && (*cursor).range.begin < reservation.range().end; cursor.advance()) {
     if (++walked > kMostWalked) {
       blocks.resize(others);
       return blocks.push_back({reservation.range(), reservation, word, false});
@@ -63,7 +63,8 @@ class Gatherer {
     take(stamp, word);
     if (is_start) return;
     const Address next = (word.value | (kWidestElement - 1)) + 1;
-    if (const Stamp* after = table_.stamp_at(next); after != nullptr && after->begin == next) take(after, word);
+    if (const Stamp* after = table_.stamp_at(next); after != nullptr && after->begin == next)
+      take(after, word);
     if (const Stamp* before = table_.stamp_at(word.value - 1); before != nullptr && before->end == word.value)
       take(before, word);
   }
@@ -74,7 +75,8 @@ class Gatherer {
     for (const auto& [stamp, word] : stamps_) add_block(table, *stamp, word);
     tidy(given_.blocks);
     if (const Record* first = table.nearest(0))
-      given_.known = {first->address - std::min(first->address, kMargin), table.nearest(kLastAddress)->range().end + kMargin};
+      given_.known = {first->address - std::min(first->address, kMargin),
+                      table.nearest(kLastAddress)->range().end + kMargin};
     return std::move(given_);
   }
 
@@ -94,8 +96,8 @@ class Gatherer {
       const Record block = stamp.shared->record();
       const Stamp* pool = stamp.pool;
       if (pool->has(Stamp::kReplayed) && !being_captured_) return add_block(table, *pool, word);
-      return given_.blocks.push_back(
-          {Range::of(block.address, block.size + block.width), block, word, !stamp.has(Stamp::kDisputed), on_device});
+      return given_.blocks.push_back({Range::of(block.address, block.size + block.width), block, word,
+                                      !stamp.has(Stamp::kDisputed), on_device});
     }
     if (const Record* reservation = table.reservation_at(stamp.begin))
       return add_mappings(table, *reservation, word, given_.blocks);
@@ -113,8 +115,8 @@ class Gatherer {
 }  // namespace
 
 const GivenBlock* Given::at(Address address) const {
-  const auto found =
-      std::partition_point(blocks.begin(), blocks.end(), [&](const GivenBlock& each) { return each.bytes.end <= address; });
+  const auto found = std::partition_point(blocks.begin(), blocks.end(),
+                                          [&](const GivenBlock& each) { return each.bytes.end <= address; });
   return found != blocks.end() && found->bytes.contains(address) ? &*found : nullptr;
 }
 
@@ -131,7 +133,8 @@ Given given_to(const Kernel& kernel, const LaunchValues& values, const Table& ta
   Gatherer gatherer(table, being_captured);
   kernel.each_parameter(values, [&](uint16_t parameter, std::span<const std::byte> bytes) {
     for (size_t within = 0; within + sizeof(Address) <= bytes.size(); within += sizeof(Address))
-      gatherer.add({Kernel::value_at<Address>(bytes.data(), within), parameter, static_cast<uint16_t>(within)});
+      gatherer.add(
+          {Kernel::value_at<Address>(bytes.data(), within), parameter, static_cast<uint16_t>(within)});
   });
   return std::move(gatherer).finish();
 }

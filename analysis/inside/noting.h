@@ -1,6 +1,6 @@
-// What a patched kernel runs before each access to global memory. It changes nothing but the launch's sheet and
-// answer, and decides nothing. The usual access lies in its instruction's window, and costs two cached loads and a
-// compare, and for a load one look at the value.
+// What a patched kernel runs before each access to global memory. It changes nothing but the launch's sheet
+// and answer, and decides nothing. The usual access lies in its instruction's window, and costs two cached
+// loads and a compare, and for a load one look at the value.
 #pragma once
 
 #include "analysis/inside/shared_words.h"
@@ -12,7 +12,8 @@ struct Touch {
   uint64_t address;
   uint32_t size;
   uint32_t deeds;
-  // For a store, the new value. For a load, a 32-bit mask of the bytes that the kernel uses. Either may be null.
+  // For a store, the new value. For a load, a 32-bit mask of the bytes that the kernel uses. Either may be
+  // null.
   const void* detail;
 };
 
@@ -70,10 +71,12 @@ MEMGUARD_RARE void answer_if_suspect(Sheet* sheet, const Bounds* bounds, Instruc
   const uint64_t highest = fresh(own.highest) >> kReachBits;
   const bool crosses = highest != 0 && kMostBounds + 2 - (fresh(own.lowest) >> kReachBits) == highest &&
                        (bounds[highest - 1].traits & Bounds::kFollows) != 0;
-  if (!crosses && (fresh(own.end) | fresh(own.inverted_unwritten) | (fresh(own.deeds) & kInAnswer)) == 0) return;
+  if (!crosses && (fresh(own.end) | fresh(own.inverted_unwritten) | (fresh(own.deeds) & kInAnswer)) == 0)
+    return;
   if (add_bits(own.deeds, kInAnswer)) fence();
   MEMGUARD_ROLLED
-  for (const uint64_t* word = &own.deeds; word <= &own.inverted_unwritten; ++word) copy_to_answer(sheet, *word);
+  for (const uint64_t* word = &own.deeds; word <= &own.inverted_unwritten; ++word)
+    copy_to_answer(sheet, *word);
   copy_to_answer(sheet, own.quiet.tag);
   add_events(sheet, Sheet::kSuspect);
 }
@@ -87,17 +90,19 @@ MEMGUARD_PATCH uint64_t rounded_reach(uint64_t reach, uint64_t size) {
 }
 
 // These two say whether the instruction has changed, and give the bytes that are now no news.
-MEMGUARD_PATCH bool note_within(Sheet* sheet, Bounds* bounds, uint32_t index, Instruction& own, const Touch& touch,
-                                uint64_t& begin, uint64_t& end) {
+MEMGUARD_PATCH bool note_within(Sheet* sheet, Bounds* bounds, uint32_t index, Instruction& own,
+                                const Touch& touch, uint64_t& begin, uint64_t& end) {
   Bounds& given = bounds[index];
   const uint64_t size = given.end - given.begin;
   const uint64_t used = touch.address + touch.size - given.begin;
-  const uint64_t reach = (given.traits & Bounds::kBeside) == 0 || used > size ? size : rounded_reach(used, size);
+  const uint64_t reach =
+      (given.traits & Bounds::kBeside) == 0 || used > size ? size : rounded_reach(used, size);
   const bool follows = (given.traits & Bounds::kFollows) != 0;
   bool changed = raise_to(own.highest, touch_word(index + 1, reach));
   changed |= raise_to(own.lowest, touch_word(kMostBounds - index, reach));
   if (follows && touch.address <= given.begin) changed |= add_bits(own.deeds, kAtStart);
-  if ((given.traits & Bounds::kTold) != 0 && add_bits(given.deeds, touch.deeds | (used >= size ? kAtEnd : 0U))) {
+  if ((given.traits & Bounds::kTold) != 0 &&
+      add_bits(given.deeds, touch.deeds | (used >= size ? kAtEnd : 0U))) {
     copy_to_answer(sheet, given.deeds);
     add_events(sheet, 0);
   }
@@ -111,7 +116,8 @@ MEMGUARD_PATCH bool note_outside(Instruction& own, uint64_t& begin, uint64_t& en
   constexpr uint64_t kExact = 64 << 10;
   const uint64_t known_begin = ~fresh(own.inverted_begin);
   const uint64_t known_end = fresh(own.end);
-  const uint64_t step = known_end > known_begin && known_end - known_begin > kExact ? (known_end - known_begin) / 8 : 0;
+  const uint64_t step =
+      known_end > known_begin && known_end - known_begin > kExact ? (known_end - known_begin) / 8 : 0;
   bool changed = begin < known_begin && known_begin - begin > step && raise_to(own.inverted_begin, ~begin);
   changed |= end > known_end && end - known_end > step && raise_to(own.end, end);
   if (known_begin < begin) begin = known_begin;
@@ -124,7 +130,8 @@ MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   const uint32_t mask = sheet->head.mask;
   Bounds* bounds = bounds_of(sheet, mask);
   const auto count = static_cast<uint32_t>(sheet->bounds_count);
-  const uint64_t last = touch.address + touch.size < touch.address ? ~uint64_t{0} : touch.address + touch.size;
+  const uint64_t last =
+      touch.address + touch.size < touch.address ? ~uint64_t{0} : touch.address + touch.size;
   const uint32_t first = first_ending_after(bounds, count, touch.address);
   // It may run through several that border each other.
   uint64_t covered = touch.address;
@@ -138,7 +145,8 @@ MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   uint64_t begin = 0;
   uint64_t end = 0;
   MEMGUARD_ROLLED
-  for (uint32_t index = first; index < after; ++index) changed |= note_within(sheet, bounds, index, *own, touch, begin, end);
+  for (uint32_t index = first; index < after; ++index)
+    changed |= note_within(sheet, bounds, index, *own, touch, begin, end);
   if (covered < last) {
     changed |= note_outside(*own, begin = covered, end = last);
     // The window ends where bounds begin.
@@ -165,7 +173,8 @@ MEMGUARD_PATCH void note_unwritten(Sheet* sheet, const Touch& touch, uint64_t ad
   const Bounds& given = bounds[index];
   if (address < given.begin || (given.traits & Bounds::kMayBeFilled) == 0) return;
   if (given.end - given.begin > kSmallBlock && address - given.begin >= sizeof *word &&
-      given.end - address >= 2 * sizeof *word && fresh(word[-1]) != kUnwritten && fresh(word[1]) != kUnwritten)
+      given.end - address >= 2 * sizeof *word && fresh(word[-1]) != kUnwritten &&
+      fresh(word[1]) != kUnwritten)
     return;
   Instruction* own = take_place(sheet, mask, tag_of(touch.pc), kProbes + kSpare);
   if (own == nullptr) return;
@@ -191,11 +200,12 @@ MEMGUARD_PATCH void note_loaded(Sheet* sheet, uint64_t value) {
   put(sheet->head.halves, 0U);
 }
 
-// Calls `fill` with the address of each word that holds the fill, and `pointer` with each value that may be an address. A
-// misaligned access is left to fault by itself.
+// Calls `fill` with the address of each word that holds the fill, and `pointer` with each value that may be
+// an address. A misaligned access is left to fault by itself.
 template <class Fill, class Pointer>
 MEMGUARD_PATCH void peek(const Head& head, const Touch& touch, const Fill& fill, const Pointer& pointer) {
-  if ((head.options & Head::kPeeks) == 0 || touch.size > kWidest || (touch.address & (touch.size - 1)) != 0) return;
+  if ((head.options & Head::kPeeks) == 0 || touch.size > kWidest || (touch.address & (touch.size - 1)) != 0)
+    return;
   if (touch.size < sizeof(uint64_t)) {
     const uint64_t word = touch.address & ~uint64_t{3};
     if (fresh(*static_cast<const uint32_t*>(memory_at(word))) == kUnwritten) fill(word);

@@ -24,9 +24,13 @@ using Wide = unsigned long long;
 MEMGUARD_PATCH Wide* wide(uint64_t& word) { return reinterpret_cast<Wide*>(&word); }
 
 // These give the old value.
-MEMGUARD_PATCH uint64_t fetch_max(uint64_t& word, uint64_t value) { return atomicMax(wide(word), Wide{value}); }
+MEMGUARD_PATCH uint64_t fetch_max(uint64_t& word, uint64_t value) {
+  return atomicMax(wide(word), Wide{value});
+}
 MEMGUARD_PATCH uint64_t fetch_or(uint64_t& word, uint64_t bits) { return atomicOr(wide(word), Wide{bits}); }
-MEMGUARD_PATCH uint64_t take_if_free(uint64_t& word, uint64_t value) { return atomicCAS(wide(word), 0, value); }
+MEMGUARD_PATCH uint64_t take_if_free(uint64_t& word, uint64_t value) {
+  return atomicCAS(wide(word), 0, value);
+}
 MEMGUARD_PATCH uint32_t take_if_free(uint32_t& word, uint32_t value) { return atomicCAS(&word, 0, value); }
 MEMGUARD_PATCH void fence() { __threadfence(); }
 MEMGUARD_PATCH void fence_to_host() { __threadfence_system(); }
@@ -59,7 +63,9 @@ inline uint64_t fetch_max(uint64_t& word, uint64_t value) {
   if (value > old) word = value;
   return old;
 }
-inline uint64_t fetch_or(uint64_t& word, uint64_t bits) { return __atomic_fetch_or(&word, bits, __ATOMIC_RELAXED); }
+inline uint64_t fetch_or(uint64_t& word, uint64_t bits) {
+  return __atomic_fetch_or(&word, bits, __ATOMIC_RELAXED);
+}
 template <class Word>
 Word take_if_free(Word& word, Word value) {
   return __sync_val_compare_and_swap(&word, Word{0}, value);

@@ -1,6 +1,7 @@
-// What a patched launch is told, and what it notes. A sheet lies in device memory: its head, its instructions,
-// the addresses that it has loaded, and last its bounds. Its answer has the same layout in host memory, which
-// outlives a fault, and gets only the words that the host has to judge. nvcc reads this file too.
+// What a patched launch is told, and what it notes. A sheet lies in device memory: its head, its
+// instructions, the addresses that it has loaded, and last its bounds. Its answer has the same layout in host
+// memory, which outlives a fault, and gets only the words that the host has to judge. nvcc reads this file
+// too.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +25,7 @@ constexpr uint32_t kUnwritten = 0x7ffd7ffb;
 
 enum Deed : uint32_t {
   kReads = 1,
-  kWrites = 1 << 1,  // an atomic does both
+  kWrites = 1 << 1,   // an atomic does both
   kAtStart = 1 << 2,  // of bounds that follow others
   kAtEnd = 1 << 3,
   kInAnswer = 1 << 4,
@@ -97,7 +98,9 @@ struct alignas(16) Sheet {
   uint64_t events;
 };
 
-MEMGUARD_PATCH Instruction* instructions_of(Sheet* sheet) { return reinterpret_cast<Instruction*>(sheet + 1); }
+MEMGUARD_PATCH Instruction* instructions_of(Sheet* sheet) {
+  return reinterpret_cast<Instruction*>(sheet + 1);
+}
 MEMGUARD_PATCH uint64_t* loaded_of(Sheet* sheet, uint32_t mask) {
   return reinterpret_cast<uint64_t*>(instructions_of(sheet) + mask + 1 + kSpare);
 }

@@ -34,14 +34,16 @@ class Stray {
     if (fault_.cause == Cause::kernel_outside && !has_touched() && fault_.wrapped_element == 0) weigh_meant();
     fault_.bytes = sighting_.outside;
     if (const auto& meant = fault_.meant) {
-      fault_.bytes = fault_.bytes.clipped_to(address_ < meant->bytes.begin ? Range{0, meant->bytes.begin}
-                                                                           : Range{meant->bytes.end, kLastAddress});
+      fault_.bytes =
+          fault_.bytes.clipped_to(address_ < meant->bytes.begin ? Range{0, meant->bytes.begin}
+                                                                : Range{meant->bytes.end, kLastAddress});
     }
     return std::move(fault_);
   }
 
  private:
-  // The block that a wrapped offset leads back to; or else the nearest that the instruction has touched, or any.
+  // The block that a wrapped offset leads back to; or else the nearest that the instruction has touched, or
+  // any.
   void find_meant() {
     const GivenBlock* best = nullptr;
     for (size_t i = 0; i < given_.blocks.size(); ++i) {
@@ -66,7 +68,8 @@ class Stray {
     for (const Address value : answer_.loaded) {
       std::optional<Record> owner = table.blocks_at(value, around_.moment).then;
       if (!owner) owner = table.ranges_at(value, around_.moment).then;
-      if (!owner || owner->has(trait::kPool) || owner->range().contains(address_) || given_.at(value) != nullptr ||
+      if (!owner || owner->has(trait::kPool) || owner->range().contains(address_) ||
+          given_.at(value) != nullptr ||
           (fault_.meant && distance(fault_.meant->bytes, address_) <= distance(owner->range(), address_)))
         continue;
       fault_.meant = {owner->range(), *owner};
@@ -78,17 +81,19 @@ class Stray {
   // Whether the access looks like one that was meant for a given block. `there` is what it has hit.
   bool has_left_a_block(Range there) const {
     return has_touched() || fault_.wrapped_element != 0 ||
-           std::ranges::any_of(given_.blocks, [&](const GivenBlock& block) { return are_neighbours(block.bytes, there); });
+           std::ranges::any_of(given_.blocks,
+                               [&](const GivenBlock& block) { return are_neighbours(block.bytes, there); });
   }
   bool has_left_a_block() const { return has_left_a_block(Range::of(address_, 1)); }
 
   // A value that leads to a given block says nothing of what else is, or was, at that address.
   bool leads_to(std::span<const Address> values, Range bytes) const {
-    return std::ranges::any_of(values,
-                               [&](Address value) { return bytes.contains(value) && given_.at(value) == nullptr; });
+    return std::ranges::any_of(
+        values, [&](Address value) { return bytes.contains(value) && given_.at(value) == nullptr; });
   }
   bool is_named(Range bytes) const {
-    return leads_to(given_.words, bytes) || leads_to(answer_.loaded, bytes) || leads_to(around_.constants.values, bytes);
+    return leads_to(given_.words, bytes) || leads_to(answer_.loaded, bytes) ||
+           leads_to(around_.constants.values, bytes);
   }
   bool may_be_found(Range bytes) const {
     return is_named(bytes) || !answer_.loaded_all || !around_.constants.all || !given_.known.contains(bytes);
@@ -123,17 +128,20 @@ class Stray {
     if (const Stamp* stamp = around_.table.stamp_at(address_)) {
       const Stamp* whole = stamp->has(Stamp::kBlock) ? static_cast<Stamp*>(stamp->pool) : stamp;
       // A graph's blocks have changed hands since its capture.
-      if (whole != nullptr && whole->has(Stamp::kReplayed)) return !may_be_found(whole->range()) && has_left_a_block();
+      if (whole != nullptr && whole->has(Stamp::kReplayed))
+        return !may_be_found(whole->range()) && has_left_a_block();
     }
     const Tenants blocks = around_.table.view().blocks_at(address_, around_.moment);
     if (blocks.then) {
       // An arena's first block has the address of the whole.
-      const bool is_given_whole = !blocks.then->has(trait::kTensor) && std::ranges::count(given_.words, pool.address) != 0;
+      const bool is_given_whole =
+          !blocks.then->has(trait::kTensor) && std::ranges::count(given_.words, pool.address) != 0;
       return !blocks.then->has(trait::kUnjudged) && !is_given_whole && is_live_fault(*blocks.then);
     }
     if (blocks.forgotten || may_be_meant(blocks.later)) return false;
     fault_.there = pool;
-    if (blocks.before && (is_named(blocks.before->range()) || !has_left_a_block())) return is_on_freed(*blocks.before);
+    if (blocks.before && (is_named(blocks.before->range()) || !has_left_a_block()))
+      return is_on_freed(*blocks.before);
     return true;
   }
 
@@ -149,13 +157,14 @@ class Stray {
       return is_allocation(other.kind) && other.address / kSlab <= address_ / kSlab &&
              address_ / kSlab <= (other.range().end - 1) / kSlab;
     };
-    const bool is_sure = address_ < kNullPageEnd || has_faulted || is_given_freed || fault_.wrapped_element != 0 ||
-                         (freed && freed->kind == Kind::pool && is_named(freed->range())) ||
-                         (nearest && shares_slab(*nearest)) ||
-                         (fault_.meant && (shares_slab(fault_.meant->record) ||
-                                           (has_touched() && fault_.meant->is_exact &&
-                                            fault_.meant->record.kind != Kind::registration &&
-                                            distance(fault_.meant->bytes, address_) <= kRounding)));
+    const bool is_sure =
+        address_ < kNullPageEnd || has_faulted || is_given_freed || fault_.wrapped_element != 0 ||
+        (freed && freed->kind == Kind::pool && is_named(freed->range())) ||
+        (nearest && shares_slab(*nearest)) ||
+        (fault_.meant &&
+         (shares_slab(fault_.meant->record) ||
+          (has_touched() && fault_.meant->is_exact && fault_.meant->record.kind != Kind::registration &&
+           distance(fault_.meant->bytes, address_) <= kRounding)));
     if (!is_sure || around_.is_drivers(address_)) return false;
     if (freed && (is_named(freed->range()) || !has_left_a_block())) return is_on_freed(*freed);
     fault_.there = freed;
@@ -190,9 +199,11 @@ std::optional<AccessFault> judge_outside(const Given& given, const Answer& answe
   return !first || (has_hit_neighbour(last) && first->cause == last->cause) ? last : first;
 }
 
-// It uses one given block to its end, and only the start of the next. A kernel that joins two arrays does the same,
-// so the launch must have another use for the second: its end, or to read or write it where it does not the first.
-std::optional<AccessFault> judge_crossing(const Given& given, const Answer& answer, const Sighting& sighting) {
+// It uses one given block to its end, and only the start of the next. A kernel that joins two arrays does the
+// same, so the launch must have another use for the second: its end, or to read or write it where it does not
+// the first.
+std::optional<AccessFault> judge_crossing(const Given& given, const Answer& answer,
+                                          const Sighting& sighting) {
   if (!sighting.lowest || !sighting.highest || sighting.lowest->block + 1 != sighting.highest->block ||
       (sighting.deeds & kAtStart) == 0)
     return std::nullopt;
@@ -220,7 +231,8 @@ std::vector<AccessFault> judge(const Given& given, const Answer& answer, const S
         sighting.outside.empty() ? std::nullopt : judge_outside(given, answer, around, sighting);
     if (!fault) fault = judge_crossing(given, answer, sighting);
     if (fault) faults.push_back(*fault);
-    const GivenBlock* block = sighting.unwritten && !answer.moved_fill ? given.at(*sighting.unwritten) : nullptr;
+    const GivenBlock* block =
+        sighting.unwritten && !answer.moved_fill ? given.at(*sighting.unwritten) : nullptr;
     // What it reads of a neighbour is part of the overrun.
     if (block == nullptr || (fault && fault->bytes.intersects(block->bytes))) continue;
     faults.push_back({.cause = Cause::kernel_on_unwritten,
@@ -233,21 +245,25 @@ std::vector<AccessFault> judge(const Given& given, const Answer& answer, const S
 }
 
 void add_by_line(std::vector<AccessFault>& faults, AccessFault fault) {
-  const auto first = std::ranges::find_if(
-      faults, [&](const AccessFault& other) { return other.cause == fault.cause && other.line.site == fault.line.site; });
+  const auto first = std::ranges::find_if(faults, [&](const AccessFault& other) {
+    return other.cause == fault.cause && other.line.site == fault.line.site;
+  });
   if (first == faults.end()) return faults.push_back(std::move(fault));
   const auto side_of = [](const AccessFault& each) {
-    return std::tuple(each.meant->bytes.begin, each.bytes.begin < each.meant->bytes.begin, each.deeds & (kReads | kWrites));
+    return std::tuple(each.meant->bytes.begin, each.bytes.begin < each.meant->bytes.begin,
+                      each.deeds & (kReads | kWrites));
   };
   if (!first->meant || !fault.meant || side_of(*first) != side_of(fault)) return;
-  first->bytes = {std::min(first->bytes.begin, fault.bytes.begin), std::max(first->bytes.end, fault.bytes.end)};
+  first->bytes = {std::min(first->bytes.begin, fault.bytes.begin),
+                  std::max(first->bytes.end, fault.bytes.end)};
   first->end_is_rough = first->end_is_rough || fault.end_is_rough;
 }
 
 std::string departure(const Given& claimed, const Answer& answer) {
   for (const Sighting& sighting : answer.sightings) {
     if (!sighting.outside.empty())
-      return concat("uses ", hex_text(sighting.outside.begin), " to ", hex_text(sighting.outside.end), " beyond its row");
+      return concat("uses ", hex_text(sighting.outside.begin), " to ", hex_text(sighting.outside.end),
+                    " beyond its row");
   }
   for (size_t i = 0; i < claimed.blocks.size(); ++i) {
     if (claimed.blocks[i].read_only && (answer.deeds[i] & kWrites) != 0)

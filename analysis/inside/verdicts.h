@@ -31,8 +31,8 @@ struct AccessFault {
   bool end_is_rough = false;                // the last may be earlier
   std::optional<inside::GivenBlock> meant;  // the block that it has left, or that holds the unwritten word
   Tie tie = Tie::given;
-  std::optional<Record> there;              // what holds the bytes, or last did
-  Size wrapped_element = 0;                 // 2^32 of these further on, it is in `meant`
+  std::optional<Record> there;  // what holds the bytes, or last did
+  Size wrapped_element = 0;     // 2^32 of these further on, it is in `meant`
 
   // The launch adds these.
   Issuer issuer;

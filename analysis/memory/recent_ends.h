@@ -1,5 +1,5 @@
-// The ranges and blocks that have ended lately, for questions about a time that has passed. An allocator hands
-// their addresses out again long before the GPU has run a launch that used them.
+// The ranges and blocks that have ended lately, for questions about a time that has passed. An allocator
+// hands their addresses out again long before the GPU has run a launch that used them.
 #pragma once
 
 #include <deque>

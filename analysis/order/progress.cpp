@@ -139,7 +139,8 @@ Tick Schedule::last_use(StreamId id, Range bytes, bool hints) const {
     return access.bytes.intersects(bytes) && (hints || access.how != MemoryAccess::How::hint);
   };
   for (Tick tick = stream.tick; tick >= stream.oldest() && tick > retired(stream); --tick) {
-    if (!stream[tick].has(Command::kFailed) && std::ranges::any_of(stream[tick].accesses(), names)) return tick;
+    if (!stream[tick].has(Command::kFailed) && std::ranges::any_of(stream[tick].accesses(), names))
+      return tick;
   }
   return 0;
 }

@@ -96,12 +96,12 @@ struct alignas(64) StreamState : CommandRing {
 
  public:
   const StreamId id;
-  RisingTick finished;        // the host is surely after it
-  RisingTick presumed;        // and may be after this
-  RisingTick found_idle;      // by memguard, which orders nothing that the program does
-  RisingTick told;            // an event or another stream may stand for this, without the commands after it
+  RisingTick finished;    // the host is surely after it
+  RisingTick presumed;    // and may be after this
+  RisingTick found_idle;  // by memguard, which orders nothing that the program does
+  RisingTick told;        // an event or another stream may stand for this, without the commands after it
   Relaxed<unsigned> evictions;  // how often the place was taken from a stream that may have had work
-  Relaxed<Tick> last_unread;  // the newest kernel whose arguments could not be read
+  Relaxed<Tick> last_unread;    // the newest kernel whose arguments could not be read
   Relaxed<const uint32_t*> mark;
   Relaxed<Tick> last_mark;
   // For the thread that holds the stream.

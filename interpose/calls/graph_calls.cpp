@@ -196,7 +196,8 @@ std::vector<InFlight> Graphs::with_nodes(std::span<const InFlight> commands) {
 }
 
 // A node waits for an event, or records it, for only a part of the graph. A host node may fill any source.
-void Graphs::describe(ThreadState& thread, const Route& route, Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale) {
+void Graphs::describe(ThreadState& thread, const Route& route, Submission& work, Handle handle,
+                      Executable& executable, std::vector<Use>& stale) {
   const GraphContents& contents = executable.contents;
   Schedule& schedule = work.ordering().schedule;
   StreamState& stream = *work.stream();
@@ -211,7 +212,8 @@ void Graphs::describe(ThreadState& thread, const Route& route, Submission& work,
   work.add_graph(handle, contents.opaque || contents.runs_on_host || executable.replay.has_opaque_kernel());
   executable.replay.add_to(work.accesses(), stale);
   // The kernels that other kinds of node launch, or that the device changes, would be taken for known ones.
-  Inspector* inspector = contents.opaque || contents.waits_unseen ? nullptr : Inspector::of(thread, route.library);
+  Inspector* inspector =
+      contents.opaque || contents.waits_unseen ? nullptr : Inspector::of(thread, route.library);
   if (inspector == nullptr) return;
   if (!executable.inspection)
     executable.inspection = inspector->for_graph(contents.kernels, contents.is_chain, work.handle(), stream);

@@ -28,7 +28,8 @@ struct GraphContents {
   bool waits_unseen = false;
   bool signals = false;
   bool runs_on_host = false;
-  bool is_chain = false;  // each node depends on the one before it alone. It is worked out only at the level `deep`
+  // Each node depends on the one before it alone. It is worked out only at the level `deep`.
+  bool is_chain = false;
 };
 
 class Graphs {
@@ -64,7 +65,7 @@ class Graphs {
     Executable(Table& table, GraphContents all, StackId stack);
 
     GraphContents contents;
-    std::shared_ptr<Inspection> inspection;  // at the level `deep`, from its first launch on
+    std::shared_ptr<Inspection> inspection;     // at the level `deep`, from its first launch on
     std::unordered_map<Handle, size_t> places;  // of nodes, among its kernels or its transfers
     Replay replay;
     StackId made = kNoStack;
@@ -75,7 +76,8 @@ class Graphs {
   };
 
   std::shared_ptr<Executable> find(Handle handle);
-  void describe(ThreadState& thread, const Route& route, Submission& work, Handle handle, Executable& executable, std::vector<Use>& stale);
+  void describe(ThreadState& thread, const Route& route, Submission& work, Handle handle,
+                Executable& executable, std::vector<Use>& stale);
   std::optional<Result> check(ThreadState& thread, const Route& route, Executable& executable,
                               std::vector<Use> doubtful);
 

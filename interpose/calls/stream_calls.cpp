@@ -107,7 +107,10 @@ Status StreamCall::await(Forward forward, const Moment& moment, bool is_whole_co
   scope_.thread().inside = inside;
   if (status == 0 && reached) follow([&](Schedule& schedule) { schedule.pass(*reached); });
   if (scope_.thread().deep)
-    shielded(*scope_.thread().runtime, [&] { deep::waited(scope_.thread(), *route_.library, status == 0 && reached && is_whole_context ? &*reached : nullptr); });
+    shielded(*scope_.thread().runtime, [&] {
+      deep::waited(scope_.thread(), *route_.library,
+                   status == 0 && reached && is_whole_context ? &*reached : nullptr);
+    });
   return finish(status);
 }
 
@@ -123,9 +126,13 @@ Status StreamCall::await_event(Handle event, Forward forward) {
 }
 
 Status StreamCall::await_context(Handle context, Forward forward) {
-  return await(forward, [&](Schedule& schedule) {
-    return schedule.after_context(context != 0 ? context : ordering_->backend.questions.current_context());
-  }, true);
+  return await(
+      forward,
+      [&](Schedule& schedule) {
+        return schedule.after_context(context != 0 ? context
+                                                   : ordering_->backend.questions.current_context());
+      },
+      true);
 }
 
 Status StreamCall::lose_order(Status status) {

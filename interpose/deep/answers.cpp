@@ -12,7 +12,8 @@ Inspection::~Inspection() {
 
 bool Inspection::add(const Subject& subject, const Stream& stream) {
   const inside::SheetLayout layout(subject.code->size, subject.given ? subject.given->blocks.size() : 0);
-  const std::optional<Sheets::Piece> piece = subject.given ? sheets_->take(layout.bytes(), stream) : std::nullopt;
+  const std::optional<Sheets::Piece> piece =
+      subject.given ? sheets_->take(layout.bytes(), stream) : std::nullopt;
   piece ? parts.push_back({subject, layout, *piece}) : unchecked_.push_back(subject.code);
   offers.push_back({subject.code.get(), piece ? piece->on_device : 0});
   return piece.has_value();
@@ -24,7 +25,8 @@ bool Inspection::upload(Actions& actions, const Stream& stream) {
     if (part.is_fresh) return true;
     // PyTorch's and CuPy's kernels do run from one tensor into the next, as in a cat.
     const bool is_own = part.kernel->maker() == Maker::program || part.kernel->name().starts_with("triton_");
-    const std::vector image = part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
+    const std::vector image =
+        part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
     return part.is_fresh = actions.issue({{part.piece.on_device, Claim::device},
                                           {address_of(image.data()), Claim::host},
                                           {part.layout.bytes()},
@@ -60,11 +62,14 @@ void Answers::copied(const Transfer& transfer) {
   if (target ? target->kind != Kind::external : !patcher_.has_told_of(to.base)) return;
   const std::optional<Record> source = copy_of(table.view().live_at(from.base));
   const bool is_readable = transfer.extent.linear() && from.offset == Offset{} &&
-                           (source ? is_host(source->kind) : from.claim == Claim::host || (from.claim == Claim::unified && !patcher_.has_told_of(from.base)));
+                           (source ? is_host(source->kind)
+                                   : from.claim == Claim::host ||
+                                         (from.claim == Claim::unified && !patcher_.has_told_of(from.base)));
   const std::lock_guard lock(mutex_);
   has_all_constants_ = has_all_constants_ && is_readable && constants_.size() < kMostKept;
   // An older value is kept too, for the launches that are still to be judged.
-  for (Size at = -to.base % sizeof(Address); has_all_constants_ && at + sizeof(Address) <= size; at += sizeof(Address)) {
+  for (Size at = -to.base % sizeof(Address); has_all_constants_ && at + sizeof(Address) <= size;
+       at += sizeof(Address)) {
     const auto value = Kernel::value_at<Address>(pointer_to(from.base), at);
     if (table.may_hold(value)) constants_.insert(value);
   }
@@ -117,17 +122,20 @@ void Answers::report(ThreadState& thread, const Answered& launch, std::optional<
   const auto& [subject, round, context, answer] = launch;
   if (subject.holds_row) {
     const std::string departure = inside::departure(*subject.given, answer);
-    runtime_.log.print(Verbosity::trace, concat("memguard: trace known kernel ", printable(subject.kernel->name()), ": ",
-                                                departure.empty() ? "keeps to its row" : departure, '\n'));
+    runtime_.log.print(Verbosity::trace,
+                       concat("memguard: trace known kernel ", printable(subject.kernel->name()), ": ",
+                              departure.empty() ? "keeps to its row" : departure, '\n'));
   }
   Backend& backend = library_.backend(runtime_);
   const auto is_drivers = [&, owner = context](Address address) {
     const InContext current(backend.actions, owner);
-    return patcher_.has_told_of(address) || backend.questions.locate(address).answer == Located::Answer::present;
+    return patcher_.has_told_of(address) ||
+           backend.questions.locate(address).answer == Located::Answer::present;
   };
   const inside::Constants uploaded = constants();
   std::vector<AccessFault> faults;
-  for (AccessFault& found : inside::judge(*subject.given, answer, {runtime_.table, round.moment, uploaded, is_drivers, fault})) {
+  for (AccessFault& found :
+       inside::judge(*subject.given, answer, {runtime_.table, round.moment, uploaded, is_drivers, fault})) {
     found.issuer = round.issuer;
     found.issuer.kernel = subject.kernel;
     found.stream = round.stream;

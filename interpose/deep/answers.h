@@ -47,7 +47,8 @@ class Inspection {
   // Queues the sheets that are not fresh.
   bool upload(Actions& actions, const Stream& stream);
   bool is_uploaded() const { return is_uploaded_; }
-  // Adds those that have something to judge, each once. Unless its launches `have_ended`, they may still write.
+  // Adds those that have something to judge, each once. Unless its launches `have_ended`, they may still
+  // write.
   void take_answers(bool have_ended, std::vector<Answered>& answered);
 
   const Handle context;
@@ -72,9 +73,11 @@ struct Answered {
 
 class Answers {
  public:
-  Answers(Runtime& runtime, Library& library, Patcher& patcher) : runtime_(runtime), library_(library), patcher_(patcher) {}
+  Answers(Runtime& runtime, Library& library, Patcher& patcher)
+      : runtime_(runtime), library_(library), patcher_(patcher) {}
 
-  // Any copy that the driver has taken. A kernel finds what is in a module's constants with no load of its own.
+  // Any copy that the driver has taken. A kernel finds what is in a module's constants with no load of its
+  // own.
   void copied(const Transfer& transfer);
   // `fault` is as in Surroundings.
   void report(ThreadState& thread, std::span<const Answered> answered, std::optional<Range> fault);
@@ -91,7 +94,8 @@ class Answers {
   std::mutex mutex_;
   std::set<Address> constants_;
   bool has_all_constants_ = true;
-  std::map<std::pair<std::shared_ptr<const KernelCode>, uint32_t>, KernelLine> lines_;  // of faulty instructions
+  std::map<std::pair<std::shared_ptr<const KernelCode>, uint32_t>, KernelLine>
+      lines_;  // of faulty instructions
 };
 
 }  // namespace memguard

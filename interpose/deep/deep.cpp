@@ -34,7 +34,8 @@ void waited(ThreadState& thread, Library& library, const Clock* whole_context) {
 
 void context_ending(ThreadState& thread, Library& library, Handle context) {
   Watches::of(*thread.runtime).drop({0, kLastAddress});
-  if (Inspector* inspector = context != 0 ? Inspector::of(thread, &library) : nullptr) inspector->finish(thread, context);
+  if (Inspector* inspector = context != 0 ? Inspector::of(thread, &library) : nullptr)
+    inspector->finish(thread, context);
 }
 
 void context_ended(ThreadState& thread, Library& library, Handle context) {

@@ -20,8 +20,8 @@ struct Queued {
 void made(ThreadState& thread, Library& library, const Record& record, const Stream& stream);
 void before_free(ThreadState& thread, Address address);
 void queued(ThreadState& thread, Library& library, const Queued& work);
-// The program may have learned that some work is done. `whole_context` is what it has passed, if it has waited for
-// all of a context.
+// The program may have learned that some work is done. `whole_context` is what it has passed, if it has
+// waited for all of a context.
 void waited(ThreadState& thread, Library& library, const Clock* whole_context = nullptr);
 // Before a call that may end it, and after one that has.
 void context_ending(ThreadState& thread, Library& library, Handle context);

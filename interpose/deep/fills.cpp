@@ -21,9 +21,10 @@ Status Fills::fill(Range bytes, const Stream& stream) {
                                           .fill = {inside::kUnwritten, kWord}});
 }
 
-// The wait cannot be given up once the fill is queued, and any stream may share a hardware queue with one that waits
-// for this thread. So all must be idle.
-void Fills::fill_now(ThreadState& thread, Range bytes, Handle context, FunctionRef<std::optional<Stream>()> stream) {
+// The wait cannot be given up once the fill is queued, and any stream may share a hardware queue with one
+// that waits for this thread. So all must be idle.
+void Fills::fill_now(ThreadState& thread, Range bytes, Handle context,
+                     FunctionRef<std::optional<Stream>()> stream) {
   if (ordering_.races.host_functions != 0 || !ordering_.waits.drain(thread, context, patience_)) return;
   const std::optional<Stream> idle = stream();
   if (!idle) return;
@@ -34,8 +35,9 @@ void Fills::fill_now(ThreadState& thread, Range bytes, Handle context, FunctionR
 
 // What NVIDIA's libraries allocate for themselves is their own business.
 void Fills::allocation(ThreadState& thread, const Record& made, const Stream& stream) {
-  if ((made.kind != Kind::plain && made.kind != Kind::pitched && made.kind != Kind::pool) || !is_device_memory(made) ||
-      runtime_.open_captures != 0 || maker_of(StackStore::nearest_callers(thread.stacks)) == Maker::vendor)
+  if ((made.kind != Kind::plain && made.kind != Kind::pitched && made.kind != Kind::pool) ||
+      !is_device_memory(made) || runtime_.open_captures != 0 ||
+      maker_of(StackStore::nearest_callers(thread.stacks)) == Maker::vendor)
     return;
   if (made.kind == Kind::pool) {
     // Whoever uses it must wait for this stream, and so for the fill.
@@ -55,8 +57,9 @@ bool Fills::is_graph_trees(StackId site) {
   const std::lock_guard lock(mutex_);
   const auto [known, is_new] = graph_trees_sites_.emplace(site, false);
   if (is_new) {
-    known->second = std::ranges::any_of(runtime_.stacks.unresolved(site),
-                                        [](const Frame& frame) { return frame.file.ends_with("cudagraph_trees.py"); });
+    known->second = std::ranges::any_of(runtime_.stacks.unresolved(site), [](const Frame& frame) {
+      return frame.file.ends_with("cudagraph_trees.py");
+    });
   }
   return known->second;
 }
@@ -73,7 +76,9 @@ void Fills::block(ThreadState& thread, Range bytes, Handle handle) {
   const Stream stream{handle, false};
   uint64_t key = 0;
   StreamState* own = ordering_.state_of(thread, stream, key);
-  if (own == nullptr || record->device != ordering_.backend.questions.device_of(stream) || schedule.catch_up(*own)) return;
+  if (own == nullptr || record->device != ordering_.backend.questions.device_of(stream) ||
+      schedule.catch_up(*own))
+    return;
   bool is_in_use = false;
   each_stream(stamp->users & ~own->bit, [&](StreamId other) {
     const Tick use = schedule.last_use(other, bytes, true);
@@ -85,7 +90,8 @@ void Fills::block(ThreadState& thread, Range bytes, Handle handle) {
   if (schedule.last_use(own->id, bytes, false) <= std::max<Tick>(own->told, own->presumed))
     return fill_now(thread, bytes, schedule.owner_of(own->id), [&] { return stream; });
   own->enter();
-  const std::unique_ptr<StreamState, void (*)(StreamState*)> entered(own, [](StreamState* state) { state->leave(); });
+  const std::unique_ptr<StreamState, void (*)(StreamState*)> entered(
+      own, [](StreamState* state) { state->leave(); });
   const Tick tick = schedule.queue(*own, key, {}, {});
   if (tick == 0 || fill(bytes, stream) != 0) return;
   const std::lock_guard lock(mutex_);
@@ -101,7 +107,8 @@ void Fills::keep_clear(ThreadState& thread, const StreamState& stream, const Acc
     const std::lock_guard lock(mutex_);
     for (const Queued& each : queued_) {
       const auto meets = [&](const MemoryAccess& access) { return access.bytes.intersects(each.bytes); };
-      if (!ordering_.schedule.is_after(&stream, each.stream, each.tick) && std::ranges::any_of(accesses.all(), meets))
+      if (!ordering_.schedule.is_after(&stream, each.stream, each.tick) &&
+          std::ranges::any_of(accesses.all(), meets))
         awaited.raise(each.stream, each.tick);
     }
   }

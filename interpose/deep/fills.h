@@ -1,5 +1,5 @@
-// Fills new device memory with the pattern by which a read of unwritten bytes is told. A fill that lands late would
-// destroy data, so wherever that is not ruled out there is none. Use it within a Scope, shielded.
+// Fills new device memory with the pattern by which a read of unwritten bytes is told. A fill that lands late
+// would destroy data, so wherever that is not ruled out there is none. Use it within a Scope, shielded.
 #pragma once
 
 #include <deque>
@@ -12,14 +12,15 @@ class Fills {
  public:
   // Null unless kernels are checked for such reads.
   static Fills* of(ThreadState& thread, const Library* library = nullptr);
-  Fills(Runtime& runtime, Library& library) : runtime_(runtime), ordering_(Ordering::of(runtime, library.backend(runtime))) {}
+  Fills(Runtime& runtime, Library& library)
+      : runtime_(runtime), ordering_(Ordering::of(runtime, library.backend(runtime))) {}
 
   // `stream` is the allocation's own, if it is stream-ordered.
   void allocation(ThreadState& thread, const Record& made, const Stream& stream);
   // A framework's, which belongs to that stream.
   void block(ThreadState& thread, Range bytes, Handle stream);
-  // Holds work of another stream until the fills of its blocks are done. It races with older work in any case, and
-  // the repair of that must not leave it under a fill.
+  // Holds work of another stream until the fills of its blocks are done. It races with older work in any
+  // case, and the repair of that must not leave it under a fill.
   void keep_clear(ThreadState& thread, const StreamState& stream, const AccessList& accesses);
   void context_ended(Handle context);
 
@@ -31,7 +32,8 @@ class Fills {
   };
 
   Status fill(Range bytes, const Stream& stream);
-  void fill_now(ThreadState& thread, Range bytes, Handle context, FunctionRef<std::optional<Stream>()> stream);
+  void fill_now(ThreadState& thread, Range bytes, Handle context,
+                FunctionRef<std::optional<Stream>()> stream);
   bool is_graph_trees(StackId site);
 
   Runtime& runtime_;

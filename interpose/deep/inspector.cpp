@@ -63,7 +63,8 @@ Inspector::Station Inspector::station_of(Handle context, const Stream& stream) {
   Station& station = stations_[context];
   if (!station.sheets) station.sheets = std::make_shared<Sheets>(ordering_.backend.actions);
   // The answer's memory is all zeros, and no launch waits for it to be written.
-  if (const auto piece = station.idle == 0 ? station.sheets->take(sizeof(inside::Sheet), stream) : std::nullopt)
+  if (const auto piece =
+          station.idle == 0 ? station.sheets->take(sizeof(inside::Sheet), stream) : std::nullopt)
     station.idle = piece->answer_on_device;
   return station;
 }
@@ -75,8 +76,10 @@ bool Inspector::patch(ThreadState& thread, const KernelCode& code, Handle contex
   if (const Patcher::State state = patcher_.state_of(code, idle); state != Patcher::State::bare)
     return state == Patcher::State::patched;
   const std::lock_guard lock(patching_);
-  const bool may_be_held_up = ordering_.races.host_functions != 0 || ordering_.schedule.has_opaque_work(context);
-  if (runtime_.open_captures != 0 || (may_be_held_up && !ordering_.waits.drain(thread, context, patch_patience_)))
+  const bool may_be_held_up =
+      ordering_.races.host_functions != 0 || ordering_.schedule.has_opaque_work(context);
+  if (runtime_.open_captures != 0 ||
+      (may_be_held_up && !ordering_.waits.drain(thread, context, patch_patience_)))
     return false;
   const Visiting visiting(ordering_.backend.actions, stream);
   return visiting && patcher_.patch(code) == Patcher::State::patched;
@@ -94,17 +97,19 @@ std::shared_ptr<Inspection> Inspector::for_launch(ThreadState& thread, const Ker
   // A trace tells whether the table of known kernels is right.
   const bool holds_row = thread.tracing && kernel.is_known();
   const auto given = [&] {
-    return std::make_shared<inside::Given>(holds_row ? inside::claimed_by(kernel, values, runtime_.table)
-                                                     : inside::given_to(kernel, values, runtime_.table, false));
+    return std::make_shared<inside::Given>(holds_row
+                                               ? inside::claimed_by(kernel, values, runtime_.table)
+                                               : inside::given_to(kernel, values, runtime_.table, false));
   };
-  if (inspection && inspection->add({&kernel, code, given(), std::nullopt, holds_row}, stream)) return inspection;
+  if (inspection && inspection->add({&kernel, code, given(), std::nullopt, holds_row}, stream))
+    return inspection;
   // One without parameters may be known to have none.
   if (!kernel.takes_no_address()) ++unchecked_;
   return nullptr;
 }
 
-// The driver names a node by a handle of its own. So in a chain the nodes are told by their turn, and in any other
-// graph those of one kernel share a sheet, with the bounds of all.
+// The driver names a node by a handle of its own. So in a chain the nodes are told by their turn, and in any
+// other graph those of one kernel share a sheet, with the bounds of all.
 std::shared_ptr<Inspection> Inspector::for_graph(std::span<const KernelNode> nodes, bool is_chain,
                                                  const Stream& stream, StreamState& state) {
   const Handle context = ordering_.schedule.owner_of(state.id);
@@ -114,7 +119,8 @@ std::shared_ptr<Inspection> Inspector::for_graph(std::span<const KernelNode> nod
   std::vector<Inspection::Subject> subjects;
   std::map<const KernelCode*, std::shared_ptr<inside::Given>> shared;
   for (const KernelNode& node : nodes) {
-    const std::shared_ptr<const KernelCode> code = station.idle != 0 ? patcher_.code_of(node.function) : nullptr;
+    const std::shared_ptr<const KernelCode> code =
+        station.idle != 0 ? patcher_.code_of(node.function) : nullptr;
     if (!code) return std::make_shared<Inspection>(context, station.sheets);
     const bool checked = node.given && patcher_.state_of(*code, station.idle) == Patcher::State::patched;
     if (node.given && !checked) ++unchecked_;
@@ -142,7 +148,8 @@ void Inspector::captured(const Kernel& kernel, const LaunchValues& values) {
   if (captures_.size() >= kMostKept) captures_.clear();
   Capture& capture = captures_[digest];
   const auto bytes = &inside::GivenBlock::bytes;
-  if (capture.given && !capture.is_in_a_graph && !std::ranges::equal(capture.given->blocks, given->blocks, {}, bytes, bytes))
+  if (capture.given && !capture.is_in_a_graph &&
+      !std::ranges::equal(capture.given->blocks, given->blocks, {}, bytes, bytes))
     given->add(*capture.given);
   capture = {given};
 }
@@ -171,8 +178,8 @@ void Inspector::describe(KernelNode& node, const LaunchValues& values) {
 }
 
 // The upload waits only for what the launch would wait for. Replays that overlap share one answer.
-Offers Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
-                        Tick tick, const Issuer& issuer) {
+Offers Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream,
+                        StreamState& state, Tick tick, const Issuer& issuer) {
   if (inspection->parts.empty()) return {};
   const Inspection::Round round{issuer, ordering_.schedule.name_of(state.id).value_or(StreamName{}),
                                 runtime_.table.view().moment()};
@@ -185,7 +192,8 @@ Offers Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Str
   return inspection->is_uploaded() ? Offers{inspection->offers, inspection->in_turn} : Offers{};
 }
 
-void Inspector::end(ThreadState& thread, const Inspection& inspection, const Offers& offers, StreamState& state) {
+void Inspector::end(ThreadState& thread, const Inspection& inspection, const Offers& offers,
+                    StreamState& state) {
   if (offers.taken < inspection.parts.size()) unchecked_ += inspection.parts.size() - offers.taken;
   for (const Inspection::Part& part : inspection.parts) patcher_.start_of(*part.code);
   std::vector<Answered> answered;
@@ -229,7 +237,8 @@ std::vector<Answered> Inspector::take_unfinished(Handle context) {
   for (const auto* streams : {&lost_, &pending_}) {
     for (const std::deque<Pending>& stream : *streams) {
       for (const Pending& pending : stream) {
-        if (context == 0 || pending.inspection->context == context) pending.inspection->take_answers(false, answered);
+        if (context == 0 || pending.inspection->context == context)
+          pending.inspection->take_answers(false, answered);
       }
     }
   }
@@ -273,8 +282,9 @@ void Inspector::context_ended(Handle context) {
 
 std::string Inspector::note() const {
   if (unchecked_ == 0) return {};
-  return concat("the accesses of ", count_text(unchecked_, "launch", "launches"),
-                " were not checked: its kernel could not be patched then, or there was no room for its bounds");
+  return concat(
+      "the accesses of ", count_text(unchecked_, "launch", "launches"),
+      " were not checked: its kernel could not be patched then, or there was no room for its bounds");
 }
 
 }  // namespace memguard

@@ -1,5 +1,6 @@
-// Has the program's kernels patched, tells each launch its bounds, and keeps its sheet until it has run. Nothing is
-// queued after a launch, and nobody waits for an answer but at an ending. Use it within a Scope, shielded.
+// Has the program's kernels patched, tells each launch its bounds, and keeps its sheet until it has run.
+// Nothing is queued after a launch, and nobody waits for an answer but at an ending. Use it within a Scope,
+// shielded.
 #pragma once
 
 #include <deque>
@@ -22,16 +23,17 @@ class Inspector {
 
   // These three come before the work enters its stream. The first two give null for work that is not checked.
   std::shared_ptr<Inspection> for_launch(ThreadState& thread, const Kernel& kernel, Handle function,
-                                         const LaunchValues& values, const Stream& stream, StreamState& state);
+                                         const LaunchValues& values, const Stream& stream,
+                                         StreamState& state);
   // In a chain, each node depends on the one before it alone.
-  std::shared_ptr<Inspection> for_graph(std::span<const KernelNode> nodes, bool is_chain, const Stream& stream,
-                                        StreamState& state);
+  std::shared_ptr<Inspection> for_graph(std::span<const KernelNode> nodes, bool is_chain,
+                                        const Stream& stream, StreamState& state);
   void captured(const Kernel& kernel, const LaunchValues& values);
   // No module is patched while this is held. Hold it until the work is in the schedule.
   std::shared_lock<std::shared_mutex> hold_patches() { return std::shared_lock(patching_); }
   // These two surround the call. The first gives what to offer in it.
-  Offers begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state, Tick tick,
-               const Issuer& issuer);
+  Offers begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
+               Tick tick, const Issuer& issuer);
   void end(ThreadState& thread, const Inspection& inspection, const Offers& offers, StreamState& state);
 
   // An executable graph holds its kernels as they are when it is made. So each is patched before, or never.
@@ -42,7 +44,8 @@ class Inspector {
   void copied(const Transfer& transfer) { answers_.copied(transfer); }
   // Reports on the launches that have ended. `whole_context` is what a wait for all of a context has passed.
   void collect(ThreadState& thread, const Clock* whole_context = nullptr);
-  // The same after a short wait, and then on the others as far as they have come. A context of 0 stands for all.
+  // The same after a short wait, and then on the others as far as they have come. A context of 0 stands for
+  // all.
   void finish(ThreadState& thread, Handle context);
   void faulted(ThreadState& thread, Handle context, const GpuFault& fault);
   void context_ended(Handle context);

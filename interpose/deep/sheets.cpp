@@ -10,7 +10,8 @@ Sheets::~Sheets() {
   for (void* chunk : chunks_) munmap(chunk, kChunk);
 }
 
-// The host's pages are memguard's own, and only registered, so that they can be read when the context is lost.
+// The host's pages are memguard's own, and only registered, so that they can be read when the context is
+// lost.
 bool Sheets::grow(const Stream& stream) {
   constexpr unsigned kPause = 1024;
   if (chunks_.size() == kMostChunks || (pause_ != 0 && --pause_ != 0)) return false;

@@ -42,7 +42,7 @@ class Sheets {
   Piece unused_;               // the rest of the newest
   std::map<Size, std::vector<Piece>> spare_;
   Address waiting_ = 0;  // a chunk of the device's that has no twin yet: to free it would wait
-  unsigned pause_ = 0;  // before the driver is asked again
+  unsigned pause_ = 0;   // before the driver is asked again
 };
 
 }  // namespace memguard

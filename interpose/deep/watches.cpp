@@ -15,8 +15,9 @@ bool conflicts(const Contender& copy, Range bytes, Access access) {
 
 }  // namespace
 
-// Another process or the kernel gets EFAULT from a closed page, and nothing can step in. So a page is closed only if
-// the program has no other bytes there. Registered pages may hold anything beside the registration, and have any rights.
+// Another process or the kernel gets EFAULT from a closed page, and nothing can step in. So a page is closed
+// only if the program has no other bytes there. Registered pages may hold anything beside the registration,
+// and have any rights.
 Range Watches::pages_for(Range bytes) {
   constexpr size_t kMostRegistrations = 4096;
   const std::optional<Record> record = copy_of(runtime_.table.view().live_at(bytes.begin));
@@ -55,8 +56,9 @@ void Watches::add(Library& library, const deep::Queued& work) {
       Policy::of(runtime_).ignores(Rule::host_race))
     return;
   for (const MemoryAccess& access : work.accesses.all()) {
-    const Range pages =
-        access.has(MemoryAccess::kOnHost) && access.is_known() && access.rows == 0 ? pages_for(access.bytes) : Range{};
+    const Range pages = access.has(MemoryAccess::kOnHost) && access.is_known() && access.rows == 0
+                            ? pages_for(access.bytes)
+                            : Range{};
     const Stamp* owner = pages.empty() ? nullptr : runtime_.table.stamp_at(access.address);
     if (owner == nullptr) continue;
     g_open_watched_pages = [](Range range) {

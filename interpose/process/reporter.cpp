@@ -61,7 +61,12 @@ uint64_t Reporter::report(Rule rule, Outcome outcome, CallSite& site, FunctionRe
     // Two threads may both get here. Each prepares the full record, and the one that comes back first writes
     // it.
     lock.unlock();
-    Finding finding{.rule = rule, .outcome = outcome, .call = std::string(site.call())};
+    // The caller's stack may be as small as 16 KiB.
+    const auto held = std::make_unique<Finding>();
+    Finding& finding = *held;
+    finding.rule = rule;
+    finding.outcome = outcome;
+    finding.call = site.call();
     if (entry.stands_for_many) {
       finding.say("This stands for all such findings from places after the first " +
                   std::to_string(kMostSites) + ", so it has no stack and no details.");

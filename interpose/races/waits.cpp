@@ -10,7 +10,9 @@ namespace {
 constexpr std::chrono::microseconds kSpin{200};
 
 void pause(std::chrono::nanoseconds waited) {
-  if (waited > kSpin) std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, std::chrono::milliseconds(1)));
+  if (waited > kSpin)
+    std::this_thread::sleep_for(
+        std::min<std::chrono::nanoseconds>(waited / 16, std::chrono::milliseconds(1)));
 }
 
 }  // namespace
@@ -31,7 +33,8 @@ void Waits::visit(ThreadState& thread, const StreamName& name,
 }
 
 // Nothing while another thread is in a call on the stream, or on one that a question would involve.
-std::optional<Waits::Answer> Waits::try_to_ask(ThreadState& thread, StreamState& stream, Tick tick, Tick& newest) {
+std::optional<Waits::Answer> Waits::try_to_ask(ThreadState& thread, StreamState& stream, Tick tick,
+                                               Tick& newest) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return std::nullopt;
   const std::optional<StreamName> name = schedule_.name_of(stream.id);

@@ -31,8 +31,8 @@ class Waits {
     Relaxed<StreamId> stream;
     Relaxed<Tick> tick;
   };
-  // Whether all of the context's streams fall idle. It does not wait again for work that it has given up on. The
-  // program has not waited, so its races stay races.
+  // Whether all of the context's streams fall idle. It does not wait again for work that it has given up on.
+  // The program has not waited, so its races stay races.
   bool drain(ThreadState& thread, Handle context, Patience& patience);
 
   // Hold this through a call after which a stream must not be asked: one that ends it, or may begin its

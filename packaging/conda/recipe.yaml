@@ -18,6 +18,7 @@ requirements:
     - sysroot_linux-64 2.17.*
     - cmake >=3.22
     - ninja
+    - cuda-nvcc-impl 12.9.*
   host:
     - python
     - pip
@@ -33,7 +34,7 @@ requirements:
     - python
   # Only their headers are used.
   ignore_run_exports:
-    from_package: [cuda-cudart-dev_linux-64, fmt, spdlog]
+    from_package: [cuda-cudart-dev_linux-64, cuda-nvcc-impl, fmt, spdlog]
 
 tests:
   - script:

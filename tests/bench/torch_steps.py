@@ -114,6 +114,23 @@ def graph():
     return step
 
 
+def triton_add():
+    import triton_kernels
+
+    left, right, out = (torch.ones(1 << 24, device="cuda") for _ in range(3))
+    return lambda: (triton_kernels.add[(1 << 14,)](left, right, out, 1 << 24, 1024), torch.cuda.synchronize())
+
+
+def triton_matmul():
+    import triton_kernels
+
+    left, right, out = (torch.ones(2048, 2048, device="cuda", dtype=torch.half) for _ in range(3))
+    return lambda: (
+        triton_kernels.matmul[(16, 16)](left, right, out, 2048, 128, 64),
+        torch.cuda.synchronize(),
+    )
+
+
 def race():
     """An upload of 16 MiB on a side stream, and its use. Only the bare program waits for it."""
     side, host = torch.cuda.Stream(), torch.randn(2048, 2048).pin_memory()

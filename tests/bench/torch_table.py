@@ -31,6 +31,8 @@ ROWS = {
     "generation": ("one token of a small transformer", "1.03x", 10),
     "gpu_bound": ("a GPU-bound training step", "1.005x", 1),
     "graph": ("a replayed graph of 1,000 kernels", "1.005x", 5),
+    "triton_add": ("a Triton add of 16M floats", "1.03x", 20),
+    "triton_matmul": ("a Triton matmul of 2,048", "1.03x", 20),
     "race": ("a repaired race, against the program corrected by hand", "1.25x", 5),
     "llama": ("one token of transformers' Llama", "1.03x", 4),
     "compiled": ("the launch-bound step under torch.compile", "1.03x", 6),

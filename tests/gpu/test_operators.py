@@ -12,8 +12,9 @@ SHARES = 6
 
 
 @pytest.mark.parametrize("share", range(SHARES))
-def test_samples_after_an_empty_cache(share, record_property):
-    run = launch("guarded", sys.executable, Path(__file__).with_name("operator_samples.py"), share, SHARES)
+@pytest.mark.parametrize("way", ["guarded", "deep"])
+def test_samples_after_an_empty_cache(way, share, record_property):
+    run = launch(way, sys.executable, Path(__file__).with_name("operator_samples.py"), share, SHARES)
     assert (run.status, run.verdicts, run.records("warning")) == (0, [], []), str(run)
     operators, failed = run.facts["operators"], run.facts["failed"]
     record_property("figure", f"{operators - failed} of {operators} operators of share {share} ran")

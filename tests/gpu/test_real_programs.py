@@ -21,7 +21,6 @@ SETTINGS = {
     "OMP_NUM_THREADS": 1,
     "OPENBLAS_NUM_THREADS": 1,
 }
-NATIVE = {"PYTORCH_CUDA_ALLOC_CONF": "backend:native"}
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 BASICS = ["training", "large_tensors", "cuda_graph"]
 
@@ -44,13 +43,8 @@ def at_each_level(*command, env=None):
     assert bare.status == 0, f"fails without memguard: {bare}"
     for one in guarded:
         assert one.status == 0 and not one.findings and not one.records("warning"), str(one)
-        assert digests(one) == digests(bare), str(one)
+        assert one.facts == bare.facts, str(one)
     return guarded
-
-
-def digests(run):
-    """`deep` chooses the allocator."""
-    return {key: value for key, value in run.facts.items() if key not in ("allocator", "expandable")}
 
 
 def compare(script, workloads, env=None, processes=1):
@@ -73,13 +67,20 @@ def compare(script, workloads, env=None, processes=1):
         pytest.param(BASICS, "expandable_segments:True", {"expandable": "True"}, id="expandable"),
         pytest.param(BASICS, "backend:cudaMallocAsync", {"allocator": "cudaMallocAsync"}, id="async"),
         pytest.param(["libraries", "collectives"], None, {}, id="libraries"),
-        pytest.param(["profiled"], None, {}, id="profiler"),
         pytest.param(["compiled"], None, {}, id="compile"),
     ],
 )
 def test_pytorch(workloads, allocator, expected):
     facts = compare(TORCH, workloads, {"PYTORCH_CUDA_ALLOC_CONF": allocator, "PYTORCH_ALLOC_CONF": None})
     assert expected.items() <= facts.items()
+
+
+@needs("torch")
+def test_the_profiler_sees_the_gpu_or_is_told_how_to():
+    rules = "kernel-overrun=ignore,uninitialised-read=ignore"
+    compare(TORCH, ["profiled"], {"MEMGUARD_RULES": rules})
+    run = harness.guarded(sys.executable, TORCH, "profiled", level="deep", env=SETTINGS, timeout=TIMEOUT)
+    assert (run.status, run.stderr.count(f"MEMGUARD_RULES={rules}")) == (0, 1), str(run)
 
 
 @needs("torch")
@@ -90,8 +91,7 @@ def test_pytorch_without_its_cache():
 
 @needs("torch")
 def test_pytorch_shares_tensors_with_a_child():
-    """The allocator that `deep` would choose cannot do that."""
-    compare(TORCH, ["shared_tensor"], NATIVE, processes=2)
+    compare(TORCH, ["shared_tensor"], processes=2)
 
 
 @needs("torch")
@@ -104,7 +104,7 @@ def test_pytorch_shares_tensors_with_a_child():
         pytest.param(["prefetching", "branches", "shared_weights", "graphed"], EXPANDABLE, id="expandable"),
         pytest.param(["mixed_precision", "checkpointing", "graphed"], None, id="training"),
         pytest.param(["data_parallel", "sharded"], None, id="distributed"),
-        pytest.param(["compiled_with_graphs"], NATIVE, id="compile"),
+        pytest.param(["compiled_with_graphs"], None, id="compile"),
         pytest.param(["triton_kernel"], None, id="triton", marks=needs("triton")),
         pytest.param(
             ["transformers_generation", "accelerate_offloading"],
@@ -128,7 +128,7 @@ def test_cuda_programs_and_libraries(tmp_path):
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("torch", "cupy")])
-def test_a_tensor_has_red_zones_at_deep(name):
+def test_a_frameworks_own_kernel_is_held_to_its_tensor_at_deep(name):
     command = [
         harness.COMMAND,
         "run",
@@ -141,7 +141,7 @@ def test_a_tensor_has_red_zones_at_deep(name):
     run = harness.bare(*command, f"{name}_kernel_overrun", env=SETTINGS, timeout=TIMEOUT)
     assert (run.status, run.verdicts) == (0, [("kernel-overrun", "reported")]), str(run)
     assert ARRAYS.read_text().splitlines()[run.findings[0]["python"][0]["line"] - 1].endswith("# overruns")
-    assert "4 B past the end" in run.stderr, str(run)
+    assert "4 B past its end" in run.stderr, str(run)
 
 
 def test_rare_calls(tmp_path):

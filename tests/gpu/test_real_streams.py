@@ -90,9 +90,7 @@ def test_races_are_repaired_at_deep_too():
     def check(name):
         assert_silent(outcomes[f"{name}.twin"])
         (outcome,) = outcomes[name]
-        assert outcome.right and outcome.verdicts == [(RACES[name][0], "fixed")], outcome
-        # The allocator of this level tells the driver of each free.
-        assert marks_in(STREAMS, outcome.findings[0]["python"]) & {"later", "freed"}, outcome.findings[0]
+        assert_repaired(STREAMS, outcome, RACES[name][0])
 
     check_each(names, check)
 
@@ -127,7 +125,7 @@ def test_correct_programs_are_left_alone(way):
 
 
 @needs("torchvision")
-@pytest.mark.parametrize("way", ["guarded", "strict"])
+@pytest.mark.parametrize("way", ["guarded", "strict", "deep"])
 def test_two_correct_ranks_are_left_alone(way):
     names = [*CORRECT_RANKS, *twins(RACES_OF_RANKS)]
     outcomes = run_python_cases(way, RANKS, names)

@@ -23,6 +23,7 @@ INSTALLED = {
     "share/doc/memguard/LICENSE",
 }
 CASE = ("sparse_cases", "column_from_row_1")
+KERNEL_CASE = ("kernel_access_cases", "write_past_the_end")
 
 
 def call(*command, cwd=None):
@@ -83,16 +84,23 @@ def test_the_debian_package(tmp_path):
     assert_installation_works(tmp_path / "root/usr")
 
 
-def test_a_clone_builds_against_the_cuda_12_headers(tmp_path):
+def test_a_clone_builds_against_the_cuda_12_headers_with_no_nvcc(tmp_path):
     call("git", "clone", "-q", harness.ROOT.as_uri(), tmp_path / "clone")
     headers = harness.cached("cuda12", "targets/*/include/cuda.h").parent
-    options = ["-DMEMGUARD_BUILD_TESTS=OFF", "-DMEMGUARD_BUILD_COMMAND=OFF", "-DMEMGUARD_WERROR=ON"]
+    options = [
+        "-DMEMGUARD_BUILD_TESTS=OFF",
+        "-DMEMGUARD_BUILD_COMMAND=OFF",
+        "-DMEMGUARD_WERROR=ON",
+        "-DNVCC=OFF",
+    ]
     options += ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-g1"]  # which builds in half the time
     call("cmake", "-B", "build", *options, f"-DCUDA_INCLUDE_DIR={headers}", cwd=tmp_path / "clone")
     call("cmake", "--build", tmp_path / "clone/build", "--parallel", os.cpu_count())
     library = tmp_path / "clone/build/lib/libmemguard.so"
     assert harness.exports(library) == harness.exports(harness.PRELOAD)
     assert_library_repairs(library)
+    run = harness.guarded(*KERNEL_CASE, level="deep", env={"LD_PRELOAD": library})
+    assert (run.status, run.findings) == (0, []) and "without nvcc" in run.stderr, str(run)
 
 
 def assert_needs_only_the_c_library(library):
@@ -182,7 +190,26 @@ def test_the_wheel_guards_a_program_and_fails_a_faulty_test(release, tmp_path):
     overrun = [harness.program("heap_cases"), "upload_past_new"]
     run = harness.bare(venv / "bin/memguard", "run", "--level=deep", "--log=log.jsonl", "--", *overrun)
     assert run.verdicts == [("out-of-bounds", "refused")], str(run)
+    overrun = [harness.program(KERNEL_CASE[0]), KERNEL_CASE[1]]
+    run = harness.bare(venv / "bin/memguard", "run", "--level=deep", "--log=log.jsonl", "--", *overrun)
+    assert run.verdicts == [("kernel-overrun", "reported")], str(run)
     assert_faulty_tests_fail(venv / "bin/python", tmp_path, "--memguard")
+
+
+def test_the_release_has_the_patch_for_each_gpu_from_volta_on(release):
+    """Each is an ELF image for the machine CUDA. Two layouts of its flags have the GPU's number."""
+    image = release.read_bytes()
+    starts = [found.start() for found in re.finditer(rb"\x7fELF.{14}\xbe\x00", image, re.DOTALL)]
+    assert {image[at + (48 if image[at + 8] < 8 else 49)] for at in starts} >= {
+        70,
+        75,
+        80,
+        86,
+        89,
+        90,
+        100,
+        120,
+    }
 
 
 def test_the_wheels_command_runs_on_glibc_2_17_with_no_other_library(release, tmp_path):

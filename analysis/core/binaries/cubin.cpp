@@ -92,7 +92,15 @@ class LineProgram {
 
   // True if it makes a row.
   bool run_opcode(const std::byte* start) {
-    enum : uint8_t { kExtended, kCopy, kAdvance, kAdvanceLine, kSetFile, kConstantAdvance = 8, kFixedAdvance };
+    enum : uint8_t {
+      kExtended,
+      kCopy,
+      kAdvance,
+      kAdvanceLine,
+      kSetFile,
+      kConstantAdvance = 8,
+      kFixedAdvance
+    };
     enum : uint8_t { kEnd = 1, kSetAddress, kInlinedCall = 0x90 };
     const auto opcode = code_.fixed<uint8_t>();
     if (opcode != kExtended && opcode >= operands_.size()) {
@@ -136,7 +144,8 @@ class LineProgram {
     Stack stack;
     for (uint64_t later = rows_.size() + 1; number != 0 && number < later;) {
       const Row& row = rows_[number - 1];
-      if (row.file - 1 < files_.size() && row.line != 0) stack.push_back({.file = files_[row.file - 1], .line = row.line});
+      if (row.file - 1 < files_.size() && row.line != 0)
+        stack.push_back({.file = files_[row.file - 1], .line = row.line});
       later = std::exchange(number, row.caller);
     }
     return stack;
@@ -158,14 +167,16 @@ class LineProgram {
 
 Cubin::Cubin(std::span<const std::byte> image) {
   // The driver's copy need not be aligned.
-  const std::vector<std::byte> aligned(image.begin(), address_of(image.data()) % alignof(Elf64_Ehdr) != 0 ? image.end() : image.begin());
+  const std::vector<std::byte> aligned(
+      image.begin(), address_of(image.data()) % alignof(Elf64_Ehdr) != 0 ? image.end() : image.begin());
   const std::unique_ptr<Binary> binary = Binary::over(aligned.empty() ? image : aligned);
   if (!binary) return;
   const std::span table = binary->section(".debug_line");
   table_.assign(table.begin(), table.end());
   for (const auto& [offset, symbol] : binary->relocations_of(".debug_line")) starts_.emplace(symbol, offset);
   launches_kernels_ = std::ranges::any_of(binary->imports(), [](std::string_view name) {
-    return name.find("LaunchDevice") != std::string_view::npos || name.find("GraphLaunch") != std::string_view::npos;
+    return name.find("LaunchDevice") != std::string_view::npos ||
+           name.find("GraphLaunch") != std::string_view::npos;
   });
 }
 
@@ -174,7 +185,8 @@ Stack Cubin::lines_at(const std::string& kernel, uint64_t offset) const {
   if (start == starts_.end() || start->second >= table_.size()) return {};
   for (ByteReader units(table_); !units.done();) {
     const ByteReader unit = units.take(units.fixed<uint32_t>());
-    if (units.position() > &table_[start->second]) return LineProgram(unit).lines_at(&table_[start->second], offset);
+    if (units.position() > &table_[start->second])
+      return LineProgram(unit).lines_at(&table_[start->second], offset);
   }
   return {};
 }

@@ -1,5 +1,5 @@
-// The source lines of a CUDA module. libdw cannot give them: every kernel's rows begin at address 0, and only a
-// relocation says whose they are. Nor need libdw be installed.
+// The source lines of a CUDA module. libdw cannot give them: every kernel's rows begin at address 0, and only
+// a relocation says whose they are. Nor need libdw be installed.
 #pragma once
 
 #include <map>
@@ -20,7 +20,7 @@ class Cubin {
   bool launches_kernels() const { return launches_kernels_; }
 
  private:
-  std::vector<std::byte> table_;             // .debug_line
+  std::vector<std::byte> table_;            // .debug_line
   std::map<std::string, uint64_t> starts_;  // in it, of each kernel's first address
   bool launches_kernels_ = false;
 };

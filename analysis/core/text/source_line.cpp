@@ -14,7 +14,8 @@ std::string source_line(const std::string& path, uint64_t number) {
   constexpr Size kLargestSource = 16 * kMiB;
   constexpr size_t kLongestLine = 200;
   struct stat status {};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || static_cast<Size>(status.st_size) > kLargestSource)
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      static_cast<Size>(status.st_size) > kLargestSource)
     return {};
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string line;

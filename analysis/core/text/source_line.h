@@ -6,7 +6,8 @@
 
 namespace memguard {
 
-// Without its indent, and cut to a length that fits a message. Empty unless `path` is a plain file that has it.
+// Without its indent, and cut to a length that fits a message. Empty unless `path` is a plain file that has
+// it.
 std::string source_line(const std::string& path, uint64_t number);
 
 }  // namespace memguard

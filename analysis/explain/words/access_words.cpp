@@ -22,12 +22,14 @@ std::string span_text(const AccessFault& fault) {
   if (fault.bytes.end == block.begin || fault.bytes.begin == block.end)
     return concat(fault.end_is_rough ? "at most " : "up to ", size_text(fault.bytes.size()), where);
   return concat(size_text(fault.bytes.size()), ", from ",
-                distance_text(before ? block.begin - fault.bytes.begin : fault.bytes.begin - block.end), where);
+                distance_text(before ? block.begin - fault.bytes.begin : fault.bytes.begin - block.end),
+                where);
 }
 
 void say_what_is_there(Finding& finding, const AccessFault& fault) {
   if (!fault.there) {
-    return finding.say(fault.bytes.begin < kNullPageEnd ? "That is a null pointer." : "No allocation is there.");
+    return finding.say(fault.bytes.begin < kNullPageEnd ? "That is a null pointer."
+                                                        : "No allocation is there.");
   }
   const Record& there = *fault.there;
   if (there.has(trait::kPool)) {
@@ -46,8 +48,11 @@ void explain_access(Finding& finding, const AccessFault& fault) {
   const Kernel& kernel = *fault.issuer.kernel;
   const std::string_view deed = deed_text(fault.deeds);
   const std::string who =
-      format("The kernel {}{} on {} {}", kernel.short_name(), fault.node ? format(", node {} of a graph,", *fault.node) : "",
-             stream_text(fault.stream), deed == "read" ? "read" : deed == "write" ? "wrote" : "made an atomic access");
+      format("The kernel {}{} on {} {}", kernel.short_name(),
+             fault.node ? format(", node {} of a graph,", *fault.node) : "", stream_text(fault.stream),
+             deed == "read"    ? "read"
+             : deed == "write" ? "wrote"
+                               : "made an atomic access");
   finding.kernel = kernel.name();
   finding.address = fault.bytes.begin;
   finding.access = {std::string(deed), fault.bytes.size()};
@@ -58,13 +63,15 @@ void explain_access(Finding& finding, const AccessFault& fault) {
     const inside::ArgumentWord& argument = fault.meant->argument;
     const bool is_loaded = fault.tie == AccessFault::Tie::loaded;
     meant = format("the {}, {}", range_text(fault.meant->record),
-                   is_loaded ? "whose address it had loaded" : "given in " + kernel.place_text(argument.parameter, argument.within));
+                   is_loaded ? "whose address it had loaded"
+                             : "given in " + kernel.place_text(argument.parameter, argument.within));
     if (fault.tie == AccessFault::Tie::given) finding.access->parameter = argument.parameter;
     finding.cite(fault.meant->record);
   }
   if (fault.cause == Cause::kernel_on_unwritten) {
     finding.say(format("{} {}bytes that nothing has written.", who, deed == "read" ? "" : "to "));
-    finding.say(format("The first are at offset {} of {}.", fault.bytes.begin - fault.meant->record.address, meant));
+    finding.say(
+        format("The first are at offset {} of {}.", fault.bytes.begin - fault.meant->record.address, meant));
   } else if (fault.cause == Cause::kernel_on_freed) {
     finding.say(format("{} {}freed memory.", who, deed == "read" ? "" : "to "));
     finding.say(format("That is {}, which {}.",
@@ -73,28 +80,34 @@ void explain_access(Finding& finding, const AccessFault& fault) {
     finding.cite(*fault.there);
   } else {
     if (!fault.meant) {
-      finding.say(format("{} at {}, and was given no memory that memguard knows.", who, hex_text(fault.bytes.begin)));
+      finding.say(
+          format("{} at {}, and was given no memory that memguard knows.", who, hex_text(fault.bytes.begin)));
     } else if (fault.tie == AccessFault::Tie::nearest) {
-      finding.say(format("{} outside all that it was given. The nearest is {}: {}.", who, meant, span_text(fault)));
+      finding.say(
+          format("{} outside all that it was given. The nearest is {}: {}.", who, meant, span_text(fault)));
     } else {
       finding.say(format("{} outside {}: {}.", who, meant, span_text(fault)));
     }
     if (fault.wrapped_element != 0)
-      finding.say(format("A 32-bit offset has wrapped: 2^32 elements of {} further on, the access is where it belongs.",
-                         size_text(fault.wrapped_element)));
+      finding.say(format(
+          "A 32-bit offset has wrapped: 2^32 elements of {} further on, the access is where it belongs.",
+          size_text(fault.wrapped_element)));
     say_what_is_there(finding, fault);
   }
 
   if (fault.line.frame.file.empty()) {
-    if (kernel.maker() == Maker::program) finding.say("For the line inside the kernel, compile it with -lineinfo.");
+    if (kernel.maker() == Maker::program)
+      finding.say("For the line inside the kernel, compile it with -lineinfo.");
     return;
   }
   finding.source = {fault.line.frame.file, fault.line.frame.line, fault.line.text};
-  if (!fault.line.text.empty()) finding.say(format("  {}: {}", place_text(fault.line.frame, true), fault.line.text));
+  if (!fault.line.text.empty())
+    finding.say(format("  {}: {}", place_text(fault.line.frame, true), fault.line.text));
 }
 
 std::string_view advice_for(const AccessFault& fault) {
-  if (fault.wrapped_element != 0) return "compute that offset in 64 bits, as with .to(tl.int64) or a cast to size_t";
+  if (fault.wrapped_element != 0)
+    return "compute that offset in 64 bits, as with .to(tl.int64) or a cast to size_t";
   return fault.cause == Cause::kernel_on_freed ? "keep the memory until the last launch that uses it" : "";
 }
 

@@ -104,7 +104,8 @@ void Kernel::read(const LaunchValues& values, std::vector<KernelArgument>& argum
 
 void Kernel::each_parameter(const LaunchValues& values,
                             FunctionRef<void(uint16_t, std::span<const std::byte>)> visit) const {
-  const std::vector<const void*> unpacked = values.listed == nullptr ? unpack(values.packed) : std::vector<const void*>();
+  const std::vector<const void*> unpacked =
+      values.listed == nullptr ? unpack(values.packed) : std::vector<const void*>();
   const void* const* listed = unpacked.empty() ? values.listed : unpacked.data();
   for (size_t i = 0; listed != nullptr && i < parameters_.size() && listed[i] != nullptr; ++i)
     visit(static_cast<uint16_t>(i), {static_cast<const std::byte*>(listed[i]), parameters_[i].size});

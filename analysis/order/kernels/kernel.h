@@ -101,7 +101,9 @@ class alignas(64) Kernel {
   std::string short_name() const;
   // "parameter 1 (float const*)", "byte 8 of parameter 0".
   std::string place_text(uint16_t parameter, uint16_t within) const;
-  std::string slot_text(uint16_t slot) const { return place_text(slots_[slot].parameter, slots_[slot].within); }
+  std::string slot_text(uint16_t slot) const {
+    return place_text(slots_[slot].parameter, slots_[slot].within);
+  }
   const ArgumentSlot& slot(uint16_t number) const { return slots_[number]; }
   Maker maker() const { return maker_; }
   bool has_layout() const { return has_layout_; }
@@ -118,7 +120,8 @@ class alignas(64) Kernel {
 
   // What this launch is given.
   void read(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
-  void each_parameter(const LaunchValues& values, FunctionRef<void(uint16_t, std::span<const std::byte>)> visit) const;
+  void each_parameter(const LaunchValues& values,
+                      FunctionRef<void(uint16_t, std::span<const std::byte>)> visit) const;
   static constexpr size_t kFewSlots = 32;
   // Otherwise it has one address in each of at most kFewSlots slots, and elements_of() behind those whose
   // bytes are known.
@@ -136,7 +139,8 @@ class alignas(64) Kernel {
   }
 
  private:
-  // A pointer to each packed argument. Empty if there are too few bytes, for which the driver rejects the launch.
+  // A pointer to each packed argument. Empty if there are too few bytes, for which the driver rejects the
+  // launch.
   std::vector<const void*> unpack(std::span<const std::byte> packed) const;
   void read_listed(const LaunchValues& values, std::vector<KernelArgument>& arguments) const;
   void add_by_type(size_t index);

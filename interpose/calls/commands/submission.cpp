@@ -68,7 +68,8 @@ void Submission::queue() {
   patches = {};
   if (tick_ == 0) inspected_.reset();
   if (!inspected_) return;
-  inspected_->offers = inspected_->inspector.begin(inspected_->inspection, handle_, *stream_, tick_, command_.issuer());
+  inspected_->offers =
+      inspected_->inspector.begin(inspected_->inspection, handle_, *stream_, tick_, command_.issuer());
   t_offers = &inspected_->offers;
 }
 
@@ -78,8 +79,9 @@ Status Submission::close(Status status) {
   const bool own_fault = status != 0 && tick_ != 0 && launches_ && ordering_->backend.traits.launches_block &&
                          ordering_->backend.is_gpu_fault(status);
   if (inspected_ && std::exchange(t_offers, nullptr) != nullptr && (status == 0 || own_fault)) {
-    shielded(*thread_.runtime,
-             [&] { inspected_->inspector.end(thread_, *inspected_->inspection, inspected_->offers, *stream_); });
+    shielded(*thread_.runtime, [&] {
+      inspected_->inspector.end(thread_, *inspected_->inspection, inspected_->offers, *stream_);
+    });
   }
   if (tick_ != 0 && status == 0) shielded_lightly(thread_, [&] { follow_through(); });
   if (tick_ != 0 && status != 0 && !own_fault) stream_->cancel(tick_);

@@ -65,10 +65,8 @@ struct MemoryCalls {
   }
 
   static Status free_in_stream(const Route& call, Pointer pointer, typename Api::StreamType stream) {
-    return Tracker(call).free(
-        {address_of(pointer), Api::kAllocations},
-        [&] { return call(pointer, stream); },
-        {address_of(stream), false, call.per_thread});
+    return Tracker(call).free({address_of(pointer), Api::kAllocations}, [&] { return call(pointer, stream); },
+                              {address_of(stream), false, call.per_thread});
   }
 
   static Status reserve(const Route& call, Pointer* out, size_t size, size_t alignment, Pointer wanted,

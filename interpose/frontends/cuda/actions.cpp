@@ -103,9 +103,7 @@ class CudaActions final : public Actions {
     return driver.cuStreamWriteValue32_v2(handle_of(stream), word, value, CU_STREAM_WRITE_VALUE_DEFAULT);
   }
 
-  void forget_context(Handle context) override {
-    kernel_.forget(context);
-  }
+  void forget_context(Handle context) override { kernel_.forget(context); }
 
   Status synchronize(const Stream& stream) override { return driver.cuStreamSynchronize(handle_of(stream)); }
   Status synchronize_context() override { return driver.cuCtxSynchronize(); }

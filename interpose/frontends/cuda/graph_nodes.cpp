@@ -18,7 +18,7 @@ void read_other_node(ThreadState& thread, CUgraphNode node, CUgraphNodeType type
   CUevent event = nullptr;
   switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-      if (driver.cuGraphKernelNodeGetParams_v2(node, &kernel) != CUDA_SUCCESS) return;
+      if (driver.cuGraphKernelNodeGetParams_v2(node, &kernel) != CUDA_SUCCESS) break;
       found.kernels.push_back(kernel_node(thread, node, kernel));
       found.kernels.back().number = number;
       // Another kernel may give it new arguments.
@@ -44,9 +44,10 @@ void read_other_node(ThreadState& thread, CUgraphNode node, CUgraphNodeType type
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
       return;
     default:
-      found.waits_unseen = true;
-      found.signals = true;
+      break;
   }
+  found.waits_unseen = true;
+  found.signals = true;
 }
 
 }  // namespace memguard::cuda

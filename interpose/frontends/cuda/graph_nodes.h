@@ -24,7 +24,8 @@ template <class Parameters>
 KernelNode kernel_node(ThreadState& thread, CUgraphNode node, const Parameters& parameters) {
   const Handle function = function_of(parameters);
   KernelNode found{.node = address_of(node), .kernel = &kernel_of(thread, function), .function = function};
-  const LaunchValues values{parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX, parameters.gridDimY};
+  const LaunchValues values{parameters.kernelParams, packed_in(parameters.extra), parameters.gridDimX,
+                            parameters.gridDimY};
   found.kernel->read(values, found.arguments);
   if (Inspector* inspector = Inspector::of(thread)) inspector->describe(found, values);
   return found;

@@ -49,15 +49,17 @@ Transfer transfer_of(const NodeParameters* node) {
 }
 
 // The driver knows the nodes however they were made, by capture too. The bodies of conditional nodes may
-// never run, and are left out.
+// never run, and are left out. What the driver does not tell of is given as a child graph, which may do
+// anything.
 void each_node(const Driver& driver, CUgraph graph,
                FunctionRef<void(CUgraph, CUgraphNodeType, const Use&)> visit) {
   size_t count = 0;
-  if (driver.cuGraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
+  const bool is_counted = driver.cuGraphGetNodes(graph, nullptr, &count) == CUDA_SUCCESS;
   std::vector<CUgraphNode> nodes(count);
-  if (driver.cuGraphGetNodes(graph, nodes.data(), &count) != CUDA_SUCCESS) return;
+  if (!is_counted || (count != 0 && driver.cuGraphGetNodes(graph, nodes.data(), &count) != CUDA_SUCCESS))
+    return visit(graph, CU_GRAPH_NODE_TYPE_GRAPH, {});
   for (size_t i = 0; i < count; ++i) {
-    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_GRAPH;
     CUDA_MEMCPY3D copy{};
     CUDA_MEMSET_NODE_PARAMS fill{};
     CUgraph child = nullptr;
@@ -84,7 +86,8 @@ GraphContents contents_of(ThreadState& thread, CUgraph graph) {
   std::vector<Handle> before;
   each_node(cuda.driver, graph, [&](CUgraph holder, CUgraphNodeType type, const Use& node) {
     if (contents.is_chain)
-      contents.is_chain = holder == graph && cuda.actions->dependencies_of(node.node) == std::exchange(before, {node.node});
+      contents.is_chain = holder == graph && type != CU_GRAPH_NODE_TYPE_GRAPH &&
+                          cuda.actions->dependencies_of(node.node) == std::exchange(before, {node.node});
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY || type == CU_GRAPH_NODE_TYPE_MEMSET) {
       contents.transfers.push_back(node);
     } else if (thread.follows_work) {
@@ -102,8 +105,10 @@ void patch_kernels(const Tracker& tracker, CUgraph graph) {
     each_node(driver, graph, [&](CUgraph, CUgraphNodeType type, const Use& node) {
       CUDA_KERNEL_NODE_PARAMS_v2 kernel{};
       if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
-          driver.cuGraphKernelNodeGetParams_v2(static_cast<CUgraphNode>(pointer_to(node.node)), &kernel) == CUDA_SUCCESS)
-        inspector->patch_for_graph(tracker.thread(), kernel_of(tracker.thread(), function_of(kernel)), function_of(kernel));
+          driver.cuGraphKernelNodeGetParams_v2(static_cast<CUgraphNode>(pointer_to(node.node)), &kernel) ==
+              CUDA_SUCCESS)
+        inspector->patch_for_graph(tracker.thread(), kernel_of(tracker.thread(), function_of(kernel)),
+                                   function_of(kernel));
     });
   });
 }

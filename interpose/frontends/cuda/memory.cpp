@@ -55,9 +55,7 @@ using Calls = MemoryCalls<Api>;
 
 template <class Pointer, Kind... kOwnKinds>
 Status free_memory(const Route& call, Pointer pointer) {
-  return Tracker(call).free({address_of(pointer), {kOwnKinds...}}, [&] {
-    return call(pointer);
-  });
+  return Tracker(call).free({address_of(pointer), {kOwnKinds...}}, [&] { return call(pointer); });
 }
 
 // With no bytes for a null pointer.
@@ -75,9 +73,9 @@ Status export_memory(const Route& call, IpcHandle* handle, CUdeviceptr pointer) 
 Status ipc_import(const Route& call, CUdeviceptr* pointer, CUipcMemHandle handle, unsigned flags) {
   Tracker tracker(call);
   return tracker.imported(call(pointer, handle, flags), bytes_of(&handle), [&](Record& record) {
-        Api::place(tracker, record, *pointer);
-        as_located(tracker, record);
-      });
+    Api::place(tracker, record, *pointer);
+    as_located(tracker, record);
+  });
 }
 
 Status pool_import(const Route& call, CUdeviceptr* pointer, CUmemoryPool pool, CUmemPoolPtrExportData* data) {

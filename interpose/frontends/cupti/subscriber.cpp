@@ -138,7 +138,8 @@ Status init(const Route& call, unsigned flags) {
 // That is how CUPTI starts, which a profiler makes it do only when it is asked to profile.
 void* export_table_found(void*, void* answer) {
   Runtime* runtime = Runtime::current();
-  if (runtime != nullptr && runtime->options.level == Level::deep && called_by_cupti()) sanitizer::profiler_starts(*runtime);
+  if (runtime != nullptr && runtime->options.level == Level::deep && called_by_cupti())
+    sanitizer::profiler_starts(*runtime);
   return answer;
 }
 

@@ -1,5 +1,5 @@
-// The calls that every allocator's hook feeds. They may be made under the allocator's lock: they never call it,
-// and only a fill calls the driver.
+// The calls that every allocator's hook feeds. They may be made under the allocator's lock: they never call
+// it, and only a fill calls the driver.
 #pragma once
 
 #include <string_view>

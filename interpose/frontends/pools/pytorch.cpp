@@ -155,8 +155,7 @@ std::string_view pytorch_note(Runtime& runtime) {
            "no streams";
   }
   // Any backend calls the driver from libc10_cuda or libc10_hip.
-  if (g_sizes == Sizes::requested || !runtime.stacks.has_met("libc10_"))
-    return {};
+  if (g_sizes == Sizes::requested || !runtime.stacks.has_met("libc10_")) return {};
   return "PyTorch's allocator told of no blocks, so only its allocations were checked";
 }
 

@@ -20,7 +20,13 @@ inline constexpr uint32_t kMemoryFreed = 12;
 inline constexpr uint32_t kLaunchBegins = 1;
 inline constexpr uint32_t kNodeBegins = 4;
 
-enum class Instruction : int { global_access = 3, async_copy = 14, bulk_load = 30, bulk_store = 35, bulk_reduction = 37 };
+enum class Instruction : int {
+  global_access = 3,
+  async_copy = 14,
+  bulk_load = 30,
+  bulk_store = 35,
+  bulk_reduction = 37
+};
 
 // These are the heads of longer structs.
 struct ContextData {

@@ -14,8 +14,9 @@ std::span<const std::byte> patch_image() {
 void warn_of_unchecked_kernels(Runtime& runtime, std::string_view trouble) {
   static constinit std::atomic<bool> warned{false};
   if (warned.exchange(true)) return;
-  runtime.log.warn(concat("kernels' own accesses are not checked, for bounds, freed or unwritten memory, because ", trouble,
-                          ". The rest of the level `deep` works."));
+  runtime.log.warn(
+      concat("kernels' own accesses are not checked, for bounds, freed or unwritten memory, because ",
+             trouble, ". The rest of the level `deep` works."));
 }
 
 ModulePatcher::ModulePatcher(Runtime& runtime, void* library) : runtime_(runtime), library_(library) {}
@@ -27,7 +28,8 @@ std::string ModulePatcher::failure_text(std::string_view call, int result) {
 }
 
 std::string ModulePatcher::subscribe() {
-  constexpr std::array<std::pair<Domain, uint32_t>, 7> kWanted = {{{Domain::resource, kContextEnding}, {Domain::resource, kModuleLoaded},
+  constexpr std::array<std::pair<Domain, uint32_t>, 7> kWanted = {{{Domain::resource, kContextEnding},
+                                                                   {Domain::resource, kModuleLoaded},
                                                                    {Domain::resource, kModuleUnloading},
                                                                    {Domain::resource, kMemoryMade},
                                                                    {Domain::resource, kMemoryFreed},
@@ -40,10 +42,12 @@ std::string ModulePatcher::subscribe() {
     return "the libsanitizer-public.so that was found lacks a function";
   void* subscriber = nullptr;
   int result = subscribe(&subscriber, on_callback, this);
-  if (result == kSubscriberTaken) return "another tool, such as compute-sanitizer, holds the one place for such a tool";
+  if (result == kSubscriberTaken)
+    return "another tool, such as compute-sanitizer, holds the one place for such a tool";
   if (result != 0) return failure_text("sanitizerSubscribe", result);
   for (const auto& [domain, id] : kWanted) {
-    if ((result = enable(1, subscriber, domain, id)) != 0) return failure_text("sanitizerEnableCallback", result);
+    if ((result = enable(1, subscriber, domain, id)) != 0)
+      return failure_text("sanitizerEnableCallback", result);
   }
   return {};
 }
@@ -53,16 +57,19 @@ void ModulePatcher::on_callback(void* user, Domain domain, uint32_t id, const vo
   auto& patcher = *static_cast<ModulePatcher*>(user);
   if (Runtime::current() != &patcher.runtime_) return;
   const ErrnoKeeper errno_keeper;
-  if (domain == Domain::resource) return even_after_trouble(patcher.runtime_, [&] { patcher.on_resource(id, data); });
+  if (domain == Domain::resource)
+    return even_after_trouble(patcher.runtime_, [&] { patcher.on_resource(id, data); });
   if (domain == Domain::launch) return patcher.on_launch(*static_cast<const LaunchData*>(data));
-  if (const auto& node = *static_cast<const NodeData*>(data); node.type == NodeData::kKernel) patcher.on_launch(node.launch);
+  if (const auto& node = *static_cast<const NodeData*>(data); node.type == NodeData::kKernel)
+    patcher.on_launch(node.launch);
 }
 
 void ModulePatcher::on_resource(uint32_t id, const void* data) {
   if (id == kMemoryMade || id == kMemoryFreed) {
     const auto& memory = *static_cast<const MemoryData*>(data);
     const std::lock_guard lock(mutex_);
-    id == kMemoryMade ? memory_[memory.address] = memory.address + memory.size : memory_.erase(memory.address);
+    id == kMemoryMade ? memory_[memory.address] = memory.address + memory.size
+                      : memory_.erase(memory.address);
     return;
   }
   if (id == kContextEnding) {
@@ -76,7 +83,8 @@ void ModulePatcher::on_resource(uint32_t id, const void* data) {
   const auto& module = *static_cast<const ModuleData*>(data);
   const Handle handle = address_of(module.module);
   if (id == kModuleLoaded) {
-    auto cubin = std::make_shared<Cubin>(std::span(module.cubin, module.cubin != nullptr ? module.cubin_size : 0));
+    auto cubin =
+        std::make_shared<Cubin>(std::span(module.cubin, module.cubin != nullptr ? module.cubin_size : 0));
     const State state = cubin->launches_kernels() ? State::left_bare : State::bare;
     const std::lock_guard lock(mutex_);
     modules_[handle] = {address_of(module.context), std::move(cubin), state};
@@ -89,12 +97,16 @@ void ModulePatcher::on_resource(uint32_t id, const void* data) {
 
 // A patched kernel that is launched without data follows a wild pointer.
 void ModulePatcher::on_launch(const LaunchData& launch) {
-  const Address offered = t_offers != nullptr && launch.name != nullptr ? t_offers->take(address_of(launch.module), launch.name) : 0;
+  const Address offered = t_offers != nullptr && launch.name != nullptr
+                              ? t_offers->take(address_of(launch.module), launch.name)
+                              : 0;
   std::unique_lock lock(mutex_);
   const auto module = modules_.find(address_of(launch.module));
   const Address idle = module != modules_.end() ? module->second.idle : 0;
   lock.unlock();
-  if (idle != 0) set_launch_data_(launch.launch, launch.function, launch.stream, pointer_to(offered != 0 ? offered : idle));
+  if (idle != 0)
+    set_launch_data_(launch.launch, launch.function, launch.stream,
+                     pointer_to(offered != 0 ? offered : idle));
 }
 
 std::shared_ptr<const KernelCode> ModulePatcher::code_of(Handle kernel) {
@@ -122,9 +134,10 @@ std::shared_ptr<const KernelCode> ModulePatcher::code_of(Handle kernel) {
     return codes_.emplace(key, std::move(code)).first->second;
   }
   lock.unlock();
-  warn_of_unchecked_kernels(runtime_,
-                            "the Sanitizer API tells of no module: another tool has its place, or it does not support this "
-                            "driver or GPU");
+  warn_of_unchecked_kernels(
+      runtime_,
+      "the Sanitizer API tells of no module: another tool has its place, or it does not support this "
+      "driver or GPU");
   return nullptr;
 }
 

@@ -45,7 +45,9 @@ void subscribe(Runtime& runtime) {
   if (runtime.options.level != Level::deep || tried) return;
   shielded(runtime, [&] {
     const Policy& policy = Policy::of(runtime);
-    if (tried.exchange(true) || (policy.ignores(Rule::kernel_overrun) && policy.ignores(Rule::uninitialised_read))) return;
+    if (tried.exchange(true) ||
+        (policy.ignores(Rule::kernel_overrun) && policy.ignores(Rule::uninitialised_read)))
+      return;
     const std::string trouble = try_to_subscribe(runtime);
     dlerror();  // our failures are not the program's
     g_has_place = trouble.empty();
@@ -57,7 +59,8 @@ void profiler_starts(Runtime& runtime) {
   if (!g_has_place.exchange(false)) return;
   shielded(runtime, [&] {
     runtime.log.warn(
-        "a profiler is starting, and will see no kernels: at the level `deep`, memguard holds the one place for such a "
+        "a profiler is starting, and will see no kernels: at the level `deep`, memguard holds the one place "
+        "for such a "
         "tool. MEMGUARD_RULES=kernel-overrun=ignore,uninitialised-read=ignore leaves it free.");
   });
 }

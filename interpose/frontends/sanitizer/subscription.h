@@ -1,4 +1,5 @@
-// Finds NVIDIA's Sanitizer API as the driver starts, and takes the one place that a process has for such a tool.
+// Finds NVIDIA's Sanitizer API as the driver starts, and takes the one place that a process has for such a
+// tool.
 #pragma once
 
 #include "interpose/process/runtime.h"

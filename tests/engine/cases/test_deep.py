@@ -163,6 +163,9 @@ def test_the_other_levels_twins_raise_nothing(program):
 
 def test_run_preloads_the_heaps_library_and_chooses_no_allocator():
     script = "env | grep -E '^(PYTORCH|XLA|MEMGUARD_CUPY)'; echo preload=$LD_PRELOAD"
-    env = {"LD_PRELOAD": "libm.so.6", **{name: None for name in os.environ if name.startswith(("PYTORCH", "XLA"))}}
+    env = {
+        "LD_PRELOAD": "libm.so.6",
+        **{name: None for name in os.environ if name.startswith(("PYTORCH", "XLA"))},
+    }
     run = harness.bare(harness.COMMAND, "run", "--level", "deep", "--", "sh", "-c", script, env=env)
     assert run.facts == {"preload": f"{harness.HEAP}:libm.so.6:{harness.PRELOAD}"}

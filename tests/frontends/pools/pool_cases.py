@@ -15,6 +15,8 @@ from ctypes import byref, c_size_t, c_void_p
 cuda = ctypes.CDLL("libcuda.so.1")
 process = ctypes.CDLL(None)
 faulty = sys.argv[2] == "faulty"
+UNWRITTEN = (0x7FFD7FFB).to_bytes(4, "little")
+MODULES = []
 
 
 def ok(status):
@@ -200,6 +202,72 @@ def pytorch_graph(library):
     ok(fill(scratch, 4000))
     first, _ = two_blocks()
     ok(fill(first, 4001 if faulty else 4000))
+
+
+def launch(name, threads, stream, *arguments):
+    """A kernel of tests/frontends/sanitizer."""
+    if not MODULES:
+        MODULES.append(c_void_p(new(cuda.cuModuleLoad, os.environ["KERNELS"].encode())))
+    function = c_void_p(new(cuda.cuModuleGetFunction, MODULES[0], name.encode()))
+    values = [c_size_t(argument) for argument in arguments]
+    pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+    ok(cuda.cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, 0, c_void_p(stream), pointers, None))  # launch
+
+
+def unwritten_tensor(library):
+    torch = torch_allocator(library, b"native")
+    out, empty = torch.torch_allocate(400, 0), torch.torch_allocate(400, 0)  # empty
+    launch("fill", 99 if faulty else 100, 0, empty, 0, 1)
+    launch("add_one", 100, 0, out, empty, 0)
+    say(last=int.from_bytes(download(out + 396, 4)[1], "little"))
+
+
+def short_tensor(library):
+    torch = torch_allocator(library, b"native")
+    short = torch.torch_allocate(400, 0)  # short
+    launch("fill", 101 if faulty else 100, 0, short, 0, 1)
+    ok(cuda.cuCtxSynchronize())
+
+
+def reused_tensor(library, earlier, user):
+    """A tensor takes the bytes of one that a queued download has still to read, and is then written."""
+    torch = torch_allocator(library, b"native")
+    streams = {name: new(cuda.cuStreamCreate, 1) for name in ("own", "other")}
+    pinned = new(cuda.cuMemAllocHost_v2, c_size_t(400))
+    old = torch.torch_allocate(400, streams["own"])
+    ok(upload(old, 400))
+    ok(cuda.cuCtxSynchronize())
+    stream = c_void_p(streams[earlier])
+    ok(cuda.cuMemcpyDtoHAsync_v2(c_void_p(pinned), c_void_p(old), c_size_t(400), stream))
+    torch.torch_free(old)
+    assert torch.torch_allocate(400, streams["own"]) == old
+    if user != "nobody":
+        ok(cuda.cuMemsetD8Async(c_void_p(old), 9, c_size_t(200), c_void_p(streams[user])))
+    ok(cuda.cuCtxSynchronize())
+    now = download(old, 400)[1]
+    say(downloaded=ctypes.string_at(pinned, 400).count(7), written=now.count(9), filled=now.count(UNWRITTEN))
+
+
+def restored_tensor(library):
+    """As when a checkpoint of a graph's pool is restored: a block is handed out again, and its bytes count."""
+    torch = torch_allocator(library, b"native")
+    with capture():
+        kept = torch.torch_allocate(400, 0)
+    ok(upload(kept, 400))
+    torch.torch_free(kept)
+    assert torch.torch_allocate(400, 0) == kept
+    say(kept=download(kept, 400)[1].count(7))
+
+
+def unwritten_array():
+    from cupy.cuda import memory, stream
+
+    stream.current = new(cuda.cuStreamCreate, 1)
+    pool = allocate(16384)
+    ok(cuda.cuCtxSynchronize())
+    memory.malloc(pool + 512, 402)
+    data = download(pool, 2048)[1]
+    say(first=data.find(UNWRITTEN), words=data.count(UNWRITTEN), others=data.count(1))
 
 
 def cupy():

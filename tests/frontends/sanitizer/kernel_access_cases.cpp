@@ -22,7 +22,8 @@ constexpr std::size_t kSize = kWords * sizeof(int);
 
 CUmodule load_kernels() {
   std::stringstream ptx;
-  ptx << std::ifstream(std::filesystem::read_symlink("/proc/self/exe").parent_path() / "access_kernels.ptx").rdbuf();
+  ptx << std::ifstream(std::filesystem::read_symlink("/proc/self/exe").parent_path() / "access_kernels.ptx")
+             .rdbuf();
   CUjit_option lines = CU_JIT_GENERATE_LINE_INFO;
   void* wanted = reinterpret_cast<void*>(1);
   CUmodule module = nullptr;
@@ -91,9 +92,12 @@ struct Pool {
 // Three allocations that border each other, all nines.
 struct Row {
   Row() {
-    while (middle != left + kSize || right != middle + kSize) left = std::exchange(middle, std::exchange(right, words(9)));
+    while (middle != left + kSize || right != middle + kSize)
+      left = std::exchange(middle, std::exchange(right, words(9)));
   }
-  void conclude() const { note("neighbours", word_at(left, kWords - 1) == 9 && word_at(right) == 9 ? "intact" : "changed"); }
+  void conclude() const {
+    note("neighbours", word_at(left, kWords - 1) == 9 && word_at(right) == 9 ? "intact" : "changed");
+  }
 
   Address left = 0;
   Address middle = 0;
@@ -203,7 +207,8 @@ CASE_AND_TWIN(at_the_thousandth_launch) {
   finish();
 }
 
-// By the time that the launch has run, its block has ended, and another has the bytes that it has strayed into.
+// By the time that the launch has run, its block has ended, and another has the bytes that it has strayed
+// into.
 CASE_AND_TWIN(blocks_change_before_it_runs) {
   const Scene scene;
   Pool pool;
@@ -288,7 +293,8 @@ CASE_AND_TWIN(before_the_log_is_read) {
 CASE_AND_TWIN(on_a_hundred_streams) {
   const Scene scene;
   Pool pool;
-  for (int i = 0; i < 100; ++i) scene.launch_on(new_stream(), "fill", 1, pool.take(8), faulty && i == 3 ? 2 : 1, 7);
+  for (int i = 0; i < 100; ++i)
+    scene.launch_on(new_stream(), "fill", 1, pool.take(8), faulty && i == 3 ? 2 : 1, 7);
   finish();
 }
 
@@ -315,7 +321,8 @@ CASE_AND_TWIN(by_the_bounds_at_the_capture) {
   const Pool pool;
   begin_capture(scene.stream);
   for (const int count : {2, 100}) {
-    scene.launch("fill", faulty && count == 2 ? 3 : count, make_block(pool.next, count * sizeof(int), scene.stream), 0, count);
+    scene.launch("fill", faulty && count == 2 ? 3 : count,
+                 make_block(pool.next, count * sizeof(int), scene.stream), 0, count);
     end_block(pool.next);
   }
   OK(run_capture(scene.stream));

@@ -1,5 +1,5 @@
-// The kernels of access_cases.cpp. Their PTX runs on a GPU and on the simulator. A comment at the end of a line marks
-// it for the tests.
+// The kernels of access_cases.cpp. Their PTX runs on a GPU and on the simulator. A comment at the end of a
+// line marks it for the tests.
 #include <cstdint>
 
 namespace {
@@ -54,7 +54,8 @@ __global__ void mark_row(char* out, int row, int stride, int wide) {
 
 __global__ void blur(int* out, const int* in, int count, int guarded) {
   const int next = thread_number() + 1;
-  const int value = guarded != 0 && next >= count ? 0 : *static_cast<const volatile int*>(in + next);  // border
+  const int value =
+      guarded != 0 && next >= count ? 0 : *static_cast<const volatile int*>(in + next);  // border
   out[thread_number()] = next < count ? value : 1;
 }
 
@@ -80,7 +81,9 @@ __global__ void gather(int* out, const int* const* table, int index) {
 
 __global__ void use_variables(int* out) { *out = *g_constant + atomicAdd(&g_counter, 1); }
 
-__global__ void sum_backwards(int* out, const int* end) { out[thread_number()] = end[-1 - thread_number()] + 1; }
+__global__ void sum_backwards(int* out, const int* end) {
+  out[thread_number()] = end[-1 - thread_number()] + 1;
+}
 
 __global__ void await_flag(const volatile int* flag, int* out) {
   while (*flag == 0) {

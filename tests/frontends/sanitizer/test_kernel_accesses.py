@@ -115,32 +115,50 @@ def test_it_is_told_even_if_the_access_kills_the_context(case):
 def test_two_faulty_lines_are_two_findings_in_the_summary_too(tmp_path):
     command = [harness.COMMAND, "run", "--level=deep", "--log=log.jsonl", "--", harness.program(PROGRAM)]
     run = harness.bare(*command, "two_faulty_lines", folder=tmp_path)
-    assert [finding["source"]["line"] for finding in run.findings] == [LINES["first_line"], LINES["second_line"]]
-    assert "2 findings at 2 sites" in run.stderr and f"in the kernel two_lines, at kernels.cu:{LINES['first_line']}" in run.stderr, str(run)
+    assert [finding["source"]["line"] for finding in run.findings] == [
+        LINES["first_line"],
+        LINES["second_line"],
+    ]
+    assert (
+        "2 findings at 2 sites" in run.stderr
+        and f"in the kernel two_lines, at kernels.cu:{LINES['first_line']}" in run.stderr
+    ), str(run)
 
     def report(kind):
         return harness.bare(harness.COMMAND, "report", "--format", kind, tmp_path / "log.jsonl").stdout
 
-    assert {site["source"]["line"] for site in json.loads(report("json"))["findings"]} == {LINES["first_line"], LINES["second_line"]}
+    assert {site["source"]["line"] for site in json.loads(report("json"))["findings"]} == {
+        LINES["first_line"],
+        LINES["second_line"],
+    }
     for result in json.loads(report("sarif"))["runs"][0]["results"]:
-        assert result["relatedLocations"][0]["physicalLocation"]["artifactLocation"]["uri"].endswith("kernels.cu")
+        assert result["relatedLocations"][0]["physicalLocation"]["artifactLocation"]["uri"].endswith(
+            "kernels.cu"
+        )
     assert all("second[index] = 2" in report(kind) for kind in ("text", "html"))
 
 
 def test_each_replay_of_a_graph_is_judged():
     run = deep("in_a_graph")
-    assert run.verdicts == [(OVERRUN, "reported")] * 2 and run.findings[0]["call"] == "cuGraphLaunch", str(run)
+    assert run.verdicts == [(OVERRUN, "reported")] * 2 and run.findings[0]["call"] == "cuGraphLaunch", str(
+        run
+    )
     assert "node 1 of a graph" in run.stderr and "block of 8 B" in run.stderr, str(run)
 
 
 def test_it_is_in_the_log_before_a_test_ends():
-    assert [harness.guarded(PROGRAM, f"before_the_log_is_read{twin}", level="deep").facts["logged"] for twin in ("", ".twin")] == [1, 0]
+    assert [
+        harness.guarded(PROGRAM, f"before_the_log_is_read{twin}", level="deep").facts["logged"]
+        for twin in ("", ".twin")
+    ] == [1, 0]
 
 
 @pytest.mark.parametrize("case", [*(f"{name}.twin" for name in [*FAULTS, *DEADLY, *OTHERS[:2]]), *CORRECT])
 def test_a_correct_program_is_unchanged_and_unblamed(case):
     run = deep(case)
-    assert (run.findings, warnings(run), results(run)) == ([], [], results(harness.bare(PROGRAM, case))), str(run)
+    assert (run.findings, warnings(run), results(run)) == ([], [], results(harness.bare(PROGRAM, case))), str(
+        run
+    )
     assert run.facts.get("word") == CORRECT.get(case)
     if case not in ("kernel_waits_for_another_modules", "threads_and_modules"):
         assert "notes" not in run.summary, run.summary
@@ -168,7 +186,10 @@ def bare_driver(tmp_path):
     (tmp_path / "driver/libcuda.so.1").symlink_to(harness.SIMULATOR / "libcuda.so.1")
     if toolkit.real_sanitizer():
         pytest.skip("a toolkit's Sanitizer API is installed")
-    return {"LD_LIBRARY_PATH": tmp_path / "driver", **dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"])}
+    return {
+        "LD_LIBRARY_PATH": tmp_path / "driver",
+        **dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"]),
+    }
 
 
 @pytest.mark.simulator
@@ -187,7 +208,9 @@ def test_it_says_once_what_it_cannot_check_and_does_the_rest(env, reason, reques
     run = harness.guarded(PROGRAM, "write_past_the_end", "two_faulty_lines", level="deep", env=env)
     assert (run.status, run.findings, run.stderr.count("are not checked")) == (0, [], 1), str(run)
     assert reason in run.stderr, str(run)
-    assert harness.guarded("heap_cases", "upload_after_free", level="deep", env=env).verdicts == [(FREED, "refused")]
+    assert harness.guarded("heap_cases", "upload_after_free", level="deep", env=env).verdicts == [
+        (FREED, "refused")
+    ]
 
 
 @pytest.mark.simulator
@@ -226,5 +249,7 @@ print("loaded", flush=True, file=__import__("sys").stderr)
 cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), ctypes.CDLL(None).getpid, None)
 """
     run = harness.guarded(sys.executable, "-c", script, level="deep", rules=rules)
-    said = run.stderr.partition("loaded")[2].count("MEMGUARD_RULES=kernel-overrun=ignore,uninitialised-read=ignore")
+    said = run.stderr.partition("loaded")[2].count(
+        "MEMGUARD_RULES=kernel-overrun=ignore,uninitialised-read=ignore"
+    )
     assert (run.status, said) == (0, 0 if rules else 1), str(run)

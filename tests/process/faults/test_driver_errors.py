@@ -67,11 +67,12 @@ def test_an_error_at_each_step(program, case, tmp_path):
     [
         ("order_cases", "read_after_write", "standard"),
         ("order_cases", "destroyed_stream", "standard"),
-        ("zone_cases", "in_a_pool.twin", "deep"),
+        ("kernel_access_cases", "counter_not_zeroed.twin", "deep"),
+        ("kernel_access_cases", "in_a_graph.twin", "deep"),
         ("watch_cases", "store_under_an_upload", "deep"),
     ],
 )
-def test_an_error_in_a_wait_or_a_zone_fails_no_call(program, case, level, tmp_path):
+def test_an_error_in_a_wait_or_a_fill_fails_no_call(program, case, level, tmp_path):
     guarded = functools.partial(harness.guarded, level=level)
     bare_calls = traced(harness.bare, program, case, tmp_path / "bare")[1]
     whole, guarded_calls = traced(guarded, program, case, tmp_path / "guarded")

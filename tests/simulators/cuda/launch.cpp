@@ -70,7 +70,9 @@ Work kernel_work(CUDA_KERNEL_NODE_PARAMS_v3 params, Context& context) {
           std::min({params.gridDimX, params.gridDimY, params.gridDimZ}) > 0);
   require(params.kernelParams == nullptr || params.extra == nullptr);
 
-  const auto launch = std::make_shared<Launch>(Launch{function, reinterpret_cast<CUfunction>(&function), addresses_of_globals(function), params.gridDimX, params.blockDimX});
+  const auto launch =
+      std::make_shared<Launch>(Launch{function, reinterpret_cast<CUfunction>(&function),
+                                      addresses_of_globals(function), params.gridDimX, params.blockDimX});
   launch->arguments.resize(function.code->argument_bytes());
   if (params.extra != nullptr) {
     copy_packed(*launch, params.extra);

@@ -132,17 +132,20 @@ Arguments parse_parameters(Tokens& tokens, Ptx::Kernel& kernel) {
 
 /// From its name, such as ld.volatile.global.u32.
 Ptx::Instruction instruction_named(const std::string& word) {
-  static const std::set<std::string> kNames = {"ld",  "st",  "atom", "mov", "cvta", "cvt",  "add", "sub", "mul",  "mad",
-                                               "shl", "and", "or",   "xor", "setp", "selp", "bra", "ret", "trap", "call"};
-  static const std::set<std::string> kParts = {"param", "const", "global", "volatile", "to", "uni", "pred", "lo",
-                                               "wide",  "add",   "eq",     "ne",       "lt", "le",  "gt",   "ge"};
+  static const std::set<std::string> kNames = {"ld",   "st",   "atom", "mov", "cvta", "cvt", "add",
+                                               "sub",  "mul",  "mad",  "shl", "and",  "or",  "xor",
+                                               "setp", "selp", "bra",  "ret", "trap", "call"};
+  static const std::set<std::string> kParts = {"param", "const", "global", "volatile", "to", "uni",
+                                               "pred",  "lo",    "wide",   "add",      "eq", "ne",
+                                               "lt",    "le",    "gt",     "ge"};
   Ptx::Instruction instruction{word.substr(0, word.find('.'))};
   require(kNames.contains(instruction.name), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
   bool has_floats = false;
   for (size_t dot = word.find('.'); dot != std::string::npos; dot = word.find('.', dot + 1)) {
     const std::string part = word.substr(dot, word.find('.', dot + 1) - dot);
     const size_t size = type_bytes(part);
-    require(size <= sizeof(uint64_t) && (size != 0 || kParts.contains(part.substr(1))), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    require(size <= sizeof(uint64_t) && (size != 0 || kParts.contains(part.substr(1))),
+            CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
     if (size == 0) {
       instruction.parts.push_back(part.substr(1));
       continue;
@@ -204,8 +207,10 @@ class BodyParser {
     instruction.guard = guard;
     instruction.is_negated = is_negated;
     std::tie(instruction.file, instruction.line) = place_;
-    if (instruction.name == "bra") jumps_.emplace_back(kernel_.body.size() - 1, std::exchange(word, tokens_.next()));
-    if (instruction.name == "call") require(std::exchange(word, tokens_.next()) == "__assertfail", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    if (instruction.name == "bra")
+      jumps_.emplace_back(kernel_.body.size() - 1, std::exchange(word, tokens_.next()));
+    if (instruction.name == "call")
+      require(std::exchange(word, tokens_.next()) == "__assertfail", CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
     for (; word != ";"; word = tokens_.next()) {
       if (word == "+") {
         instruction.operands.back().number += constant(tokens_.next());
@@ -217,14 +222,16 @@ class BodyParser {
 
   Ptx::Operand operand(const std::string& word) {
     using Kind = Ptx::Operand::Kind;
-    if (std::isdigit(static_cast<unsigned char>(word[0])) != 0 || word[0] == '-') return {.number = constant(word)};
+    if (std::isdigit(static_cast<unsigned char>(word[0])) != 0 || word[0] == '-')
+      return {.number = constant(word)};
     if (arguments_.contains(word)) return {.number = arguments_.at(word).offset};
     if (ptx_.globals.contains(word)) {
       kernel_.globals.push_back(word);
       return {Kind::kGlobal, kernel_.globals.size() - 1};
     }
     // Vectors, and the special registers that it lacks.
-    require(word != "{" && (registers_.contains(word) || word.find('.') == std::string::npos), CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
+    require(word != "{" && (registers_.contains(word) || word.find('.') == std::string::npos),
+            CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
     return {Kind::kRegister, registers_.try_emplace(word, registers_.size()).first->second};
   }
 
@@ -232,7 +239,8 @@ class BodyParser {
   const Ptx& ptx_;
   Ptx::Kernel& kernel_;
   const Arguments arguments_;
-  std::map<std::string, size_t> registers_ = {{"%tid.x", 0}, {"%ntid.x", 1}, {"%ctaid.x", 2}, {"%nctaid.x", 3}};
+  std::map<std::string, size_t> registers_ = {
+      {"%tid.x", 0}, {"%ntid.x", 1}, {"%ctaid.x", 2}, {"%nctaid.x", 3}};
   std::map<std::string, size_t> labels_;
   std::vector<std::pair<size_t, std::string>> jumps_;
   std::pair<unsigned, unsigned> place_;

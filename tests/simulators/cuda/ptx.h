@@ -1,4 +1,5 @@
-// PTX as far as the simulator can run it: whole numbers, branches, and loads, stores and sums in global memory.
+// PTX as far as the simulator can run it: whole numbers, branches, and loads, stores and sums in global
+// memory.
 #pragma once
 
 #include <cstddef>

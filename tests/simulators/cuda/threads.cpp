@@ -36,7 +36,8 @@ void print(const char* format, ...) {
 /// The low `size` bytes, widened again. A size of 0 is a predicate's.
 uint64_t as_type(uint64_t value, size_t size, bool is_signed) {
   const size_t unused = size == 0 ? 0 : 64 - 8 * size;
-  return is_signed ? static_cast<uint64_t>(static_cast<int64_t>(value << unused) >> unused) : value << unused >> unused;
+  return is_signed ? static_cast<uint64_t>(static_cast<int64_t>(value << unused) >> unused)
+                   : value << unused >> unused;
 }
 
 bool compare(const Ptx::Instruction& instruction, uint64_t a, uint64_t b) {
@@ -54,7 +55,8 @@ class Grid {
     const Ptx::Kernel& code = *launch_->function.code;
     for (; !code.body.empty() && thread_ < uint64_t{launch_->blocks} * launch_->threads; ++thread_) {
       if (registers_.empty()) {
-        registers_ = {thread_ % launch_->threads, launch_->threads, thread_ / launch_->threads, launch_->blocks};
+        registers_ = {thread_ % launch_->threads, launch_->threads, thread_ / launch_->threads,
+                      launch_->blocks};
         registers_.resize(code.registers);
         next_ = 0;
       }
@@ -80,7 +82,8 @@ class Grid {
         next_ = instruction.operands.at(0).number;
         if (next_ <= number && std::exchange(at_last_loop, registers_) == registers_) return false;
       } else if (instruction.name == "st") {
-        access(instruction, number, value_of(instruction.operands.at(0)), value_of(instruction.operands.at(1)));
+        access(instruction, number, value_of(instruction.operands.at(0)),
+               value_of(instruction.operands.at(1)));
       } else {
         registers_[instruction.operands.at(0).index] = result_of(instruction, number);
       }
@@ -97,7 +100,9 @@ class Grid {
 
   uint64_t result_of(const Ptx::Instruction& instruction, size_t number) {
     const std::string& name = instruction.name;
-    const auto raw = [&](size_t i) { return i < instruction.operands.size() ? value_of(instruction.operands[i]) : 0; };
+    const auto raw = [&](size_t i) {
+      return i < instruction.operands.size() ? value_of(instruction.operands[i]) : 0;
+    };
     if (name == "ld" || name == "atom") return access(instruction, number, raw(1), raw(2));
     const uint64_t a = as_type(raw(1), instruction.size, instruction.is_signed);
     const uint64_t b = as_type(raw(2), instruction.size, instruction.is_signed);
@@ -129,7 +134,8 @@ class Grid {
              [&](Address byte) { return reach(byte, CU_MEM_ACCESS_FLAGS_PROT_READ, *context_); });
     }
     require(address % size == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
-    std::byte* bytes = reach(address, writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ, *context_);
+    std::byte* bytes = reach(
+        address, writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ, *context_);
     // The CPU may be writing a flag.
     if (size == sizeof(uint32_t)) {
       old = std::atomic_ref(*reinterpret_cast<uint32_t*>(bytes));
@@ -144,13 +150,15 @@ class Grid {
   /// The driver prints a line for each thread, in pieces, and on a thread of its own.
   void fail_assert(const Ptx::Instruction& call) {
     const auto text = [&](size_t i) {
-      return reinterpret_cast<const char*>(reach(value_of(call.operands.at(i)), CU_MEM_ACCESS_FLAGS_PROT_READ, *context_));
+      return reinterpret_cast<const char*>(
+          reach(value_of(call.operands.at(i)), CU_MEM_ACCESS_FLAGS_PROT_READ, *context_));
     };
     std::thread([&, condition = text(0), file = text(1), function = text(3)] {
       print("%s", file);
       print(":%u", static_cast<unsigned>(value_of(call.operands[2])));
       print(": %s", function);
-      print(": block: [%d,%d,%d], thread: [%d,%d,%d]", static_cast<int>(registers_[2]), 0, 0, static_cast<int>(registers_[0]), 0, 0);
+      print(": block: [%d,%d,%d], thread: [%d,%d,%d]", static_cast<int>(registers_[2]), 0, 0,
+            static_cast<int>(registers_[0]), 0, 0);
       print(" Assertion `%s", condition);
       print("` failed.\n");
     }).join();
@@ -170,7 +178,8 @@ class Grid {
 
 Task kernel_task(std::shared_ptr<const Launch> launch, Context& context, const void* node) {
   Tool::Patch patch;
-  if (Tool* tool = g_tool) patch = tool->launch_begins(launch->function.module, launch->handle, launch->function.code->name, node);
+  if (Tool* tool = g_tool)
+    patch = tool->launch_begins(launch->function.module, launch->handle, launch->function.code->name, node);
   return Grid(std::move(launch), context, std::move(patch));
 }
 

@@ -1,5 +1,5 @@
-// For the simulated Sanitizer API, in place of the private tables by which the real one reaches into the driver.
-// It attaches with cudasimAttach, and is called under the driver's lock.
+// For the simulated Sanitizer API, in place of the private tables by which the real one reaches into the
+// driver. It attaches with cudasimAttach, and is called under the driver's lock.
 #pragma once
 
 #include <cuda.h>
@@ -32,7 +32,8 @@ class Tool {
   virtual void variable_made(CUmodule module, uint64_t address, size_t size) = 0;
   virtual void context_ending(CUcontext context) = 0;
   /// Gives nothing for a kernel that is not patched. `node` is null outside a graph.
-  virtual Patch launch_begins(CUmodule module, CUfunction function, const std::string& name, const void* node) = 0;
+  virtual Patch launch_begins(CUmodule module, CUfunction function, const std::string& name,
+                              const void* node) = 0;
 };
 
 inline std::atomic<Tool*> g_tool{nullptr};

@@ -1,5 +1,5 @@
-// Stands in for libsanitizer-public.so, over the simulated driver. As on a GPU, to patch waits for the device, and a
-// patched kernel that is launched without data faults.
+// Stands in for libsanitizer-public.so, over the simulated driver. As on a GPU, to patch waits for the
+// device, and a patched kernel that is launched without data faults.
 //
 // SANITIZERSIM=taken    another tool has subscribed
 // SANITIZERSIM=silent   it takes the subscription, and tells of nothing
@@ -49,7 +49,8 @@ class Sanitizer final : public Tool {
     }
     lock.unlock();
     const std::string image = cubin_image(ptx);
-    tell(Domain::resource, kModuleLoaded, ModuleData{context, module, image.size(), reinterpret_cast<const std::byte*>(image.data())});
+    tell(Domain::resource, kModuleLoaded,
+         ModuleData{context, module, image.size(), reinterpret_cast<const std::byte*>(image.data())});
   }
 
   void module_unloading(CUcontext context, CUmodule module) override {
@@ -78,19 +79,23 @@ class Sanitizer final : public Tool {
     }
   }
 
-  Patch launch_begins(CUmodule module, CUfunction function, const std::string& name, const void* node) override {
+  Patch launch_begins(CUmodule module, CUfunction function, const std::string& name,
+                      const void* node) override {
     uint64_t data = kWildPointer;
     const LaunchData launch{.module = module, .function = function, .name = name.c_str(), .launch = &data};
-    node == nullptr ? tell(Domain::launch, kLaunchBegins, launch)
-                    : tell(Domain::graphs, kNodeBegins, NodeData{.node = const_cast<void*>(node), .launch = launch});
+    node == nullptr
+        ? tell(Domain::launch, kLaunchBegins, launch)
+        : tell(Domain::graphs, kNodeBegins, NodeData{.node = const_cast<void*>(node), .launch = launch});
     const std::lock_guard lock(mutex);
     const auto known = modules.find(module);
     if (known == modules.end() || !known->second.is_patched) return {};
     return [data, start = known->second.places[name].first](const Access& access, const Reach& reach) {
       t_reach = &reach;
       const bool is_store = !access.reads;
-      memguard_access(static_cast<Sheet*>(reach(data)), start + access.instruction * kInstructionSize, access.address, access.size,
-                      (access.reads ? kReads : 0U) | (access.value != nullptr ? kWrites : 0U), is_store ? access.value : nullptr);
+      memguard_access(static_cast<Sheet*>(reach(data)), start + access.instruction * kInstructionSize,
+                      access.address, access.size,
+                      (access.reads ? kReads : 0U) | (access.value != nullptr ? kWrites : 0U),
+                      is_store ? access.value : nullptr);
     };
   }
 
@@ -155,7 +160,8 @@ int sanitizerAddPatches(const void* image, void* context) {
 int sanitizerPatchInstructions(Instruction instruction, void* module, const char* callback) {
   return with_module(module, [&](Sanitizer::Module& known) {
     if (!the_sanitizer().contexts_with_patches.contains(known.context)) return false;
-    known.is_chosen |= instruction == Instruction::global_access && std::string_view(callback) == "memguard_access";
+    known.is_chosen |=
+        instruction == Instruction::global_access && std::string_view(callback) == "memguard_access";
     return true;
   });
 }

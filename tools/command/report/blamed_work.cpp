@@ -87,7 +87,9 @@ std::optional<Frame> assert_frame(const logs::Calls& calls) {
 
 std::optional<Frame> source_frame(const logs::Calls& calls) {
   if (!calls.source || calls.source->file.empty()) return std::nullopt;
-  return Frame{.function = work_name({.kernel = calls.kernel}), .file = calls.source->file, .line = calls.source->line};
+  return Frame{.function = work_name({.kernel = calls.kernel}),
+               .file = calls.source->file,
+               .line = calls.source->line};
 }
 
 std::string OtherWork::name() const { return work_name(work) + which_text(*this); }

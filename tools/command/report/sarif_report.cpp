@@ -111,7 +111,8 @@ class SarifWriter {
       add_message(open_location({}, *own_frame(stack)).add("id", count++), concat(what, ": ", subject))
           .close();
     };
-    if (const auto frame = source_frame(detail)) add({*frame}, "the access inside the kernel", frame->function);
+    if (const auto frame = source_frame(detail))
+      add({*frame}, "the access inside the kernel", frame->function);
     for (const OtherWork& other : other_work(detail)) add(other.work.stack, other.role, other.text());
     if (const auto frame = assert_frame(detail))
       add({*frame}, "the assert that failed", detail.fault->assertion->condition);

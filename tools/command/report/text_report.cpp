@@ -267,7 +267,8 @@ std::string site_lines(Report& report, const Palette& palette, size_t most) {
     const logs::Calls calls = report.calls(site);
     const std::optional<Frame> source = source_frame(calls);
     const std::string suspects =
-        source ? concat("the kernel ", source->function, ", at ", place_text(*source, true)) : suspects_text(calls);
+        source ? concat("the kernel ", source->function, ", at ", place_text(*source, true))
+               : suspects_text(calls);
     rows.push_back(line_row(
         {concat('#', i + 1), palette.action(site.action, printable(site.action)), printable(site.rule)},
         line_to_look_at(calls), site.call,

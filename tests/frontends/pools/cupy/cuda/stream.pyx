@@ -1,2 +1,4 @@
+current = 0x5000
+
 cdef intptr_t get_current_stream_ptr() except? -1:
-    return 0x5000
+    return current
