@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(memguard VERSION 0.1.0 LANGUAGES C CXX ASM
-        DESCRIPTION "Repairs, refuses and logs faulty CUDA and HIP copies")
+project(memguard VERSION 0.2.0 LANGUAGES C CXX ASM
+        DESCRIPTION "Finds, repairs and explains GPU memory faults and stream races in CUDA and HIP programs")
 
 option(MEMGUARD_BUILD_TESTS "Build the tests, simulators and benchmarks" ON)
 option(MEMGUARD_BUILD_COMMAND "Build the memguard command" ON)

@@ -27,7 +27,7 @@ METADATA = f"""\
 Metadata-Version: 2.1
 Name: gpu-memguard
 Version: {VERSION}
-Summary: Repairs, refuses and explains faulty CUDA and HIP memory calls
+Summary: Finds, repairs and explains GPU memory faults and stream races in CUDA and HIP programs
 License: MIT
 Classifier: Framework :: Pytest
 Classifier: Operating System :: POSIX :: Linux

@@ -131,8 +131,8 @@ Author author_of(const Frame& frame) {
        // What compiles and launches kernels, also where it runs from a checkout
        "/torch/_dynamo/", "/torch/_functorch/", "/torch/_inductor/", "/triton/backends/", "/triton/compiler/",
        "/triton/runtime/", "cupy/_core/", "cupy/cuda/", "cupy_backends/"});
-  constexpr auto kModuleFolders =
-      std::to_array<std::string_view>({"/cupy/_core/", "/cupy/cuda/", "/cupy_backends/", "/triton/_C/"});
+  constexpr auto kModuleFolders = std::to_array<std::string_view>(
+      {"/cupy/_core/", "/cupy/cuda/", "/cupy_backends/", "/triton/_C/", "/lib-dynload/"});
   const auto starts = [](std::string_view text, const auto& prefixes) {
     return std::any_of(prefixes.begin(), prefixes.end(),
                        [&](auto prefix) { return text.starts_with(prefix); });
@@ -178,6 +178,13 @@ std::span<const Frame> frames_of_site(const Stack& stack) {
   return {stack.begin(), std::ranges::find_if(stack, is_interpreter, &Frame::module)};
 }
 
+std::span<const Frame> telling_native_frames(const Stack& stack) {
+  const auto [python, native] = by_language(stack);
+  if (!python || python->empty()) return native;
+  const std::span<const Frame> inner = frames_of_site(stack).subspan(python->size());
+  return std::ranges::any_of(inner, is_users) ? inner : std::span<const Frame>();
+}
+
 const Frame* own_frame(const Stack& stack) {
   const auto [python, native] = by_language(stack);
   const std::span<const Frame> frames = python && !python->empty() ? *python : native;
@@ -212,6 +219,7 @@ std::string function_text(const Frame& frame) {
 
 std::string place_text(const Frame& frame, bool brief) {
   if (frame.file == kNoPythonFrames) return "a thread with no Python frames, as in a backward pass";
+  if (frame.file == kUnseenPool) return "its pool, which memguard cannot see into";
   if (frame.file.empty()) return concat(file_name(frame.module), '+', hex_text(frame.offset));
   return concat(brief ? file_name(frame.file) : frame.file, ':', frame.line);
 }

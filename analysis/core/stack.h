@@ -30,8 +30,8 @@ struct Frame {
   std::string function;
   std::string file;
   uint64_t line = 0;
-  bool inlined = false;           // into the next frame, whose module and offset it shares
-  bool file_from_binary = false;  // rather than from a log, which could name any file
+  bool inlined = false;      // into the next frame, whose module and offset it shares
+  bool is_quotable = false;  // its file is named by a binary, or is Python. A log could name any other
   Resolution resolution = Resolution::kLogged;
 };
 
@@ -42,6 +42,10 @@ using Stack = std::vector<Frame>;
 inline bool is_python(const Frame& frame) { return frame.module.empty() && !frame.file.empty(); }
 // The file of the one frame that a thread of a Python process gets if it has none, as in a backward pass.
 inline constexpr std::string_view kNoPythonFrames = "<no Python frames>";
+
+// The file of the one frame that stands for a framework's pool whose arrays are not known. Its function is
+// the framework.
+inline constexpr std::string_view kUnseenPool = "<a pool>";
 
 // The function of the innermost frame of a site in PyTorch's backward pass. Its caller's line follows.
 inline constexpr std::string_view kBackwardPass = "<backward pass>";
@@ -56,6 +60,9 @@ Languages by_language(const Stack& stack);
 // native ones from the interpreter outwards do not tell sites apart.
 bool is_interpreter(std::string_view module);
 std::span<const Frame> frames_of_site(const Stack& stack);
+
+// Under Python frames, those inside the interpreter's call, and only if they have code of the user's.
+std::span<const Frame> telling_native_frames(const Stack& stack);
 
 // Who wrote a frame's code. The later, the more its line tells a reader.
 enum class Author : uint8_t {

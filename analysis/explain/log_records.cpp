@@ -174,14 +174,18 @@ logs::ProcessEnd counts_at_end(const CallCounts& calls, const FindingCounts& fin
                      .frees = calls.frees,
                      .suppressed = findings.suppressed,
                      .waited_us = calls.waited_microseconds,
-                     .not_judged = calls.not_judged},
+                     .not_judged = calls.not_judged,
+                     .launches = calls.launches},
           .by_outcome = findings.by_outcome,
           .blocks = calls.blocks,
           .audit = calls.audit};
 }
 
-std::string process_record(const Origin& origin, std::string_view version, Mode mode) {
-  return record_of(origin, "process", logs::ProcessStart{version, name(mode), origin.process.program});
+std::string process_record(const Origin& origin, std::string_view version, const Options& options) {
+  const char* runs = std::getenv(kRunsVariable);
+  return record_of(origin, "process",
+                   logs::ProcessStart{version, name(options.mode), origin.process.program,
+                                      name(options.level), runs != nullptr ? runs : ""});
 }
 
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
@@ -210,20 +214,24 @@ std::string warning_record(const Origin& origin, std::string_view message) {
   return record_of(origin, "warning", logs::OwnTrouble{message});
 }
 
-std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
-                           const std::vector<Holding>& held, const Usage& usage,
-                           const std::vector<std::string>& notes, const StackSource& stacks) {
-  logs::ProcessEnd end = counts_at_end(calls, findings);
-  end.notes = notes;
+std::string summary_record(const Origin& origin, logs::ProcessEnd end, const std::vector<Holding>& held,
+                           const Usage& usage, const StackSource& stacks) {
+  std::map<std::string, size_t> by_line;
   for (const Holding& group : held) {
-    if (end.held.size() < kMostHoldings) {
-      end.held.push_back({std::string(name(group.kind)), group.count, group.bytes, group.address,
-                          stacks(group.made), group.reset});
-    }
+    logs::Held entry{std::string(name(group.kind)),
+                     group.count,
+                     group.bytes,
+                     group.address,
+                     stacks(group.made),
+                     group.reset};
+    const auto [line, is_new] = by_line.try_emplace(entry.line_key(), end.held.size());
+    is_new ? end.held.push_back(std::move(entry)) : end.held[line->second].add(entry);
     if (!is_memory(group.kind)) continue;
     end.totals.held_count += group.count;
     end.totals.held_bytes += group.bytes;
   }
+  std::ranges::stable_sort(end.held, std::greater(), &logs::Held::bytes);
+  end.held.resize(std::min(end.held.size(), kMostHoldings));
   return record_of(origin, "summary", end, usage);
 }
 

@@ -39,6 +39,7 @@ struct CallCounts {
   uint64_t waited_microseconds = 0;  // to repair races
   std::optional<AuditCounts> audit;
   uint64_t not_judged = 0;  // pairs of lines whose wait was given up
+  uint64_t launches = 0;
 };
 
 struct FindingCounts {
@@ -73,7 +74,7 @@ std::string identity_members(const ProcessInfo& process);
 logs::Label label_of(const SiteLabel& site, uint64_t count = 0);
 logs::ProcessEnd counts_at_end(const CallCounts& calls, const FindingCounts& findings);
 
-std::string process_record(const Origin& origin, std::string_view version, Mode mode);
+std::string process_record(const Origin& origin, std::string_view version, const Options& options);
 std::string first_finding_record(const Origin& origin, const SiteLabel& site, const Finding& finding,
                                  const StackSource& stacks);
 std::string later_finding_record(const Origin& origin, const SiteLabel& site);
@@ -82,8 +83,7 @@ std::string memory_record(const Origin& origin, const ShortageLabel& site, const
                           const Usage& usage);
 std::string memory_repeats_record(const Origin& origin, const ShortageLabel& site);
 std::string warning_record(const Origin& origin, std::string_view message);
-std::string summary_record(const Origin& origin, const CallCounts& calls, const FindingCounts& findings,
-                           const std::vector<Holding>& held, const Usage& usage,
-                           const std::vector<std::string>& notes, const StackSource& stacks);
+std::string summary_record(const Origin& origin, logs::ProcessEnd end, const std::vector<Holding>& held,
+                           const Usage& usage, const StackSource& stacks);
 
 }  // namespace memguard

@@ -27,8 +27,10 @@ std::string message_text(const Finding& finding, int pid, std::optional<int> ran
       citations, [&](const Citation& each) { return finding.fault && each.label.ends_with("launched at"); });
   for (auto launch = citations.begin(); launch != rest; ++launch) add(launch->label, stacks(launch->stack));
   add(rest != citations.begin() ? "noticed at" : finding.access ? "launched at" : "called at", called);
-  if (const auto [python, native] = by_language(called); python && !python->empty())
+  if (const auto python = by_language(called).python; python && !python->empty()) {
+    const std::span<const Frame> native = telling_native_frames(called);
     add("  in native", {native.begin(), native.end()});
+  }
   for (const Citation& citation : std::span(rest, citations.end()))
     add(citation.label, stacks(citation.stack));
   return text + columns(rows, "  ");

@@ -163,8 +163,10 @@ class Summarizer::State {
 
   void add(const RecordParser& record) {
     const std::string_view type = record.header().type;
+    if (type == "process") add_process(record);
+    if (!filter_.started_by.empty())
+      own_records += readings_.values[process_of(record.header())].process.is_own;
     if (type == "finding" || type == "repeats") return add_finding(record);
-    if (type == "process") return add_process(record);
     if (type == "summary") return add_summary(record);
     if (type == "memory") return add_shortage(record);
     if (type == "warning") return add_warning(record);
@@ -214,11 +216,16 @@ class Summarizer::State {
       for (auto& [serial, range] : sightings_[index])
         summary.sightings.push_back({std::move(range), position[index]});
     }
+    summary.unchecked.assign(unchecked_.begin(), unchecked_.end());
     return summary;
   }
 
+  bool is_midway = false;
+  uint64_t own_records = 0;
+
  private:
   bool wanted(const Process& process) const {
+    if (!filter_.started_by.empty()) return process.is_own;
     return filter_.ranks.empty() || std::ranges::any_of(filter_.ranks, [&](const auto& span) {
              return process.rank && span.first <= *process.rank && *process.rank <= span.second;
            });
@@ -233,7 +240,8 @@ class Summarizer::State {
                       .host = std::string(header.process.host),
                       .pid = header.process.pid,
                       .rank = header.process.rank,
-                      .first_time = header.time}};
+                      .first_time = header.time,
+                      .is_own = !is_midway}};
     });
   }
 
@@ -248,6 +256,10 @@ class Summarizer::State {
     reading.process.program = start.program;
     reading.process.mode = start.mode;
     reading.process.version = start.version;
+    reading.process.level = start.level;
+    // A launcher may pass on the log's name alone.
+    reading.process.is_own =
+        start.started_by.empty() || start.started_by.find(filter_.started_by) != std::string_view::npos;
   }
 
   size_t site_of(const Label& label, const Calls& calls = {}) {
@@ -316,7 +328,9 @@ class Summarizer::State {
     auto end = record.read<ProcessEnd>();
     process.totals = end.totals;
     process.signal = end.signal;
+    process.exit_status = end.exit_status;
     if (!wanted(process)) return;
+    if (unchecked_.size() < kMostWarnings) unchecked_.insert(end.notes.begin(), end.notes.end());
     if (const uint64_t peak = filter_.address ? 0 : highest_peak(record)) {
       // The short summary of a signal handler has less to tell than a failed allocation's record.
       if (process.signal.empty() || !process.usage_record) process.usage_record = records_.add(record.json());
@@ -330,8 +344,7 @@ class Summarizer::State {
         return Holding{
             {.kind = held.kind, .address = held.address, .made = std::move(held.made), .reset = held.reset}};
       })];
-      holding.held.count = capped_sum(holding.held.count, held.count);
-      holding.held.bytes = capped_sum(holding.held.bytes, held.bytes);
+      holding.held.add(held);
       holding.processes.push_back(index);
     }
   }
@@ -409,6 +422,7 @@ class Summarizer::State {
   Spool records_;
   Keyed<Holding> holdings_;
   Keyed<Warning> warnings_;
+  std::set<std::string> unchecked_;
   std::map<std::pair<size_t, uint64_t>, Failures> shortages_;  // by process and site
   std::set<std::pair<size_t, size_t>> warned_;
   std::map<size_t, std::map<uint64_t, Range>> sightings_;  // by process and serial
@@ -418,6 +432,8 @@ class Summarizer::State {
 Summarizer::Summarizer(Filter filter) : state_(std::make_unique<State>(std::move(filter))) {}
 Summarizer::~Summarizer() = default;
 void Summarizer::add(const RecordParser& record) { state_->add(record); }
+void Summarizer::reads_midway(bool midway) { state_->is_midway = midway; }
+uint64_t Summarizer::own_records() const { return state_->own_records; }
 Summary Summarizer::finish() && { return state_->finish(); }
 
 }  // namespace memguard::logs

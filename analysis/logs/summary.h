@@ -18,6 +18,7 @@ struct Filter {
   std::vector<std::string> actions;
   std::vector<std::pair<uint64_t, uint64_t>> ranks;  // first and last
   std::optional<uint64_t> address;
+  std::string started_by;  // a `memguard run`, whose processes may share their log with another's
 };
 
 struct Process {
@@ -28,9 +29,12 @@ struct Process {
   std::string program;
   std::string mode;
   std::string version;
+  std::string level;
   uint64_t first_time = 0;
   std::optional<Totals> totals;  // present after a clean exit, or the signal below
   std::string signal;
+  uint64_t exit_status = 0;
+  bool is_own = true;                        // no other run than the filter's has started it
   uint64_t peak = 0;                         // on the device where it was highest
   std::optional<Spool::Entry> usage_record;  // the last that tells of its peaks
 
@@ -90,7 +94,8 @@ struct Summary {
   std::vector<Site> sites;         // the worst first
   std::vector<Holding> holdings;   // the largest first
   std::vector<Warning> warnings;
-  std::vector<Failures> shortages;  // the latest first
+  std::vector<std::string> unchecked;  // what processes could not check, each once
+  std::vector<Failures> shortages;     // the latest first
   std::optional<uint64_t> address;
   std::vector<Sighting> sightings;  // by process, the oldest range first
   Totals totals;
@@ -119,6 +124,10 @@ class Summarizer {
   ~Summarizer();
 
   void add(const RecordParser& record);
+  // The next records are the rest of a file. A process whose first record they lack is then an earlier run's.
+  void reads_midway(bool midway);
+  // How many records so far were of the filter's run.
+  uint64_t own_records() const;
   Summary finish() &&;
 
  private:

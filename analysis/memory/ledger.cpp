@@ -30,7 +30,9 @@ uint64_t microseconds() {
 constinit Ledger::Account Ledger::no_account_{.ordinal = INT16_MIN};
 
 Ledger::Account& Ledger::account(const Site& site) {
-  Account& found = accounts_[site];
+  const auto [entry, is_new] = accounts_.try_emplace(site);
+  if (is_new) newest_account_ = additions_;
+  Account& found = entry->second;
   found.device = &devices_[site.device];
   found.ordinal = site.device;
   return found;
@@ -72,18 +74,25 @@ void Ledger::book(const Record& record, int sign) {
   if (device.bytes > device.peak) device = {device.bytes, device.bytes, last_change_, device.peaks + 1};
 }
 
-// Weights rose long ago, and a step's buffers rose only in the first step. A leak has kept rising until now.
-bool Ledger::is_growing(const Account& account) const {
+// A leak has kept rising until now. Weights rise in one go, with little freed meanwhile, and then the program
+// goes on to other lines.
+bool Ledger::is_growing(const Account& account, uint64_t live, bool has_gone_on) const {
   constexpr uint64_t kFewestRises = 3;
+  constexpr uint64_t kFreesInAStep = 4;
+  const uint64_t span = account.last_rise - account.first_rise;
   return account.rises >= kFewestRises && account.now.bytes >= account.high / 4 * 3 &&
-         additions_ - account.last_rise <= (account.last_rise - account.first_rise) / 2;
+         additions_ - account.last_rise <= span / 2 &&
+         (span >= live + kFreesInAStep * account.rises ||
+          !(has_gone_on || newest_account_ >= account.last_rise));
 }
 
 template <class AmountOf>
-std::vector<Ledger::Entry> Ledger::entries(const AmountOf& amount_of) const {
+std::vector<Ledger::Entry> Ledger::entries_by(const AmountOf& amount_of, bool has_gone_on) const {
   std::map<int, Size> in_blocks;
+  uint64_t live = 0;
   for (const auto& [site, account] : accounts_) {
     if (site.kind == Kind::block) in_blocks[site.device] += amount_of(account).bytes;
+    live += account.now.count;
   }
   std::vector<Entry> found;
   for (const auto& [site, account] : accounts_) {
@@ -91,20 +100,25 @@ std::vector<Ledger::Entry> Ledger::entries(const AmountOf& amount_of) const {
     const bool cached = site.kind == Site::kCachedKind;
     const Size bytes = amount.bytes - (cached ? in_blocks[site.device] : 0);
     if (static_cast<int64_t>(bytes) > 0)
-      found.push_back({site, static_cast<uint64_t>(amount.count), bytes, !cached && is_growing(account)});
+      found.push_back({site, static_cast<uint64_t>(amount.count), bytes,
+                       !cached && is_growing(account, live, has_gone_on)});
   }
   return found;
 }
 
-std::vector<Ledger::Entry> Ledger::entries() const {
-  return entries([](const Account& account) { return account.now; });
+std::vector<Ledger::Entry> Ledger::entries(std::span<const StackId> asking) const {
+  const auto is_asking = [&](const auto& entry) { return std::ranges::count(asking, entry.first.made) != 0; };
+  return entries_by([](const Account& account) { return account.now; },
+                    !asking.empty() && std::ranges::none_of(accounts_, is_asking));
 }
 
 std::vector<Ledger::Entry> Ledger::entries_at_peak(int device) const {
-  std::vector<Entry> found = entries([&](const Account& account) {
-    if (account.ordinal != device) return Amount{};
-    return account.peak == account.device->peaks ? account.at_peak : account.now;
-  });
+  std::vector<Entry> found = entries_by(
+      [&](const Account& account) {
+        if (account.ordinal != device) return Amount{};
+        return account.peak == account.device->peaks ? account.at_peak : account.now;
+      },
+      false);
   for (Entry& entry : found) entry.growing = false;
   return found;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -63,7 +64,8 @@ class Ledger {
     return true;
   }
 
-  std::vector<Entry> entries() const;
+  // `asking` has the names of a place whose allocation has just failed.
+  std::vector<Entry> entries(std::span<const StackId> asking = {}) const;
   std::vector<Entry> entries_at_peak(int device) const;
   // The host's is under kNoDevice.
   const std::map<int, Device>& devices() const { return devices_; }
@@ -113,8 +115,8 @@ class Ledger {
   }
   void book(const Record& record, int sign);
   template <class AmountOf>
-  std::vector<Entry> entries(const AmountOf& amount_of) const;
-  bool is_growing(const Account& account) const;
+  std::vector<Entry> entries_by(const AmountOf& amount_of, bool has_gone_on) const;
+  bool is_growing(const Account& account, uint64_t live, bool has_gone_on) const;
   void advance_to(uint64_t time);
   Sample sample() const;
 
@@ -122,6 +124,7 @@ class Ledger {
   std::vector<Account*> blocks_by_site_;
   size_t sites_with_blocks_ = 0;  // its size
   uint64_t additions_ = 0;
+  uint64_t newest_account_ = 0;  // the additions before it was opened
   // That for what is cached counts whole pools, and their blocks are taken off when it is read.
   std::unordered_map<Site, Account, Hash> accounts_;
   std::map<int, Device> devices_;

@@ -223,6 +223,7 @@ void Graphs::describe(ThreadState& thread, const Route& route, Submission& work,
 Status Graphs::launch(ThreadState& thread, const Route& route, Handle handle, const Stream& stream,
                       FunctionRef<Status()> forward) {
   thread.table->note_unread_work();
+  if (thread.follows_work) thread.launches.add();
   const std::shared_ptr<Executable> executable = find(handle);
   Submission work(thread, route);
   const auto judge = [&](std::vector<Use> stale) {

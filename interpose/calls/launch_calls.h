@@ -39,6 +39,7 @@ class Launches {
       thread.table->note_launch();
       return noticed(thread, call, call(values...));
     }
+    thread.launches.add();
     const UsualCommand::Place place =
         launch.programmatic ? UsualCommand::Place{}
                             : append_launch(thread, call, launch.kernel, launch.stream, launch.listed);

@@ -9,6 +9,29 @@
 #include "interpose/repair/scratch.h"
 
 namespace memguard {
+namespace {
+
+// The framework whose pool takes this memory, if that tells of no blocks. The line that makes a pool grow is
+// not the one that fills it.
+std::string_view unseen_pool(ThreadState& thread, const Record& made) {
+  struct Pool {
+    std::string_view owner, module;
+    const char* choice;  // a variable, and its values with which each array is an allocation
+    std::string_view unpooled;
+  };
+  constexpr std::array kPools = {Pool{"JAX", "xla_cuda_plugin", "XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
+                                 Pool{"TensorFlow", "libtensorflow_", "TF_GPU_ALLOCATOR", "cuda_malloc"}};
+  if (made.size < kMiB || (made.kind != Kind::plain && made.kind != Kind::managed)) return {};
+  const Stack callers = StackStore::nearest_callers(thread.stacks);
+  for (const Pool& pool : kPools) {
+    if (callers.empty() || !file_name(callers.front().module).starts_with(pool.module)) continue;
+    const char* chosen = std::getenv(pool.choice);
+    if (chosen == nullptr || folded(chosen) != pool.unpooled) return pool.owner;
+  }
+  return {};
+}
+
+}  // namespace
 
 template <class Succeeded, class Failed>
 Status Tracker::settle(Status status, Range range, Succeeded succeeded, Failed failed) {
@@ -37,7 +60,12 @@ void Tracker::add(Record record) {
     backend().watch_cpu(*call_.library, record.vendor);
   if (record.kind == Kind::external) return thread().table->add(record);
   publish_device(runtime(), backend(), record.device);
-  record.made = stack();
+  const std::string_view pool = unseen_pool(thread(), record);
+  record.made =
+      pool.empty()
+          ? stack()
+          : runtime().stacks.adopt({{.function = std::string(pool), .file = std::string(kUnseenPool)}});
+  thread().refused_size = 0;
   thread().table->add(record);
   if (is_memory(record.kind)) thread().allocations.add();
   if (thread().deep) deep::made(thread(), *call_.library, record, stream_);
@@ -106,7 +134,7 @@ Status Tracker::made(Status status, Record asked, FunctionRef<void(Record&)> com
       },
       [&](Table& table) {
         table.note_failure({call_.name, asked.kind, false, status, asked.range(), stack()});
-        if (status == kNoMemory) log_shortage({thread(), call_.name}, backend(), asked);
+        if (status == kNoMemory) allocation_failed({thread(), call_.name}, backend(), asked);
       });
 }
 

@@ -41,35 +41,52 @@ std::vector<Shortage::Neighbour> neighbours_on(int device, const std::string& uu
   return found;
 }
 
-}  // namespace
-
-void log_shortage(CallSite site, Backend& backend, const Record& asked) {
-  Runtime& runtime = *site.thread().runtime;
-  if (asked.kind == Kind::reservation) return;  // that wants addresses, and not memory
+// `backend` is null if no memory has been made yet.
+void log_shortage(CallSite site, Backend* backend, int device, Size size) {
+  ThreadState& thread = site.thread();
+  Runtime& runtime = *thread.runtime;
   const std::optional<ShortageLabel> label = runtime.shortages.count(runtime.stacks.site_of(site.stack()));
   if (!label || !runtime.log.is_wanted()) return;
 
-  const int current = backend.questions.device_of({});
-  const int device = is_host(asked.kind) ? kNoDevice : asked.kind == Kind::handle ? asked.device : current;
   const StackSource stacks = [&](StackId id) { return runtime.stacks.unresolved(id); };
-  Shortage shortage{.call = std::string(site.call()),
-                    .requested = asked.size,
-                    .stack = runtime.stacks.resolved(site.stack())};
-  std::vector<Ledger::Entry> entries = runtime.table.view().ledger().entries();
+  Shortage shortage{
+      .call = std::string(site.call()), .requested = size, .stack = runtime.stacks.resolved(site.stack())};
+  // As an allocation would have had it, and as a block would.
+  const std::array asking = {runtime.stacks.capture(thread.stacks, runtime.options.stack_depth),
+                             runtime.stacks.site(thread.stacks, 0)};
+  std::vector<Ledger::Entry> entries = runtime.table.view().ledger().entries(asking);
   std::erase_if(entries, [&](const Ledger::Entry& entry) { return entry.site.device != device; });
   for (const Ledger::Entry& entry : entries) shortage.held += entry.bytes;
   shortage.holders = holders_of(std::move(entries), stacks, kMostHolders);
   if (device != kNoDevice) {
     shortage.device = device;
-    shortage.others = neighbours_on(device, uuid_of(backend, device), runtime.process);
+    shortage.others =
+        neighbours_on(device, backend != nullptr ? uuid_of(*backend, device) : "", runtime.process);
   }
   // No vendor promises that the question leaves a capture alone.
-  const bool may_ask = device != kNoDevice && device == current && runtime.open_captures == 0;
-  if (const auto room = may_ask ? backend.questions.room() : std::nullopt) {
+  const bool may_ask = device != kNoDevice && backend != nullptr && runtime.open_captures == 0 &&
+                       device == backend->questions.device_of({});
+  if (const auto room = may_ask ? backend->questions.room() : std::nullopt) {
     shortage.free = room->free;
     shortage.total = room->total;
   }
   runtime.log.record(memory_record(runtime.log.origin(), *label, shortage, usage_of(runtime.table, stacks)));
+}
+
+}  // namespace
+
+void allocation_failed(CallSite site, Backend& backend, const Record& asked) {
+  if (asked.kind == Kind::reservation) return;  // that wants addresses, and not memory
+  site.thread().refused_size = asked.size;
+  const int device = is_host(asked.kind)          ? kNoDevice
+                     : asked.kind == Kind::handle ? asked.device
+                                                  : backend.questions.device_of({});
+  log_shortage(site, &backend, device, asked.size);
+}
+
+void pool_ran_short(CallSite site, int device, Size size) {
+  if (std::exchange(site.thread().refused_size, 0) < size)
+    log_shortage(site, site.thread().runtime->backend_of_memory, device, size);
 }
 
 void publish_device(Runtime& runtime, Backend& backend, int device) {
@@ -77,6 +94,7 @@ void publish_device(Runtime& runtime, Backend& backend, int device) {
   if (device == kNoDevice || (runtime.published_devices.load(std::memory_order_relaxed) & bit) != 0 ||
       (runtime.published_devices.fetch_or(bit) & bit) != 0)
     return;
+  runtime.backend_of_memory = &backend;
   if (const std::string uuid = uuid_of(backend, device); !uuid.empty())
     runtime.table.publish_number(concat(layout::kDeviceNumber, uuid), device);
 }

@@ -9,7 +9,9 @@ namespace memguard {
 
 // Call these within a Scope, and shielded. `asked` has the kind and size, and the device if the call names
 // one.
-void log_shortage(CallSite site, Backend& backend, const Record& asked);
+void allocation_failed(CallSite site, Backend& backend, const Record& asked);
+// A framework's allocator gives up. If that is because the driver has, nothing more is logged.
+void pool_ran_short(CallSite site, int device, Size size);
 // Tells other processes, once, which GPU this one's ordinal means.
 void publish_device(Runtime& runtime, Backend& backend, int device);
 

@@ -37,8 +37,11 @@ void write_summary(Runtime& runtime, int exit_status) {
     if (!log.path().empty()) {
       const std::vector<Holding> held = holdings(runtime.table.view());
       const StackSource stacks = [&](StackId id) { return runtime.stacks.unresolved(id); };
+      logs::ProcessEnd end = counts_at_end(calls, findings);
+      end.notes = notes;
+      end.exit_status = exit_status & 0xff;
       const std::string record =
-          summary_record(log.origin(), calls, findings, held, usage_of(runtime.table, stacks), notes, stacks);
+          summary_record(log.origin(), std::move(end), held, usage_of(runtime.table, stacks), stacks);
       if (!runtime.summed_up.exchange(true)) log.record(record);
     }
 
@@ -47,6 +50,9 @@ void write_summary(Runtime& runtime, int exit_status) {
                                       count_text(calls.fills, "fill") + ", " +
                                       count_text(calls.allocations, "allocation") + " and " +
                                       count_text(calls.frees, "free") + who + '\n');
+    if (calls.launches != 0)
+      log.print(Verbosity::summary,
+                concat("memguard: saw ", count_text(calls.launches, "launch", "launches"), who, '\n'));
     if (calls.blocks != 0)
       log.print(Verbosity::summary,
                 "memguard: saw " + count_text(calls.blocks, "block") + " made in pools" + who + '\n');

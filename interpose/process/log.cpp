@@ -68,7 +68,7 @@ Log::Log(const Options& options, const ProcessInfo& process, void (*on_first_wri
   path_ = pattern == kLogToStderr
               ? pattern
               : absolute(expand_log_path(pattern, process.pid, process.host, process.rank));
-  first_record_ = process_record(origin(), MEMGUARD_VERSION, options.mode);
+  first_record_ = process_record(origin(), MEMGUARD_VERSION, options);
   if (options.log) record("");
 }
 

@@ -76,6 +76,7 @@ CallCounts Runtime::add_up_calls() const {
     counts.fills += thread->fills.value();
     counts.allocations += thread->allocations.value();
     counts.frees += thread->frees.value();
+    counts.launches += thread->launches.value();
     counts.blocks += thread->blocks.value();
     counts.waited_microseconds += thread->waited.value();
     counts.not_judged += thread->not_judged.value();

@@ -14,6 +14,8 @@
 
 namespace memguard {
 
+struct Backend;
+
 class Runtime {
  public:
   // Null until the first GPU call, and again in a forked child.
@@ -45,6 +47,7 @@ class Runtime {
   Reporter reporter;
   ShortageCounts shortages{log, table};
   std::atomic<DeviceMask> published_devices{0};
+  std::atomic<Backend*> backend_of_memory{nullptr};  // the last that has made memory on a new device
   std::atomic<bool> summed_up{false};
   std::atomic<uint64_t> captures_ended{0};
   std::atomic<bool> auditing{false};  // CUPTI took the subscription

@@ -63,6 +63,7 @@ struct alignas(64) ThreadState {
   bool in_library = false;        // in a call whose operands are known, so that its kernels need no reading
   StackId last_site = kNoStack;   // of queued work; a library's launches have that of its call
   Counter blocks;
+  Counter launches;
   StackCache stacks;
   DigestMap<CallShape> call_shapes;
   KernelCache kernels;
@@ -76,6 +77,7 @@ struct alignas(64) ThreadState {
   RangeCache ranges;
   Counter allocations;
   Counter frees;
+  Size refused_size = 0;               // of its last allocation, if that failed for lack of memory
   Counter waited;                      // microseconds, to repair races
   Counter not_judged;                  // pairs of lines whose wait was given up
   Counter audited;                     // driver copies and fills that CUPTI saw

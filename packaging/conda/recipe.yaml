@@ -1,7 +1,7 @@
 # rattler-build build --recipe packaging/conda --channel conda-forge --output-dir build-conda
 package:
   name: gpu-memguard
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ../..
@@ -42,6 +42,6 @@ tests:
       - memguard run -- python -c "import gpu_memguard; assert gpu_memguard.is_guarded()"
 
 about:
-  summary: Repairs, refuses and explains faulty CUDA and HIP memory calls
+  summary: Finds, repairs and explains GPU memory faults and stream races in CUDA and HIP programs
   license: MIT
   license_file: LICENSE

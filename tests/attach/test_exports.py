@@ -43,10 +43,10 @@ def test_nothing_is_exported_but_wrapped_names():
     c_library = harness.exports(harness.bare("/usr/bin/cc", "-print-file-name=libc.so.6").stdout.strip())
     others = {name for name in wrapped() if not vendors.match(name)}
     assert "dlsym" in others
-    torch_report = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
     assert others - c_library == {
         "memguard_block_made",
         "memguard_block_ended",
         "memguard_flush_log",
-        torch_report,
+        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
+        "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",
     }

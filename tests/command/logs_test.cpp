@@ -177,7 +177,7 @@ TEST(Schema, TheLibrarysFaultsAndRacesAreReadBack) {
 
 TEST(Schema, TheLibrarysCountOfPairsNotJudgedIsReadBack) {
   const ProcessInfo process{.pid = 7};
-  std::string record = summary_record({process, 1}, {.not_judged = 3}, {}, {}, {}, {}, {});
+  std::string record = summary_record({process, 1}, counts_at_end({.not_judged = 3}, {}), {}, {}, {});
   EXPECT_EQ(parsed(record).read<ProcessEnd>().totals.not_judged, 3);
 }
 

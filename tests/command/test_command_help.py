@@ -58,6 +58,40 @@ def test_each_rule_is_explained():
     assert done.returncode == 2 and "did you mean 'overlap'" in done.stderr
 
 
+PYTORCH_ADVICE = """
+CUDA kernel errors might be asynchronously reported at some other API call.
+Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."""
+
+
+@pytest.mark.parametrize(
+    ("typed", "title"),
+    [
+        (["700"], "GPU faults"),
+        (["cudaErrorIllegalAddress"], "GPU faults"),
+        (
+            ["RuntimeError: CUDA error: an illegal memory access was encountered" + PYTORCH_ADVICE],
+            "GPU faults",
+        ),
+        (["710"], "Device-side asserts"),
+        (["error", "710"], "Device-side asserts"),
+        (["cudaErrorAssert"], "Device-side asserts"),
+        (["device-side", "assert"], "Device-side asserts"),
+        (["CUDA error: device-side assert triggered" + PYTORCH_ADVICE], "Device-side asserts"),
+        (["NaN"], "NaN"),
+        (["out", "of", "memory"], "Out of memory"),
+        (["torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."], "Out of memory"),
+    ],
+)
+def test_what_a_user_has_in_hand_is_explained(typed, title):
+    done = memguard("explain", *typed)
+    assert done.returncode == 0 and done.stdout.startswith(title), done.stderr
+
+
+def test_an_unknown_error_is_not_taken_for_a_misspelt_rule():
+    done = memguard("explain", "999")
+    assert done.returncode == 2 and "did you mean" not in done.stderr and "710" in done.stderr
+
+
 def test_the_man_page_formats_without_warnings():
     command = [tool("groff"), "-man", "-ww", "-Tascii", "-P-cbou"]
     done = subprocess.run(command, input=generated("man"), capture_output=True, text=True)

@@ -36,8 +36,9 @@ context, pool, more = c.c_void_p(), c.c_uint64(), c.c_uint64()
 cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0), cuda.cuCtxSetCurrent(context)
 assert cuda.cuMemAlloc_v2(c.byref(pool), c.c_size_t(64 << 20)) == 0
 def tensor(at): own.memguard_block_made(c.c_uint64(pool.value + (at << 20)), c.c_size_t(1 << 20), None)
-for step in range(40):
-    tensor(step) if step % 2 else tensor(step + 0)
+for step in range(240):
+    tensor(step // 6) if step % 2 else tensor(step // 6 + 0)
+    if step % 6 != 5: own.memguard_block_ended(c.c_uint64(pool.value + (step // 6 << 20)))
 raise SystemExit(cuda.cuMemAlloc_v2(c.byref(more), c.c_size_t(1 << 44)))
 """
 

@@ -256,6 +256,19 @@ def test_sarif(tmp_path):
     assert related == [line_of("cuMemAlloc(&cache"), line_of("cuMemFree(cache)")]
 
 
+def test_each_sarif_result_has_a_place():
+    later = {
+        key: value for key, value in finding(site=2).items() if key not in ("message", "stack", "ranges")
+    }
+    log = log_bytes(
+        [record("process", program="/opt/app"), finding(site=1, stack=[]), later | {"call": "other"}]
+    )
+    results = json.loads(memguard("report", "-f", "sarif", stdin=log).stdout)["runs"][0]["results"]
+    assert [one["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for one in results] == [
+        "file:///opt/app"
+    ] * 2
+
+
 def test_sarif_escapes_paths_and_link_syntax():
     log = log_bytes([finding(message=["[a](1) {0}"], stack=[frame(file="/a b/c#d.cpp")])])
     (result,) = json.loads(memguard("report", "-f", "sarif", stdin=log).stdout)["runs"][0]["results"]

@@ -34,6 +34,39 @@ def test_a_clean_run_says_what_was_checked_and_leaves_no_file(run, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("level", "said"),
+    [("copies", "launches and the order"), ("standard", "only with --level deep"), ("deep", None)],
+)
+def test_a_clean_run_says_what_its_level_does_not_check(run, tmp_path, level, said):
+    program = harness.program("kernel_access_cases")
+    done = run("--level", level, "--log", "log.jsonl", "--", program, "write_past_the_end.twin")
+    for text in (done.stderr, memguard("report", "log.jsonl", cwd=tmp_path).stdout):
+        assert ("checked 1 launch, " in text) == (level != "copies"), text
+        assert said in text if said else "--level" not in text
+
+
+@pytest.mark.parametrize("pattern", ["shared.jsonl", "%p.jsonl"])
+def test_runs_that_share_a_log_sum_up_their_own_processes(run, pattern):
+    """The other run begins and ends during this one, as if from another terminal."""
+    other = shlex.join(map(str, [harness.COMMAND, "run", "--log", pattern, "--", GRID, "column"]))
+    script = f"env -u _MEMGUARD_RUNS {other} 2>other.txt; {GRID} correct; grep -c '1 finding at' other.txt"
+    done = run("--log", pattern, "--exitcode", "9", "--", "sh", "-c", script)
+    assert done.returncode == 0 and done.stdout.endswith("1\n"), done.stderr
+    assert "no findings in 1 process" in done.stderr
+
+
+def test_a_run_within_a_run_counts_for_both(run):
+    done = run("--log", "log.jsonl", "--", harness.COMMAND, "run", "--", GRID, "column")
+    assert done.stderr.count("1 finding at 1 site in 1 process") == 2, done.stderr
+
+
+def test_a_log_that_cannot_grow_is_not_taken_for_a_program_without_gpu_calls(run, tmp_path):
+    done = run("--", "sh", "-c", f"trap '' XFSZ; ulimit -f 0; exec {GRID} column")
+    assert "the log could not be written" in done.stderr and "no GPU call" not in done.stderr, done.stderr
+    assert "fixed sparse-span" in done.stderr and list(tmp_path.iterdir()) == []
+
+
 def test_it_is_never_silently_inactive(run):
     assert "no GPU call was seen" in run("--verbosity", "quiet", "true").stderr
     assert "linked statically" in run(harness.program("static_program")).stderr

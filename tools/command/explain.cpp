@@ -19,33 +19,48 @@ struct Topic {
   std::string_view rules;
 };
 constexpr Topic kTopics[] = {
-    {"leak leaks memoryleak peak memory growing", "Leaks",
-     "A leak is no finding. `memguard inspect PID` lists what a running process holds by site, and `--watch` "
-     "shows "
-     "which sites grow. After `memguard run --log FILE`, `memguard report FILE` lists each device's peak and "
-     "what was "
-     "never freed; its HTML form plots memory over time."},
-    {"oom 2 outofmemory outofmemoryerror memoryallocation", "Out of memory (error 2)",
-     "A failed allocation is no finding, but it is logged with who held the memory, and which sites were "
-     "growing. "
+    {"710 assert assertion devicesideassert", "Device-side asserts (error 710)",
+     "An assert inside a kernel has failed, in PyTorch most often for an index or a token id that is out of "
+     "range. The "
+     "call that returns the error is only the first to learn of it. Under `memguard run`, the finding names "
+     "the launch, "
+     "its line and the assert, with no need for CUDA_LAUNCH_BLOCKING=1.",
+     "driver-error"},
+    {"700 illegaladdress illegalmemoryaccess 714 715 illegalinstruction 716 misalignedaddress 717 718 719 "
+     "launchfailure "
+     "launchfailed",
+     "GPU faults (errors 700 and 714 to 719)",
+     "Earlier work on the GPU faulted, and the call that returns the error is only the first to learn of it. "
+     "Under "
+     "`memguard run`, the finding names the launch, its line and what lies at the address. `memguard run "
+     "--level deep` "
+     "adds the line inside the kernel.",
+     "driver-error kernel-overrun stale-argument ended-in-use use-after-free out-of-bounds unmapped "
+     "no-access"},
+    {"oom 2 outofmemory memoryallocation allocfailed resourceexhausted", "Out of memory (error 2)",
+     "A failed allocation is no finding, but it is logged with the lines that held the memory, and which "
+     "were growing. "
      "`memguard run` shows that if the program then fails, and `memguard report` always does. For a running "
      "process, "
      "use `memguard inspect PID --watch`."},
+    {"nan nans inf garbage wrongresult wrongnumbers nondeterministic", "NaN, and other wrong numbers",
+     "Most come from the arithmetic, which memguard does not judge. Those that come and go, or vanish under "
+     "CUDA_LAUNCH_BLOCKING=1, often come from memory: `memguard run` finds a missing wait between streams, "
+     "and "
+     "`memguard run --level deep` a kernel that reads outside its tensor, or reads one that nothing has "
+     "written.",
+     "stream-race ended-in-use host-race uninitialised-read kernel-overrun stale-argument"},
+    {"leak leaks memoryleak peak memory growing", "Leaks",
+     "A leak is no finding. `memguard inspect PID` lists what a running process holds by line, and `--watch` "
+     "shows "
+     "which lines grow. After `memguard run --log FILE`, `memguard report FILE` lists each device's peak and "
+     "what was "
+     "never freed; its HTML form plots memory over time."},
     {"race races datarace racecondition sync synchronization", "Races",
      "Work on two streams, or of the CPU and a stream, has no order unless an event or a wait gives it one. "
      "For races "
      "between the threads of one kernel, use `compute-sanitizer --tool racecheck`.",
      "stream-race ended-in-use host-race"},
-    {"700 illegaladdress illegalmemoryaccess anillegalmemoryaccesswasencountered 716 misalignedaddress 719 "
-     "launchfailure launchfailed",
-     "GPU faults (errors 700, 716 and 719)",
-     "Earlier work on the GPU faulted, and the call that returns the error is only the first to learn of it. "
-     "Run the "
-     "program under `memguard run`: the fault is logged as driver-error, and a finding before it is often "
-     "the cause. "
-     "compute-sanitizer finds a faulty access inside a kernel.",
-     "driver-error stale-argument kernel-overrun ended-in-use use-after-free out-of-bounds unmapped "
-     "no-access"},
     {"1 invalidvalue invalidargument", "Invalid argument (error 1)",
      "The runtime gives this error for many faults. Under `memguard run`, the finding says which one it is.",
      "out-of-bounds sparse-span bad-pitch wrong-direction wrong-memory split-registration bad-free "
@@ -56,15 +71,23 @@ constexpr Topic kTopics[] = {
     {"doublefree", "A second free", "The finding names both frees.", "bad-free"},
 };
 
-// "cudaErrorIllegalAddress", "CUDA_ERROR_ILLEGAL_ADDRESS" and "illegal address" are one word.
+// "cudaErrorIllegalAddress", "CUDA_ERROR_ILLEGAL_ADDRESS" and "illegal address" are one word. A long one
+// counts within a pasted message too.
 const Topic* topic_named(std::string_view typed) {
+  constexpr size_t kLongWord = 11;
   std::string word = folded(typed);
   std::erase_if(word, [](unsigned char letter) { return std::isalnum(letter) == 0; });
   for (const std::string_view prefix : {"cuda", "hip", "error"}) {
     if (word.starts_with(prefix)) word.erase(0, prefix.size());
   }
+  const auto is_typed = [&](std::string_view known) {
+    return known.size() >= kLongWord ? word.find(known) != std::string::npos : word == known;
+  };
+  // PyTorch ends every error with advice on "device-side assertions".
+  if (const size_t advice = word.find("cudakernelerrorsmight"); advice != std::string::npos)
+    word.resize(advice);
   const auto* found = std::ranges::find_if(
-      kTopics, [&](const Topic& topic) { return std::ranges::count(split(topic.words, ' '), word) != 0; });
+      kTopics, [&](const Topic& topic) { return std::ranges::any_of(split(topic.words, ' '), is_typed); });
   return found != std::end(kTopics) ? found : nullptr;
 }
 
@@ -109,6 +132,9 @@ int explain(const std::string& rule, Colour colour) {
     return kExitClean;
   }
   if (!rule.empty() && !found) {
+    if (rule.find(' ') != std::string::npos || parse_number(rule))
+      throw Error(concat("nothing is known of '", rule,
+                         "'. Try 700, 710, nan, 'out of memory', leak or race; or no word, for the rules."));
     throw Error(
         concat("there is no rule '", rule, "'; did you mean '", nearest_spelling(rule, rule_names()), "'?"));
   }

@@ -85,7 +85,11 @@ class CommandLine {
     app_.set_version_flag("--version", "memguard " MEMGUARD_VERSION, "Print the version and exit");
     app_.require_subcommand(0, 1);
     app_.footer(
-        "To begin:\n  memguard run -- ./app\n  memguard report\n\n`memguard SUBCOMMAND --help` tells more.");
+        "To begin:\n  memguard run -- python train.py               races, bad copies, and the launch behind "
+        "an error\n"
+        "  memguard run --level deep -- python test.py   also every access of every kernel\n"
+        "  memguard report                               the whole story, from the logs in this folder\n\n"
+        "`memguard SUBCOMMAND --help` tells more.");
     declare_run();
     declare_report();
     declare_inspect();
@@ -123,7 +127,7 @@ class CommandLine {
     inspect_.as_json = chosen("--format", format_, {"text", "json"}) == "json";
     if (name == "metrics") return metrics(output_);
     if (name == "inspect") return inspect(inspect_);
-    if (name == "explain") return explain(rule_, colour());
+    if (name == "explain") return explain(joined(symptom_, " "), colour());
     if (name == "doctor") return doctor(inspect_.as_json, colour());
     if (name == "probe") return probe_driver();
     if (name == "generate") {
@@ -236,22 +240,23 @@ class CommandLine {
   }
 
   void declare_explain() {
-    Subcommand command(app_, commands_,
-                       {"explain", "Give a rule's cause, an example and the fix",
-                        "Each finding names its rule. A symptom such as `leak`, `oom`, `race`, `700` or "
-                        "`cudaErrorIllegalAddress` leads to the rules and commands for it."});
+    Subcommand command(
+        app_, commands_,
+        {"explain", "Say what an error, a symptom or a rule means, and what to do",
+         "Each finding names its rule. An error or a symptom, such as `700`, `cudaErrorIllegalAddress`, "
+         "`device-side assert`, `nan` or `out of memory`, leads to the rules and commands for it."});
     command.positional(
-        rule_,
+        symptom_,
         {.placeholder = "RULE", .help = "Without it, the rules are listed.", .choices = words(rule_names())});
     command.colour(colour_);
   }
 
   void declare_doctor() {
-    Subcommand command(
-        app_, commands_,
-        {"doctor", "Check this machine, and prove with one repair that memguard attaches",
-         "It checks the options, the log path, shared memory, the library, the driver, CUPTI and HIP. "
-         "The exit status is 1 if a check failed."});
+    Subcommand command(app_, commands_,
+                       {"doctor", "Check this machine, and prove with one repair that memguard attaches",
+                        "It checks the options, the log path, shared memory, the library, the driver, the "
+                        "Sanitizer API, CUPTI and HIP. "
+                        "The exit status is 1 if a check failed."});
     command.format(format_);
     command.colour(colour_);
   }
@@ -303,12 +308,14 @@ class CommandLine {
     throw Error(concat("cannot generate '", page_, "'; choose rules, options, man, bash, zsh or fish."));
   }
 
-  CLI::App app_{"memguard repairs, refuses and explains faulty CUDA and HIP copies.", "memguard"};
+  CLI::App app_{
+      "memguard finds, repairs and explains GPU memory faults and stream races in CUDA and HIP programs.",
+      "memguard"};
   Commands commands_;
   RunArguments run_;
   ReportArguments report_;
   InspectArguments inspect_;
-  std::string rule_;
+  Words symptom_;
   std::string page_;
   std::string output_;
   std::string format_ = "text";

@@ -138,7 +138,7 @@ std::string man_page(const Commands& commands) {
   std::string page =
       ".TH MEMGUARD 1 \"\" \"memguard " MEMGUARD_VERSION
       "\" \"User Commands\"\n.nh\n.ad l\n"
-      ".SH NAME\nmemguard \\- repair, refuse and explain faulty CUDA and HIP copies\n.SH SYNOPSIS\n";
+      ".SH NAME\nmemguard \\- find, repair and explain GPU memory faults and stream races\n.SH SYNOPSIS\n";
   for (const CommandInfo& command : commands) {
     const std::string& placeholder = command.positional.placeholder;
     append(page,

@@ -176,7 +176,7 @@ Stack Binary::resolved(const Frame& frame) {
     if (found.file.empty()) continue;
     named.file = found.file;
     named.line = found.line;
-    named.file_from_binary = true;
+    named.is_quotable = true;
   }
   return frames;
 }

@@ -1,5 +1,7 @@
 #include "analysis/core/log/schema.h"
 
+#include "analysis/core/text/text.h"
+
 #include <algorithm>
 
 namespace memguard::logs {
@@ -24,6 +26,19 @@ std::vector<Stack*> Calls::stacks() {
   if (!fault) return all;
   for (Work& launch : fault->launches) all.push_back(&launch.stack);
   return all;
+}
+
+std::string Held::line_key() const {
+  std::string key = concat(kind, reset ? " reset " : " ");
+  if (const Frame* frame = own_frame(made); frame != nullptr && !frame->file.empty())
+    return concat(key, frame->file, ':', frame->line, ' ', frame->line == 0 ? frame->function : "");
+  for (const Frame& frame : made) append(key, frame.module, '+', frame.offset, ' ');
+  return key;
+}
+
+void Held::add(const Held& other) {
+  count = capped_sum(count, other.count);
+  bytes = capped_sum(bytes, other.bytes);
 }
 
 void Totals::add(const Totals& other) {

@@ -96,12 +96,16 @@ struct ProcessStart {
   std::string_view version;
   std::string_view mode;
   std::string_view program;
+  std::string_view level;
+  std::string_view started_by;  // a word for each `memguard run` around it
 };
 
 void each_key(Is<ProcessStart> auto& start, auto& key) {
   key("version", start.version, Form::if_set);
   key("mode", start.mode, Form::if_set);
   key("program", start.program, Form::if_set);
+  key("level", start.level, Form::if_set);
+  key("started_by", start.started_by, Form::if_set);
 }
 
 struct OwnTrouble {
@@ -435,6 +439,10 @@ struct Held {
   uint64_t address = 0;
   Stack made;
   bool reset = false;  // never freed, but ended with its context
+
+  // Equal for those of one kind from one line, whatever led to that line.
+  std::string line_key() const;
+  void add(const Held& other);
 };
 
 void each_key(Is<Held> auto& held, auto& key) {
@@ -457,6 +465,7 @@ struct Totals {
   uint64_t held_bytes = 0;
   uint64_t waited_us = 0;
   uint64_t not_judged = 0;
+  uint64_t launches = 0;
 
   void add(const Totals& other);
 };
@@ -466,7 +475,7 @@ inline constexpr std::pair<std::string_view, uint64_t Totals::*> kTotalsKeys[] =
     {"allocations", &Totals::allocations}, {"frees", &Totals::frees},
     {"suppressed", &Totals::suppressed},   {"held_count", &Totals::held_count},
     {"held_bytes", &Totals::held_bytes},   {"waited_us", &Totals::waited_us},
-    {"not_judged", &Totals::not_judged}};
+    {"not_judged", &Totals::not_judged},   {"launches", &Totals::launches}};
 
 void each_key(Is<Totals> auto& totals, auto& key) {
   for (const auto& [name, field] : kTotalsKeys) key(name, totals.*field);
@@ -491,10 +500,12 @@ struct ProcessEnd {
   std::vector<std::string> notes;
   std::optional<Audit> audit;
   std::vector<Held> held;
+  uint64_t exit_status = 0;
 };
 
 void each_key(Is<ProcessEnd> auto& end, auto& key) {
   key("signal", end.signal, Form::if_set);
+  key("exit_status", end.exit_status, Form::if_set);
   each_key(end.totals, key);
   for (size_t i = 0; i < kOutcomeNames.size(); ++i) key(kOutcomeNames[i], end.by_outcome[i]);
   key("blocks", end.blocks, Form::if_set);

@@ -97,6 +97,10 @@ constexpr std::array kOptions = {
 };
 #undef MEMGUARD_OPTION
 
+std::string_view choice_of(std::string_view flag, size_t number) {
+  return split(std::ranges::find(kOptions, flag, &OptionInfo::flag)->values, '|')[number];
+}
+
 }  // namespace
 
 Options::Options() {
@@ -105,10 +109,8 @@ Options::Options() {
   log.reset();  // a log that nobody asked for is made only when it is needed
 }
 
-std::string_view name(Mode mode) {
-  const auto* option = std::ranges::find(kOptions, "mode", &OptionInfo::flag);
-  return split(option->values, '|')[static_cast<size_t>(mode)];
-}
+std::string_view name(Mode mode) { return choice_of("mode", static_cast<size_t>(mode)); }
+std::string_view name(Level level) { return choice_of("level", static_cast<size_t>(level)); }
 
 Action Options::mode_action(Rule rule) const {
   // Only `deep` learns of the CPU's access in time to hold it back.

@@ -40,6 +40,7 @@ struct Options {
 };
 
 std::string_view name(Mode mode);
+std::string_view name(Level level);
 
 // Each is a sentence that names the bad value and the nearest valid one.
 using Complaints = std::vector<std::string>;
@@ -66,6 +67,8 @@ inline constexpr std::string_view kLogToStderr = "-";
 // `memguard run` sets this variable to its MEMGUARD_LOG if it will sum that log up, so that processes need
 // not.
 inline constexpr const char* kSummedUpVariable = "_MEMGUARD_SUMMED_UP";
+// Each `memguard run` adds a word of its own to this one, by which it knows its processes in a shared log.
+inline constexpr const char* kRunsVariable = "_MEMGUARD_RUNS";
 inline constexpr std::string_view kDefaultLogPath = "memguard.%h.%p.jsonl";
 
 // The rank that Open MPI, MPICH, Slurm or torchrun gave this process.

@@ -1,6 +1,7 @@
 #include "interpose/frontends/pools/allocator_hooks.h"
 
 #include "interpose/deep/fills.h"
+#include "interpose/pipeline/shortages.h"
 #include "interpose/process/exit_summary.h"
 
 namespace memguard::pools {
@@ -49,6 +50,11 @@ void fill_block(Range bytes, Handle stream) {
   shielded(*scope.thread().runtime, [&] {
     if (Fills* fills = Fills::of(scope.thread())) fills->block(scope.thread(), bytes, stream);
   });
+}
+
+void block_refused(std::string_view what, int device, Size size) {
+  if (const Scope scope; scope)
+    shielded(*scope.thread().runtime, [&] { pool_ran_short({scope.thread(), what}, device, size); });
 }
 
 bool blocks_are_on() {

@@ -1,5 +1,5 @@
 // The calls that every allocator's hook feeds. They may be made under the allocator's lock: they never call
-// it, and only a fill calls the driver.
+// it, and only a fill or a failure calls the driver.
 #pragma once
 
 #include <string_view>
@@ -54,6 +54,9 @@ void fill_block(Range bytes, Handle stream);
 [[gnu::always_inline]] inline void may_fill(const NewBlock& block) {
   if (t_thread != nullptr && t_thread->deep) fill_block(Range::of(block.address, block.size), block.stream);
 }
+
+// The allocator is about to raise its error for a lack of memory. `what` is static text.
+void block_refused(std::string_view what, int device, Size size);
 
 // For the summary: why a framework's blocks were not seen in full. Empty if they were, or if it had none.
 std::string_view pytorch_note(Runtime& runtime);

@@ -123,6 +123,9 @@ Object* after_malloc(Object*, Object* const* values, ssize_t count, Object* keyw
                          .tensor = true};
     block_made(block);
     may_fill(block);
+  } else if (const Size size = keyword(values + count, keywords, "size")) {
+    block_refused("CuPy's allocation", static_cast<int>(keyword(values + count, keywords, "device_id")),
+                  size);
   }
   return nothing();
 }

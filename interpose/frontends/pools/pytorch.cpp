@@ -10,6 +10,8 @@
 
 // c10::reportMemoryUsageToProfiler(void*, int64_t, size_t, size_t, c10::Device)
 #define MEMGUARD_TORCH_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+// c10::reportOutOfMemoryToProfiler(int64_t, size_t, size_t, c10::Device)
+#define MEMGUARD_TORCH_SHORTAGE "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
 
 namespace memguard::pools {
 namespace {
@@ -41,7 +43,9 @@ constexpr std::string_view kPluggable = "N5torch4cuda22CUDAPluggableAllocator22C
 constexpr std::array<std::string_view, 2> kHomesOfTraceEntry = {"4cuda20CUDACachingAllocator",
                                                                 "22CachingDeviceAllocator"};
 
-enum class Sizes : uint8_t { none, requested, rounded };
+// The tracker's entries are on trial until one has proved their layout. A doubtful one is not believed until
+// then.
+enum class Sizes : uint8_t { none, on_trial, doubted, requested, rounded };
 constinit std::atomic<Sizes> g_sizes{Sizes::none};
 // The allocation that this thread is about to report.
 constinit thread_local TraceEntry t_traced __attribute__((tls_model("initial-exec"))) = {};
@@ -105,28 +109,32 @@ bool attach_tracker() {
   return true;
 }
 
-// Each entry is held against the report, so a layout that has changed is never believed.
-bool agree(const TraceEntry& entry, const NewBlock& reported, Device device) {
+// Only a large size that is nearly the reported one proves the layout: a small number could lie anywhere.
+[[gnu::noinline]] bool passes_trial(Sizes sizes, Size requested, Size reported) {
   // The allocator may round up to a power of two, and leaves a small remainder unsplit.
-  const Size most_added = entry.size + (entry.size <= kMiB ? kKiB : 32 * kMiB);
-  return entry.address == reported.address && entry.device == device.index && entry.size != 0 &&
-         entry.size <= reported.size && reported.size - entry.size <= most_added;
+  const bool is_near =
+      requested != 0 && reported - requested <= requested + (requested <= kMiB ? kKiB : 32 * kMiB);
+  const Sizes next = !is_near ? Sizes::doubted : requested > kKiB ? Sizes::requested : sizes;
+  g_sizes.compare_exchange_strong(sizes, next);
+  return next != Sizes::doubted;
 }
 
 void allocated(NewBlock block, Device device) {
   const TraceEntry entry = std::exchange(t_traced, {});
   Sizes sizes = g_sizes.load(std::memory_order_relaxed);
-  if (sizes == Sizes::none && g_sizes.compare_exchange_strong(sizes, Sizes::requested)) {
+  if (sizes == Sizes::none && g_sizes.compare_exchange_strong(sizes, Sizes::on_trial)) {
     shielded(*Runtime::current(), [] {
       if (!attach_tracker()) g_sizes = Sizes::rounded;
     });
-  } else if (sizes == Sizes::requested && agree(entry, block, device)) {
-    block.size = entry.size;
-    block.stream = entry.stream;
-    block_made(block);
-    return may_fill(block);
   } else if (entry.address != 0 || entry.size != 0) {
-    g_sizes = Sizes::rounded;
+    const bool agrees =
+        entry.address == block.address && entry.device == device.index && entry.size - 1 < block.size;
+    if (sizes == Sizes::requested ? agrees : passes_trial(sizes, agrees ? entry.size : 0, block.size)) {
+      block.size = entry.size;
+      block.stream = entry.stream;
+      block_made(block);
+      return may_fill(block);
+    }
   }
   block_made(block);
 }
@@ -148,14 +156,23 @@ void report_to_profiler(void* block, int64_t size, size_t allocated_bytes, size_
   if (const Report next = next_report()) next(block, size, allocated_bytes, reserved_bytes, device);
 }
 
+extern "C" [[gnu::visibility("default")]] void report_shortage(int64_t size, size_t allocated_bytes,
+                                                               size_t reserved_bytes,
+                                                               Device device) asm(MEMGUARD_TORCH_SHORTAGE);
+
+void report_shortage(int64_t size, size_t allocated_bytes, size_t reserved_bytes, Device device) {
+  if (device.is_gpu()) block_refused("PyTorch's allocation", device.index, size);
+  if (void* next = find_next_export(MEMGUARD_TORCH_SHORTAGE).address)
+    reinterpret_cast<decltype(&report_shortage)>(next)(size, allocated_bytes, reserved_bytes, device);
+}
+
 std::string_view pytorch_note(Runtime& runtime) {
-  if (g_sizes == Sizes::rounded) {
+  if (g_sizes == Sizes::rounded || g_sizes == Sizes::doubted) {
     return "this PyTorch's allocator has no tracker that memguard knows, so its blocks had their rounded "
-           "sizes and "
-           "no streams";
+           "sizes and no streams";
   }
   // Any backend calls the driver from libc10_cuda or libc10_hip.
-  if (g_sizes == Sizes::requested || !runtime.stacks.has_met("libc10_")) return {};
+  if (g_sizes != Sizes::none || !runtime.stacks.has_met("libc10_")) return {};
   return "PyTorch's allocator told of no blocks, so only its allocations were checked";
 }
 

@@ -8,4 +8,8 @@ void c10::reportMemoryUsageToProfiler(void*, int64_t size, size_t allocated, siz
   if (allocated == 1 && reserved == 2 && device.type == 1) g_profiled += size;
 }
 
+void c10::reportOutOfMemoryToProfiler(int64_t size, size_t allocated, size_t reserved, Device device) {
+  if (allocated == 1 && reserved == 2 && device.type == 1) g_profiled = -size;
+}
+
 extern "C" int64_t profiled_bytes() { return g_profiled; }

@@ -11,5 +11,6 @@ struct Device {
   int8_t index;
 };
 void reportMemoryUsageToProfiler(void* block, int64_t size, size_t allocated, size_t reserved, Device device);
+void reportOutOfMemoryToProfiler(int64_t size, size_t allocated, size_t reserved, Device device);
 
 }  // namespace c10

@@ -88,6 +88,23 @@ CUdeviceptr torch_allocate(size_t size, size_t stream) {
   return block;
 }
 
+// As from a pool that never splits a block.
+CUdeviceptr torch_allocate_unsplit(size_t size) {
+  constexpr int64_t kWhole = 1 << 20;
+  const std::lock_guard lock(g_mutex);
+  g_sizes[g_next] = kWhole;
+  tell(0, g_next, size, 0, kWhole);
+  return (g_next += kWhole) - kWhole;
+}
+
+// Past a limit of its own, it does not ask the driver.
+void torch_run_out(int64_t size, bool asks_driver) {
+  const std::lock_guard lock(g_mutex);
+  CUdeviceptr none = 0;
+  if (asks_driver) cuMemAlloc(&none, size);
+  c10::reportOutOfMemoryToProfiler(size, 1, 2, {1, 0});
+}
+
 void torch_free(CUdeviceptr block) {
   const std::lock_guard lock(g_mutex);
   g_cached.emplace(g_sizes[block], block);

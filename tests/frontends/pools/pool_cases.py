@@ -270,6 +270,67 @@ def unwritten_array():
     say(first=data.find(UNWRITTEN), words=data.count(UNWRITTEN), others=data.count(1))
 
 
+def unsplit_tensor(library, when):
+    torch = torch_allocator(library, b"native")
+    torch.torch_allocate_unsplit.restype = c_size_t
+    if when == "later":
+        torch.torch_allocate(2000, 0)
+    torch.torch_allocate_unsplit(c_size_t(100))
+    target = torch.torch_allocate(4000, 0)
+    ok(upload(target, 4001 if faulty else 4000))
+
+
+def generated(code):
+    """A function whose frame is in a file of Inductor's."""
+    return eval(compile(code, "/tmp/torchinductor_user/ab/cab.py", "eval"))
+
+
+def pytorch_runs_out(library, way):
+    torch = torch_allocator(library, b"native")
+    for _ in range(20):
+        torch.torch_allocate(40000, 0)  # weights
+    compiled = generated("lambda torch, size: torch.torch_allocate(size, 0)")
+    for step in range(30):
+        torch.torch_free(torch.torch_allocate(1000, 0))
+        compiled(torch, 2000 + step)  # kept
+        for _ in range(5):
+            torch.torch_free(torch.torch_allocate(1000, 0))
+    torch.torch_run_out(c_size_t(1 << 40), way == "driver")  # refused
+    torch.profiled_bytes.restype = ctypes.c_int64
+    say(profiled=torch.profiled_bytes())
+    sys.exit(1)
+
+
+def weights_alone(library):
+    torch = torch_allocator(library, b"native")
+    for _ in range(100):
+        torch.torch_allocate(4000, 0)
+    torch.torch_run_out(c_size_t(1 << 30), False)
+    sys.exit(1)
+
+
+def cupy_runs_out():
+    from cupy.cuda import memory
+
+    memory.malloc(allocate(16384), 4000)  # held
+    memory.malloc(0, 1 << 30)
+    sys.exit(1)
+
+
+def jax_runs_out(library):
+    jax = ctypes.CDLL(library)
+    ok(jax.jax_allocate(c_size_t(8 << 20)))  # first array
+    sys.exit(jax.jax_allocate(c_size_t(1 << 40)))
+
+
+def one_line_by_two_ways():
+    def twice():
+        return allocate(4096)
+
+    allocate(4096)
+    twice()
+
+
 def cupy():
     say(imported_early="cupy" in sys.modules)
     from cupy.cuda import memory, memory_hook

@@ -156,6 +156,27 @@ def test_an_unknown_pytorch_gives_the_rounded_size(library, way):
     assert "rounded sizes" in note
 
 
+@pytest.mark.parametrize("when", ["first", "later"])
+def test_an_oversized_block_leaves_the_others_their_requested_sizes(when):
+    run = with_twin("unsplit_tensor", stand_in("c10_cuda"), when)
+    assert run.verdicts == [OVERRUN] and "notes" not in run.summary, str(run)
+
+
+def test_a_report_quotes_the_python_line_and_leaves_out_the_interpreter(tmp_path):
+    script = shutil.copy(CASES, tmp_path)
+    run = harness.guarded(sys.executable, script, "one_byte", "faulty", folder=tmp_path)
+    assert run.verdicts == [OVERRUN] and "in native" not in run.stderr, str(run)
+
+    def report(*flags):
+        return harness.bare(harness.COMMAND, "report", *flags, tmp_path / harness.LOG_NAME).stdout
+
+    for kind in ("text", "html"):
+        assert "return cuda.cuMemcpyHtoD_v2(" in report("-f", kind) and "libffi" not in report()
+    assert "libffi" in report("--full")
+    Path(script).write_text("edited\n" * 100)
+    assert "edited" not in report()
+
+
 def test_a_pytorch_that_tells_nothing_gets_one_note():
     run = guarded("pytorch", stand_in("c10_cuda"), "silent", verbosity="summary")
     assert not run.findings and run.stderr.count("note: PyTorch's allocator told of no blocks") == 1, str(run)

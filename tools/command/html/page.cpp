@@ -61,7 +61,8 @@ std::string own_frame_html(const Stack& stack) {
 
 std::string stack_html(const Stack& stack) {
   std::string html = "<ol class=\"stack\" start=\"0\">";
-  for (const Frame& frame : without_startup(stack)) {
+  const std::span<const Frame> frames = frames_of_site(stack);
+  for (const Frame& frame : without_startup({frames.begin(), frames.end()})) {
     append(html, is_users(frame) ? "<li class=\"own\">" : "<li>", frame_html(frame, false), "</li>");
   }
   return html + "</ol>";
@@ -268,11 +269,15 @@ class PageWriter {
     write_pieces(detail);
   }
 
+  void write_event(std::string_view label, const Stack& stack) {
+    if (!stack.empty())
+      append(html_, event_html(label, stack), source_html(report_.symbolizer, *own_frame(stack)));
+  }
+
   void write_other_work(const std::vector<OtherWork>& others) {
     for (const OtherWork& other : others) {
-      append(html_, "<p class=\"other\">", escaped(other.text()), "</p>",
-             event_html(other.label, other.work.stack));
-      if (const Frame* frame = own_frame(other.work.stack)) html_ += source_html(report_.symbolizer, *frame);
+      append(html_, "<p class=\"other\">", escaped(other.text()), "</p>");
+      write_event(other.label, other.work.stack);
     }
   }
 
@@ -294,10 +299,9 @@ class PageWriter {
   }
 
   void write_call(const logs::Detail& detail) {
-    const Stack native = native_part(detail.stack);
-    append(html_, detail.fault ? "<h3>The call that noticed</h3>" : "<h3>The call</h3>",
-           event_html("in Python", python_part(detail.stack)), event_html(call_label(detail), native));
-    if (!native.empty()) html_ += source_html(report_.symbolizer, *own_frame(native));
+    html_ += detail.fault ? "<h3>The call that noticed</h3>" : "<h3>The call</h3>";
+    write_event("in Python", python_part(detail.stack));
+    write_event(call_label(detail), native_part(detail.stack));
     if (detail.earlier_failure)
       html_ += event_html(detail.earlier_failure->call + " failed at", detail.earlier_failure->stack);
     if (!detail.fault) write_other_work(other_work(detail));
@@ -402,12 +406,11 @@ class PageWriter {
 
   void write_processes() {
     if (summary_.processes.empty()) return;
+    const auto has_failed = [](const logs::Process& process) { return !fate_text(process).empty(); };
+    const size_t failed = std::ranges::count_if(summary_.processes, has_failed);
     append(html_, R"(<section id="processes" class="refused"><h2>Processes <span class="soft">)",
-           summary_.unfinished() == 0 ? "each exited cleanly"
-                                      : grouped(summary_.unfinished()) + " without a clean exit",
-           "</span></h2>");
-    if (summary_.unfinished() != 0)
-      write_squares([&](size_t process) { return !summary_.processes[process].exited(); });
+           failed == 0 ? "each exited cleanly" : grouped(failed) + " without a clean exit", "</span></h2>");
+    if (failed != 0) write_squares([&](size_t process) { return has_failed(summary_.processes[process]); });
     write_table(
         R"(<th>Process</th><th>Program</th><th>Mode</th><th>Calls</th><th class="number">Held at exit</th>)",
         summary_.processes.size(), counted(summary_.processes.size(), "process", "processes"), [&](size_t i) {
@@ -416,9 +419,9 @@ class PageWriter {
               "<td>", escaped(process_text(process)), "</td><td><code>", escaped(file_name(process.program)),
               "</code></td><td class=\"tight\">", escaped(process.mode), "</td>",
               process.totals ? concat("<td>",
-                                      process.exited() ? ""
-                                                       : concat("<span class=\"gone\">",
-                                                                escaped(fate_text(process)), "</span>; "),
+                                      !has_failed(process) ? ""
+                                                           : concat("<span class=\"gone\">",
+                                                                    escaped(fate_text(process)), "</span>; "),
                                       calls_text(*process.totals), "</td><td class=\"number\">",
                                       short_size(process.totals->held_bytes), "</td>")
                              : R"(<td colspan="2" class="gone">killed, crashed or still running</td>)");

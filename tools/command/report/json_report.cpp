@@ -19,8 +19,9 @@ void add_site(JsonWriter& json, Report& report, const logs::Site& site) {
 void add_process(JsonWriter& json, const logs::Process& process) {
   logs::KeyWriter keys = keys_of(json);
   keys.add(logs::Identity{process.run, process.pid, process.host, process.rank});
-  keys.add(logs::ProcessStart{process.version, process.mode, process.program});
+  keys.add(logs::ProcessStart{process.version, process.mode, process.program, process.level});
   json.add("exited", process.exited()).add_unless_empty("signal", process.signal);
+  json.add_if(process.exit_status != 0, "exit_status", process.exit_status);
   if (process.totals) keys.add(*process.totals);
 }
 

@@ -112,7 +112,11 @@ std::string headline(const logs::Summary& summary) {
   if (hosts.size() > 1) where += " on " + counted(hosts.size(), "host");
   const uint64_t wait = summary.totals.waited_us;
   const std::string waited = wait == 0 ? "" : concat("; waited ", duration_text(wait), " for queued work");
-  if (summary.sites.empty()) return concat("no findings", where, waited);
+  if (summary.sites.empty()) {
+    const bool is_whole =
+        !summary.processes.empty() && summary.unfinished() == 0 && summary.filtered_out == 0;
+    return concat("no findings", where, waited, is_whole ? "; checked " + calls_text(summary.totals) : "");
+  }
   std::vector<std::string> parts;
   for (const Outcome outcome : {Outcome::refused, Outcome::reported, Outcome::fixed}) {
     if (const uint64_t count = summary.count(name(outcome)))
@@ -122,21 +126,38 @@ std::string headline(const logs::Summary& summary) {
                 parts.empty() ? "" : ": ", joined(parts, ", "), waited);
 }
 
-std::string not_judged_text(const logs::Totals& totals) {
-  if (totals.not_judged == 0) return {};
-  return concat(counted(totals.not_judged, "pair of lines was", "pairs of lines were"),
-                " not judged for races: the earlier kernel may have been waiting for the later call, so "
-                "memguard did not wait for it.");
+std::vector<std::string> unchecked_lines(const logs::Summary& summary) {
+  std::vector<std::string> lines;
+  if (const uint64_t pairs = summary.totals.not_judged) {
+    lines.push_back(
+        concat(counted(pairs, "pair of lines was", "pairs of lines were"),
+               " not judged for races: the earlier kernel may have been waiting for the later call, so "
+               "memguard did not wait for it."));
+  }
+  if (!summary.sites.empty()) return lines;
+  for (const std::string& note : summary.unchecked) lines.push_back(concat("Note: ", note, '.'));
+  const auto has_launched_at_standard = [](const logs::Process& process) {
+    return process.level == "standard" && (!process.totals || process.totals->launches != 0);
+  };
+  if (std::ranges::count(summary.processes, "copies", &logs::Process::level) != 0) {
+    lines.emplace_back("At --level copies, launches and the order of streams are not checked.");
+  } else if (std::ranges::any_of(summary.processes, has_launched_at_standard)) {
+    lines.emplace_back("Kernels' own reads and writes are checked only with --level deep.");
+  }
+  return lines;
 }
 
+// Older logs do not count launches.
 std::string calls_text(const logs::Totals& totals) {
-  return concat(counted(totals.copies, "copy", "copies"), ", ", counted(totals.fills, "fill"), ", ",
+  return concat(totals.launches == 0 ? "" : counted(totals.launches, "launch", "launches") + ", ",
+                counted(totals.copies, "copy", "copies"), ", ", counted(totals.fills, "fill"), ", ",
                 counted(totals.allocations, "allocation"), " and ", counted(totals.frees, "free"));
 }
 
 std::string fate_text(const logs::Process& process) {
   if (!process.totals) return "killed, crashed or still running";
-  return process.signal.empty() ? "" : "ended by " + process.signal;
+  if (!process.signal.empty()) return "ended by " + process.signal;
+  return process.exit_status == 0 ? "" : concat("exited with status ", process.exit_status);
 }
 
 std::string holding_text(const logs::Held& held) {
@@ -175,7 +196,10 @@ std::string_view frame_remark(const Frame& frame) {
 
 Stack python_part(const Stack& stack) { return {stack.begin(), std::ranges::find_if_not(stack, is_python)}; }
 
-Stack native_part(const Stack& stack) { return {std::ranges::find_if_not(stack, is_python), stack.end()}; }
+Stack native_part(const Stack& stack, bool full) {
+  const std::span<const Frame> frames = full ? by_language(stack).native : telling_native_frames(stack);
+  return {frames.begin(), frames.end()};
+}
 
 Stack without_startup(Stack stack) {
   while (stack.size() > 1 &&

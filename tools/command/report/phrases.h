@@ -25,8 +25,8 @@ std::string processes_text(const logs::Summary& summary, const logs::ProcessSet&
 std::string spread_text(const logs::Summary& summary, const logs::Site& site);
 // "3 findings at 2 sites in 1 process: 2 refused, 1 fixed; waited 12 ms for queued work".
 std::string headline(const logs::Summary& summary);
-// "2 pairs of lines were not judged: ..."; empty if all were.
-std::string not_judged_text(const logs::Totals& totals);
+// What was not checked, in sentences. Most matter only where nothing was found.
+std::vector<std::string> unchecked_lines(const logs::Summary& summary);
 // "12 copies, 1 fill, 3 allocations and 3 frees".
 std::string calls_text(const logs::Totals& totals);
 
@@ -47,7 +47,7 @@ std::string shortage_text(const Shortage& shortage, uint64_t count);
 // "inlined", "binary has changed", or nothing.
 std::string_view frame_remark(const Frame& frame);
 Stack python_part(const Stack& stack);
-Stack native_part(const Stack& stack);
+Stack native_part(const Stack& stack, bool full = false);
 // Without the C library's start-up frames at its end.
 Stack without_startup(Stack stack);
 

@@ -47,16 +47,28 @@ std::vector<std::string> reading_notes(const logs::Summary& summary, const std::
   if (summary.totals.suppressed != 0) {
     notes.push_back(concat("Suppressions hid ", counted(summary.totals.suppressed, "finding"), '.'));
   }
-  if (summary.totals.not_judged != 0) notes.push_back(not_judged_text(summary.totals));
+  std::ranges::move(unchecked_lines(summary), std::back_inserter(notes));
   return notes;
 }
 
 }  // namespace
 
 void Report::resolve_ranges() {
-  for (logs::Holding& holding : summary.holdings) {
+  std::map<std::string, size_t> by_line;
+  for (logs::Holding& holding : std::exchange(summary.holdings, {})) {
     symbolizer.resolve(holding.held.made, summary.processes[holding.processes[0]].first_time);
+    const auto [line, is_new] = by_line.try_emplace(holding.held.line_key(), summary.holdings.size());
+    if (is_new) {
+      summary.holdings.push_back(std::move(holding));
+      continue;
+    }
+    logs::Holding& first = summary.holdings[line->second];
+    first.held.add(holding.held);
+    std::ranges::set_union(std::exchange(first.processes, {}), holding.processes,
+                           std::back_inserter(first.processes));
   }
+  std::ranges::stable_sort(summary.holdings, std::greater(),
+                           [](const logs::Holding& one) { return one.held.bytes; });
   for (logs::Sighting& sighting : summary.sightings) {
     for (Stack* stack : {&sighting.range.made, &sighting.range.ended})
       symbolizer.resolve(*stack, summary.processes[sighting.process].first_time);

@@ -74,7 +74,9 @@ class SarifWriter {
  private:
   // Leaves the location open.
   JsonWriter& open_location(std::string_view key, const Frame& frame) {
-    const std::string& path = frame.file.empty() ? frame.module : frame.file;
+    const std::string path = !frame.file.empty()     ? frame.file
+                             : !frame.module.empty() ? frame.module
+                                                     : "unknown";
     json_.open(key).open("physicalLocation").open("artifactLocation");
     if (path.starts_with('/') && !path.starts_with(root_)) {
       json_.add("uri", "file://" + percent_encoded(path));
@@ -139,17 +141,20 @@ class SarifWriter {
     add_message(json_, text).add("occurrenceCount", site.count);
     json_.open("properties").add("action", site.action).add("call", site.call);
     json_.add("ranks", summary.ranks(site.processes)).close();
+    // Code scanning rejects the whole file for one result without a place.
+    const Frame* frame = detail ? line_to_look_at(*detail) : nullptr;
+    const Frame program{.module = summary.processes[site.processes.front()].program};
+    json_.open_list("locations");
+    open_location({}, frame != nullptr ? *frame : program).close().close();
     if (!detail) return;
-    if (const Frame* frame = line_to_look_at(*detail)) {
-      json_.open_list("locations");
-      open_location({}, *frame).close().close();
+    if (frame != nullptr) {
       json_.open_list("stacks");
       if (const logs::Work* launch = leading_launch(*detail)) {
         add_stack("Python stack of the launch", python_part(launch->stack));
-        add_stack("Call stack of the launch", native_part(launch->stack));
+        add_stack("Call stack of the launch", native_part(launch->stack, true));
       }
       add_stack("Python stack", python_part(detail->stack));
-      add_stack("Call stack", native_part(detail->stack));
+      add_stack("Call stack", native_part(detail->stack, true));
       json_.close();
     }
     add_related(site, *detail);

@@ -16,8 +16,15 @@ constexpr const char* kSystemDebugFolder = "/usr/lib/debug";
 void* find_in_libdw(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }
 
 // In microseconds since 1970.
-uint64_t modified(const Binary& binary) {
-  return binary.status().st_mtim.tv_sec * 1'000'000 + binary.status().st_mtim.tv_nsec / 1000;
+uint64_t modified(const struct stat& status) {
+  return status.st_mtim.tv_sec * 1'000'000 + status.st_mtim.tv_nsec / 1000;
+}
+
+bool is_script_as_it_ran(const std::string& path, uint64_t time) {
+  struct stat status {};
+  std::error_code missing;
+  return path.starts_with('/') && stat(path.c_str(), &status) == 0 && modified(status) <= time &&
+         std::filesystem::canonical(path, missing).extension() == ".py";
 }
 
 // Where the binary, or its debug information, may lie apart from the logged path.
@@ -84,15 +91,16 @@ void Symbolizer::resolve(Stack& stack, uint64_t time) {
   bool own_frame_seen = false;
   for (Frame& frame : stack) {
     if (frame.module.empty()) {
+      frame.is_quotable = is_script_as_it_ran(frame.file, time);
       resolved.push_back(std::move(frame));
       continue;
     }
     Module& module = module_of(frame);
-    const bool too_new = module.binary && frame.build_id.empty() && modified(*module.binary) > time;
+    const bool too_new = module.binary && frame.build_id.empty() && modified(module.binary->status()) > time;
     module.changed |= too_new;
     if (module.binary && !too_new) {
       for (Frame& found : module.binary->resolved(frame)) {
-        if (found.file_from_binary)
+        if (found.is_quotable)
           found.file = full_path(module.binary->dwarf()->compilation_folder(frame.offset - 1), found.file);
         resolved.push_back(std::move(found));
       }
@@ -115,8 +123,9 @@ std::vector<SourceLine> Symbolizer::source_lines(const Frame& frame, uint64_t co
   constexpr size_t kLongestLine = 200;
   // A file that is missing has the largest size and the earliest time.
   std::error_code missing;
-  if (!frame.file_from_binary || fs::file_size(frame.file, missing) > kLargestSource ||
-      fs::last_write_time(frame.file, missing) > fs::last_write_time(frame.module, missing))
+  if (!frame.is_quotable || fs::file_size(frame.file, missing) > kLargestSource ||
+      (!is_python(frame) &&
+       fs::last_write_time(frame.file, missing) > fs::last_write_time(frame.module, missing)))
     return {};
   std::ifstream file(frame.file);
   std::string text;

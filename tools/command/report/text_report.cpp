@@ -127,13 +127,15 @@ class TextWriter {
   }
 
   void write_call(const logs::Detail& detail) {
-    const Stack native = native_part(detail.stack);
+    const Stack native = native_part(detail.stack, full_);
+    const Stack python = python_part(detail.stack);
     std::vector<Row> rows;
-    add_call_stack(detail.fault ? "noticed in Python" : "in Python", python_part(detail.stack), rows);
+    add_call_stack(detail.fault ? "noticed in Python" : "in Python", python, rows);
     add_call_stack(call_label(detail), without_startup(native), rows);
     if (const auto& failure = detail.earlier_failure)
       add_stack_rows(failure->call + " failed at", failure->stack, palette_, full_, rows);
     text_ += columns(rows, "  ");
+    write_source_line(python);
     write_source_line(native);
   }
 
@@ -238,7 +240,7 @@ class TextWriter {
       rows.push_back(
           {printable(process_text(process)), printable(file_name(process.program)),
            process.totals
-               ? concat(process.exited() ? "" : palette_.wary(printable(fate_text(process))) + "; ",
+               ? concat(fate_text(process).empty() ? "" : palette_.wary(printable(fate_text(process))) + "; ",
                         calls_text(*process.totals), "; held ", short_size(process.totals->held_bytes))
                : concat(palette_.wary("no clean exit"), ": ", fate_text(process))});
     }
