@@ -8,7 +8,7 @@ import pytest
 import toolkit
 from command_support import memguard, place, report
 
-MANUAL = (harness.ROOT / "docs" / "command.md").read_text()
+MANUAL = (harness.ROOT / "docs" / "cuda.md").read_text()
 ROWS = re.findall(r"^\| [^|]+ \| `(.*?)memguard (run .+?)` \| (\w+) `([\w-]+)` \| `(.+)` \|$", MANUAL, re.M)
 
 

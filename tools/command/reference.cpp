@@ -12,8 +12,7 @@ std::string generated_notice(std::string_view page, std::string_view table) {
 }
 
 // In the order of Severity.
-constexpr std::array kConsequences = {"the call fails", "data may be wrong",
-                                      "memory may be corrupted, or the program may crash"};
+constexpr std::array kConsequences = {"an error", "wrong data", "corruption"};
 
 std::string values_cell(std::string_view values) {
   std::vector<std::string> cells;
@@ -28,7 +27,7 @@ constexpr std::string_view kActionsSection = R"(
 |---|---|
 | `ignore` | forwards the call, and logs nothing |
 | `report` | logs the finding, and forwards the call unchanged |
-| `fix` | moves exactly the bytes that the call named; only for the [rules](rules.md) that can fix |
+| `fix` | does exactly what the call named, or waits for the work that it races with; only for [some rules](rules.md) |
 | `refuse` | moves no byte, and returns the vendor's error code |
 | `abort` | logs the finding, then ends the process with `SIGABRT`, for a debugger or a core file |
 
@@ -100,18 +99,14 @@ std::string rules_page() {
           "[`MEMGUARD_RULES`](options.md) changes a rule's action. A call that the driver itself "
           "rejects, and that stays rejected, is logged as `refused`.",
           "") +
-      "\n| Rule | Default | Meaning |\n|---|---|---|\n";
+      "\n| Rule | Default | Risks | Meaning |\n|---|---|---|---|\n";
   for (const RuleInfo& rule : all_rules()) {
-    append(page, "| [`", rule.name, "`](#", rule.name, ") | ", default_text(rule), " | ", rule.meaning,
-           " |\n");
+    append(page, "| [`", rule.name, "`](#", rule.name, ") | ", default_text(rule), " | ",
+           kConsequences[static_cast<size_t>(rule.severity)], " | ", rule.meaning, " |\n");
   }
   for (const RuleInfo& rule : all_rules()) {
-    append(page, "\n## ", rule.name, "\n\n",
-           wrapped(concat(rule.meaning, " Without memguard, ",
-                          kConsequences[static_cast<size_t>(rule.severity)], '.'),
-                   ""),
-           '\n', wrapped(rule.cause, ""), "\n```cpp\n", rule.example, "\n```\n\n",
-           wrapped(concat("To fix the program, ", rule.advice, '.'), ""));
+    append(page, "\n## ", rule.name, "\n\n", wrapped(rule.cause, ""), "\n```cpp\n", rule.example, "\n```\n\n",
+           wrapped(concat("Fix: ", rule.advice, '.'), ""));
   }
   return page;
 }
