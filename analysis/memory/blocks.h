@@ -113,7 +113,8 @@ class Blocks {
   stamp.users.store(users, std::memory_order_relaxed);
   stamp.writers.store(users, std::memory_order_relaxed);
   stamp.flags = (pool.flags & kInherited) | (stamp.flags & Stamp::kAccessible) | Stamp::kBlock |
-                Stamp::kLive | Stamp::kUnused | (block.tensor ? Stamp::kTensor : 0);
+                Stamp::kLive | (block.tensor ? Stamp::kTensor : 0);
+  stamp.is_unused = true;
   shared.size = block.size;
   shared.stream = block.stream;
   shared.serial = serial;

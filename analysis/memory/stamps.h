@@ -14,7 +14,7 @@ namespace memguard {
 // One bit for each stream that is being followed.
 using StreamSet = uint64_t;
 
-// Any thread may read one. Only `users`, `writers` and kUnused change without the table's lock.
+// Any thread may read one. Only `users`, `writers` and `is_unused` change without the table's lock.
 struct alignas(64) Stamp {
   // The low byte of device memory's flags is also the traits of an access to it.
   enum : uint16_t {
@@ -29,8 +29,7 @@ struct alignas(64) Stamp {
     kReplayed = 1 << 11,    // a graph uses these bytes, whatever the allocator says by then
     kDisputed = 1 << 12,    // several live blocks begin here
     kInGraph = 1 << 13,     // a graph was captured with this block
-    kUnused = 1 << 14,      // a block that no work has named yet
-    kDoubted = 1 << 15,     // either it or an empty block at its address has ended
+    kDoubted = 1 << 14,     // either it or an empty block at its address has ended
   };
 
   Range range() const { return {begin, end}; }
@@ -64,6 +63,7 @@ struct alignas(64) Stamp {
   Relaxed<uint16_t> flags;
 
   // Of a block.
+  Relaxed<bool> is_unused;   // no work has named it yet
   uint8_t extra_blocks = 0;  // that begin here too
   uint32_t room = 0;         // bytes from `begin` that are known to be in the pool
   Relaxed<Stamp*> pool;
@@ -119,6 +119,7 @@ class Stamps {
   }
   void give_back(Stamp& stamp) {
     stamp.flags = 0;
+    stamp.is_unused = false;
     stamp.serial = 0;
     stamp.users = stamp.writers = 0;
     stamp.extra_blocks = 0;

@@ -26,7 +26,7 @@ bool Appender::take(Bytes bytes, const ArgumentSlot& slot, uint16_t wanted) {
 void Appender::undo() {
   for (const MemoryAccess& access : std::span(stream_.cursor(), next_)) {
     Stamp* stamp = access.has(MemoryAccess::kFirstUse) ? table_.known_stamp_at(access.address) : nullptr;
-    if (stamp != nullptr) stamp->flags = stamp->flags | Stamp::kUnused;
+    if (stamp != nullptr) stamp->is_unused = true;
   }
   next_ = nullptr;
 }

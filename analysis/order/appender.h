@@ -80,8 +80,8 @@ class Appender {
                may_be_end_of(next_[-1], slot, address, stamp)) {
       access.how = How::hint;
     }
-    if ((flags & Stamp::kUnused) != 0) {
-      stamp.flags = flags & ~Stamp::kUnused;
+    if (stamp.is_unused) {
+      stamp.is_unused = false;
       if (slot.may_be_output && access.how != How::hint && table_.is_new(stamp))
         access.traits |= MemoryAccess::kFirstUse;
     }

@@ -1,4 +1,4 @@
-"""The level `deep` finds the faults inside frameworks' kernels, and agrees with the table of known kernels."""
+"""The level `deep` finds faults inside frameworks' kernels, and agrees with the table of known kernels."""
 
 import re
 import sys
@@ -60,7 +60,7 @@ def test_correct_kernels_are_unchanged_and_unblamed():
     ids=lambda program: program[0],
 )
 def test_known_kernels_keep_to_their_rows(program):
-    """In a trace at `deep`, a known kernel is held to the bytes and the roles that the default level assumes."""
+    """In a trace at `deep`, a known kernel is held to the bytes and roles that `standard` assumes."""
     script = SOURCE.with_name(program[0])
     run = launch("deep", sys.executable, script, *program[1:], env={"MEMGUARD_VERBOSITY": "trace"})
     told = set(re.findall(r"^memguard: trace known kernel (.*)$", run.stderr, re.MULTILINE))

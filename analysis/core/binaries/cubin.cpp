@@ -56,7 +56,7 @@ class LineProgram {
     if (version < 2 || version > 4) return;
     step_ = header.fixed<uint8_t>();
     header.take(version == 4 ? 2 : 1);
-    line_base_ = header.fixed<int8_t>();
+    line_base_ = header.fixed<int8_t>();  // NOLINT(bugprone-signed-char-misuse): it is a number
     line_range_ = header.fixed<uint8_t>();
     operands_.resize(header.fixed<uint8_t>());
     for (size_t opcode = 1; opcode < operands_.size(); ++opcode) operands_[opcode] = header.fixed<uint8_t>();

@@ -19,8 +19,8 @@ inline uint8_t AccessList::take(Stamp& stamp, bool writes, bool may_be_output) {
   if (own_ != 0) stamp.join(own_, writes);
   const auto traits =
       static_cast<uint8_t>(flags & (Stamp::kBlock | Stamp::kTensor | Stamp::kHost | Stamp::kManaged));
-  if ((flags & Stamp::kUnused) == 0) return traits;
-  stamp.flags = flags & ~Stamp::kUnused;
+  if (!stamp.is_unused) return traits;
+  stamp.is_unused = false;
   return may_be_output && table_->is_new(stamp) ? traits | MemoryAccess::kFirstUse : traits;
 }
 

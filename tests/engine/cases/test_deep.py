@@ -1,4 +1,4 @@
-"""The level `deep`: the host heap, watched pages and latent races. tests/frontends/sanitizer has the kernels."""
+"""The level `deep`: the host heap, watched pages and latent races."""
 
 import os
 

@@ -45,3 +45,11 @@ def test_the_record_has_a_dense_kernels_role_and_extent():
     assert "FillFunctor" in earlier["kernel"] and "CUDAFunctorOnSelf_add" in finding["kernel"]
     assert "TorchKernels::fill" in functions(earlier["stack"])
     assert "vectorized_elementwise_kernel" not in "\n".join(finding["message"]), str(run)
+
+
+def test_a_trace_at_deep_holds_known_kernels_to_their_rows():
+    run = harness.guarded("role_cases", "dense_kernels_on_one_tensor.twin", level="deep", verbosity="trace")
+    told = [line for line in run.stderr.splitlines() if line.startswith("memguard: trace known kernel ")]
+    assert run.findings == [] and [line.rpartition(": ")[2] for line in told] == ["keeps to its row"] * 2, (
+        str(run)
+    )

@@ -249,7 +249,7 @@ def reused_tensor(library, earlier, user):
 
 
 def restored_tensor(library):
-    """As when a checkpoint of a graph's pool is restored: a block is handed out again, and its bytes count."""
+    """As from a checkpoint of a graph's pool: a block is handed out again, and its bytes count."""
     torch = torch_allocator(library, b"native")
     with capture():
         kept = torch.torch_allocate(400, 0)

@@ -36,7 +36,7 @@ class Tokens {
   std::string next() {
     require(!done(), CUDA_ERROR_INVALID_PTX);
     if (rest_.starts_with('"')) {
-      const std::string text(rest_.substr(1, rest_.find('"', 1) - 1));
+      std::string text(rest_.substr(1, rest_.find('"', 1) - 1));
       rest_.remove_prefix(std::min(rest_.size(), text.size() + 2));
       return text;
     }
