@@ -86,6 +86,7 @@ ScratchBlock* ScratchPool::acquire(const ScratchRequest& request) {
   if (block == nullptr) return nullptr;
   bool ready = equip(*block);
   if (ready && request.visit.capture && !block->held_by_graph.exchange(true)) {
+    actions_.expose_scratch(block->address);
     ready = actions_.hold_for_graph(request.stream, block->held_by_graph);
     if (!ready) block->held_by_graph = false;
   }

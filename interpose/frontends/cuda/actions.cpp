@@ -215,13 +215,18 @@ class CudaActions final : public Actions {
                  : 0;
     }
     CUdeviceptr memory = 0;
-    return driver.cuMemAlloc_v2(&memory, bytes) == CUDA_SUCCESS ? memory : 0;
+    if (driver.cuMemAlloc_v2(&memory, bytes) != CUDA_SUCCESS) return 0;
+    questions_.note_scratch(memory, true);
+    return memory;
   }
 
   void free_scratch(Staging staging, Address address) override {
+    questions_.note_scratch(address, false);
     staging == Staging::through_host ? driver.cuMemFreeHost(pointer_to(address))
                                      : driver.cuMemFree_v2(address);
   }
+
+  void expose_scratch(Address address) override { questions_.note_scratch(address, false); }
 
   Status queue_call(const Stream& stream, void (*function)(void*), void* data) override {
     return driver.cuLaunchHostFunc(handle_of(stream), function, data);

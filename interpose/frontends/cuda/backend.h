@@ -27,6 +27,9 @@ class CudaQuestions final : public Questions {
   int device_count();
   void set_owner(Handle green, Handle owner);  // an owner of 0 forgets it
   std::vector<Handle> green_contexts_of(Handle owner);
+  // memguard's own memory may have the addresses that the program has just freed. To locate() it is not
+  // there.
+  void note_scratch(Address base, bool is_live);
 
   Located locate(Address address) override;
   std::optional<bool> any_device_may(Access access, Address address) override;
@@ -52,10 +55,15 @@ class CudaQuestions final : public Questions {
   const Driver& driver;
 
  private:
+  uint64_t number_of(Address address) const;
+  bool is_scratch(Address base);
+
   std::atomic<int> device_count_{0};
   std::atomic<bool> any_green_{false};
   std::mutex green_mutex_;
   std::map<Handle, Handle> owners_;
+  std::mutex scratch_mutex_;
+  std::map<Address, uint64_t> scratch_;  // with the driver's number, which tells it from a later allocation
 };
 
 std::unique_ptr<Actions> make_actions(CudaQuestions& questions);

@@ -133,12 +133,36 @@ std::optional<bool> CudaQuestions::is_ahead(Handle event) {
   return is_not_ready(answer);
 }
 
+uint64_t CudaQuestions::number_of(Address address) const {
+  CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+  uint64_t number = 0;
+  void* answer = &number;
+  driver.cuPointerGetAttributes(1, &asked, &answer, address);
+  return number;
+}
+
+void CudaQuestions::note_scratch(Address base, bool is_live) {
+  const uint64_t number = is_live ? number_of(base) : 0;
+  const std::lock_guard lock(scratch_mutex_);
+  number != 0 ? scratch_[base] = number : scratch_.erase(base);
+}
+
+bool CudaQuestions::is_scratch(Address base) {
+  std::unique_lock lock(scratch_mutex_);
+  const auto known = scratch_.find(base);
+  if (known == scratch_.end()) return false;
+  const uint64_t number = known->second;
+  lock.unlock();
+  return number == number_of(base);
+}
+
 Located CudaQuestions::locate(Address address) {
   const Unlogged unlogged;
   CUdeviceptr base = 0;
   size_t size = 0;
   const CUresult found = driver.cuMemGetAddressRange_v2(&base, &size, address);
   if (found != CUDA_SUCCESS && found != CUDA_ERROR_NOT_FOUND && found != CUDA_ERROR_INVALID_VALUE) return {};
+  if (found == CUDA_SUCCESS && is_scratch(base)) return {Located::Answer::absent};
 
   unsigned type = 0;
   unsigned managed = 0;

@@ -177,3 +177,15 @@ CASE(interleaved_rows_with_different_pitches) {
   const Address base = scene.device(kMiB);
   scene.blocking({on_device(base + 512, 2048), on_device(base, 1024), {512, 500}}, copy_2d);
 }
+
+// The repair's scratch memory takes the addresses that were freed.
+CASE(stale_pointer_after_a_repair) {
+  CUdeviceptr freed = 0;
+  Scene scene;
+  const Copy shift = shift_up(scene, true, kLong, 256);
+  OK(cuMemAlloc(&freed, 8 * kLong));
+  OK(cuMemFree(freed));
+  OK(cuMemcpyDtoD(shift.to.base, shift.from.base, kLong));
+  note("taken", cuMemGetAddressRange(nullptr, nullptr, freed) == CUDA_SUCCESS);
+  note("result", cuMemsetD8(freed, 1, 64));
+}

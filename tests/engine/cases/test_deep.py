@@ -36,6 +36,11 @@ def test_an_importer_gets_the_exporters_own_bytes(fate, verdicts):
     assert (run.facts["before"], run.facts["before_byte"], run.verdicts) == (0, 0x5A, verdicts), str(run)
 
 
+@pytest.mark.parametrize("case", ["launch_after_free", "fill_node_after_free"])
+def test_a_freed_address_that_memguard_has_taken_for_itself_is_still_freed(case):
+    assert deep("graph_cases", case).verdicts == [("use-after-free", "refused")]
+
+
 HEAP_FAULTS = {
     "upload_past_malloc": ("out-of-bounds", "heap block of 100 B", "1 B past", "make_block"),
     "upload_past_new": ("out-of-bounds", "heap block of 100 B", "case_upload_past_new"),

@@ -14,7 +14,7 @@ def overlap(name, call="cuMemcpyDtoD", twin=None, bare=ACCEPTED, **details):
 
 class TestOverlap(CaseTests):
     program = "overlap_cases"
-    tested_elsewhere = [GIBIBYTE]
+    tested_elsewhere = [GIBIBYTE, "stale_pointer_after_a_repair"]
     faults = [
         overlap("shift_up", twin=DELIVERED, says=[8 << 20, 256, "at_source", "at_destination"]),
         overlap("shift_down", twin=DELIVERED, says=[8 << 20, 256]),
@@ -43,6 +43,13 @@ class TestOverlap(CaseTests):
         spoiled = [f.name for f in self.faults if outcome(f, "bare").facts.get("bytes") == "wrong"]
         print("wrong without memguard:", *spoiled)
         assert {"shift_up", "shift_down"} & set(spoiled)
+
+
+@pytest.mark.simulator
+def test_a_stale_pointer_into_memguards_own_scratch_is_refused():
+    run = harness.guarded("overlap_cases", "stale_pointer_after_a_repair")
+    assert (run.facts["taken"], run.facts["result"]) == (1, 1), str(run)
+    assert run.verdicts == [("overlap", "fixed"), ("use-after-free", "refused")]
 
 
 @pytest.mark.gpu
