@@ -102,7 +102,7 @@ struct alignas(64) StreamState : CommandRing {
   RisingTick told;        // an event or another stream may stand for this, without the commands after it
   Relaxed<unsigned> evictions;  // how often the place was taken from a stream that may have had work
   Relaxed<Tick> last_unread;    // the newest kernel whose arguments could not be read
-  Relaxed<const uint32_t*> mark;
+  std::atomic<const uint32_t*> mark{nullptr};
   Relaxed<Tick> last_mark;
   // For the thread that holds the stream.
   Address mark_on_device = 0;
