@@ -142,6 +142,11 @@ Author author_of(const Frame& frame) {
   return in_library ? Author::library : Author::user;
 }
 
+bool is_from_graph_tree(const Stack& stack) {
+  return std::ranges::any_of(stack,
+                             [](const Frame& frame) { return frame.file.ends_with("cudagraph_trees.py"); });
+}
+
 std::string call_written(const Stack& stack) {
   constexpr std::array<std::string_view, 9> kFamilies = {"cuda",     "cublas", "cudnn", "cufft", "cusolver",
                                                          "cusparse", "nccl",   "hip",   "MPI_"};

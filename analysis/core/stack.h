@@ -76,6 +76,9 @@ inline bool is_users(const Frame& frame) { return author_of(frame) == Author::us
 // The first of the frames that tell the most; in Python if there are Python frames. Null for an empty stack.
 const Frame* own_frame(const Stack& stack);
 
+// Whether the call comes from PyTorch's graph trees.
+bool is_from_graph_tree(const Stack& stack);
+
 // The runtime's or MPI's function that the user's native code called, such as "cudaMemcpy2D". Empty if the
 // stack does not show one.
 std::string call_written(const Stack& stack);

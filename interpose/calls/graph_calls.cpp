@@ -11,8 +11,7 @@ namespace {
 // PyTorch's graph trees compare their inputs' addresses by themselves.
 bool is_replayed_by_graph_tree(ThreadState& thread) {
   StackStore& stacks = thread.runtime->stacks;
-  return std::ranges::any_of(stacks.unresolved(stacks.capture_whole(thread.stacks)),
-                             [](const Frame& frame) { return frame.file.ends_with("cudagraph_trees.py"); });
+  return is_from_graph_tree(stacks.unresolved(stacks.capture_whole(thread.stacks)));
 }
 
 // The first node that has the pointer.

@@ -56,11 +56,7 @@ void Fills::allocation(ThreadState& thread, const Record& made, const Stream& st
 bool Fills::is_graph_trees(StackId site) {
   const std::lock_guard lock(mutex_);
   const auto [known, is_new] = graph_trees_sites_.emplace(site, false);
-  if (is_new) {
-    known->second = std::ranges::any_of(runtime_.stacks.unresolved(site), [](const Frame& frame) {
-      return frame.file.ends_with("cudagraph_trees.py");
-    });
-  }
+  if (is_new) known->second = is_from_graph_tree(runtime_.stacks.unresolved(site));
   return known->second;
 }
 

@@ -5,14 +5,11 @@
 #include <cstdio>
 #include <memory>
 
-#include "analysis/core/address.h"
 #include "analysis/core/text/text.h"
 
 namespace memguard {
 
 std::string source_line(const std::string& path, uint64_t number) {
-  constexpr Size kLargestSource = 16 * kMiB;
-  constexpr size_t kLongestLine = 200;
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
       static_cast<Size>(status.st_size) > kLargestSource)
@@ -26,7 +23,7 @@ std::string source_line(const std::string& path, uint64_t number) {
       line += static_cast<char>(letter);
     }
   }
-  return std::string(trimmed(line).substr(0, kLongestLine));
+  return std::string(trimmed(line).substr(0, kLongestSourceLine));
 }
 
 }  // namespace memguard

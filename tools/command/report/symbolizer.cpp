@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "analysis/core/text/source_line.h"
 #include "analysis/core/text/text.h"
 
 namespace memguard::command {
@@ -89,9 +90,10 @@ const std::string& Symbolizer::full_path(const std::string& folder, const std::s
 void Symbolizer::resolve(Stack& stack, uint64_t time) {
   Stack resolved;
   bool own_frame_seen = false;
+  const Frame* own = own_frame(stack);  // no other Python line is quoted
   for (Frame& frame : stack) {
     if (frame.module.empty()) {
-      frame.is_quotable = is_script_as_it_ran(frame.file, time);
+      frame.is_quotable = &frame == own && is_script_as_it_ran(frame.file, time);
       resolved.push_back(std::move(frame));
       continue;
     }
@@ -119,8 +121,6 @@ void Symbolizer::resolve(Stack& stack, uint64_t time) {
 
 std::vector<SourceLine> Symbolizer::source_lines(const Frame& frame, uint64_t context) {
   namespace fs = std::filesystem;
-  constexpr Size kLargestSource = 16 * kMiB;
-  constexpr size_t kLongestLine = 200;
   // A file that is missing has the largest size and the earliest time.
   std::error_code missing;
   if (!frame.is_quotable || fs::file_size(frame.file, missing) > kLargestSource ||
@@ -138,7 +138,7 @@ std::vector<SourceLine> Symbolizer::source_lines(const Frame& frame, uint64_t co
   const uint64_t last = std::min<uint64_t>(frame.line + context, starts.size());
   for (uint64_t number = std::max(frame.line, context + 1) - context; number <= last; ++number) {
     if (!std::getline(file.seekg(starts[number - 1]), text)) break;
-    text = text.substr(0, kLongestLine);
+    text = text.substr(0, kLongestSourceLine);
     std::erase(text, '\r');
     lines.push_back({number, boost::replace_all_copy(text, "\t", "    ")});
   }

@@ -37,7 +37,8 @@ Options apply_flags(const RunArguments& arguments) {
   Options options = parse_environment(environ, complaints);
   if (!options.suppress.empty()) {
     Suppressions::load(options.suppress, complaints);
-    setenv("MEMGUARD_SUPPRESS", std::filesystem::absolute(options.suppress).c_str(), 1);
+    std::error_code gone;  // then the file could not be loaded either
+    setenv("MEMGUARD_SUPPRESS", std::filesystem::absolute(options.suppress, gone).c_str(), 1);
   }
   for (std::string& complaint : complaints) {
     for (const OptionInfo& option : all_options()) {
@@ -73,12 +74,12 @@ void print_summary(Report& report, bool program_failed, const std::string& log_w
   if (summary.totals.suppressed != 0) append(text, "; ", grouped(summary.totals.suppressed), " suppressed");
   append(text, '\n', site_lines(report, palette, kMostSiteLines));
   const bool ran_short = program_failed && !summary.shortages.empty();
-  if (!ran_short) {
-    for (const std::string& line : unchecked_lines(summary)) append(text, "  ", printable(line), '\n');
-  }
-  if (ran_short)
+  if (ran_short) {
     append(text, palette.bold("memguard: the last allocation that failed for lack of memory"), '\n',
            shortage_lines(report, summary.shortages[0], palette, false));
+  } else {
+    for (const std::string& line : unchecked_lines(summary)) append(text, "  ", printable(line), '\n');
+  }
   if (!log_words.empty() && (ran_short || !summary.sites.empty()))
     append(text, "  For the whole story: memguard report ", printable(log_words), '\n');
   std::fputs(text.c_str(), stderr);

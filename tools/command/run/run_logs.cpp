@@ -19,17 +19,19 @@
 namespace memguard::command {
 namespace {
 
-// The program may change its folder before it opens the file.
-std::string absolute(const std::string& path, bool is_pattern) {
+// With a closing slash; empty if it is gone.
+std::string current_folder() {
   std::error_code gone;
-  std::string full = std::filesystem::current_path(gone);
-  if (path.starts_with('/') || gone) return path;
-  if (is_pattern) boost::replace_all(full, "%", "%%");
-  return concat(full, full == "/" ? "" : "/", path);
+  return std::filesystem::current_path(gone) / "";
+}
+
+// The program may change its folder before it opens the file.
+std::string absolute(const std::string& pattern) {
+  return pattern.starts_with('/') ? pattern : boost::replace_all_copy(current_folder(), "%", "%%") + pattern;
 }
 
 std::string shell_word(std::string path) {
-  const std::string here = absolute("", false);
+  const std::string here = current_folder();
   if (path.starts_with(here) && !path.starts_with(here + '-')) path.erase(0, here.size());
   const auto plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::strchr("/._-+:@,=", letter) != nullptr;
@@ -51,10 +53,10 @@ RunLogs::RunLogs(const std::optional<std::string>& wanted)
   if (wanted == kLogToStderr) return;
   // One file for each host, since appending over NFS is not atomic.
   const std::string name = concat("memguard.%h.", own_word_, ".jsonl");
-  pattern_ = absolute(chosen_by_user_ ? *wanted : name, true);
+  pattern_ = absolute(chosen_by_user_ ? *wanted : name);
   if (unwanted_ || (!chosen_by_user_ && !problem().empty())) {
     const char* folder = std::getenv("TMPDIR");
-    pattern_ = absolute(concat(folder != nullptr && *folder != '\0' ? folder : "/tmp", '/', name), true);
+    pattern_ = absolute(concat(folder != nullptr && *folder != '\0' ? folder : "/tmp", '/', name));
   }
   if (!problem().empty()) throw Error("cannot write the log: " + problem());
   setenv("MEMGUARD_LOG", pattern_.c_str(), 1);
