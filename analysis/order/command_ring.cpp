@@ -5,6 +5,7 @@ namespace memguard {
 void CommandRing::make_room(size_t accesses, Tick retired) {
   constexpr size_t kFewestCommands = 128;
   constexpr size_t kSmallestChunk = 384;
+  constexpr size_t kSpareChunks = 4;
   oldest_ = std::max(oldest_, std::min<Tick>(retired, tick) + 1);
   const size_t capacity = std::clamp(std::bit_ceil(2 * (tick + 1 - oldest_)), kFewestCommands, kMostCommands);
   if (capacity > mask_ + 1) {
@@ -19,9 +20,13 @@ void CommandRing::make_room(size_t accesses, Tick retired) {
   if (static_cast<size_t>(limit_ - cursor_) < accesses) {
     const size_t size = std::max(accesses, kSmallestChunk);
     if (!chunks_.empty()) chunks_.back().last = tick;
+    // The oldest is used again. Marks come unevenly, so a few more that are retired stay too.
     Chunk next;
-    for (; !chunks_.empty() && (chunks_[0].last < oldest_ || chunked_ + size > kMostAccesses);
-         chunks_.pop_front()) {
+    const auto is_oldest_spare = [&] {
+      const size_t kept = next.accesses.empty() ? 0 : kSpareChunks;
+      return kept < chunks_.size() && chunks_[kept].last < oldest_;
+    };
+    for (; is_oldest_spare() || (!chunks_.empty() && chunked_ + size > kMostAccesses); chunks_.pop_front()) {
       oldest_ = std::max(oldest_, chunks_[0].last + 1);
       chunked_ -= chunks_[0].accesses.size();
       if (chunks_[0].accesses.size() == size) next = std::move(chunks_[0]);
