@@ -31,6 +31,7 @@ CORRECT = [
     "inside_cusolver_and_cudnn",
     "scalars_after_empty_cache",
     "captured_optimiser",
+    "graph_with_dropout",
     "graphs_share_a_pool",
     "graph_trees",
 ]
@@ -118,7 +119,7 @@ def test_mistakes_with_graphs_are_told_their_lines():
     check_each(MISTAKES, check)
 
 
-@pytest.mark.parametrize("way", ["guarded", "strict"])
+@pytest.mark.parametrize("way", ["guarded", "strict", "deep"])
 def test_correct_programs_are_left_alone(way):
     outcomes = run_python_cases(way, STREAMS, CORRECT)
     check_each(CORRECT, lambda name: assert_silent(outcomes[name]))

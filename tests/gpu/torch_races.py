@@ -161,6 +161,13 @@ def work_misses_the_capture(faulty):
     return all_equal(state, -2 * value)
 
 
+def graph_with_dropout(_faulty):
+    """PyTorch sets the generator's seed in the capture's stream, and never waits for that."""
+    inputs, out = full(1.0, 1024), full(0.0, 1024)
+    captured(lambda: out.copy_(nn.functional.dropout(inputs))).replay()
+    return set(out.tolist()) == {0, 2}
+
+
 def graphs_share_a_pool(_faulty):
     """As a server's do, one for each size of batch. Each one's temporaries lie in the others'."""
     pool, inputs, out = torch.cuda.graph_pool_handle(), full(0.0, 8, 1024), full(0.0, 8, 1024)

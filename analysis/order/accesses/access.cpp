@@ -14,6 +14,12 @@ bool is_flag(const Contender& copy, const Contender& kernel) {
   return kernel.opaque && copy.kernel == nullptr && copy.access.bytes.size() <= kFlagSize;
 }
 
+// PyTorch sets its generator's seed in a graph's capture stream, and at each replay in the current one.
+bool set_one_word(const Contender& a, const Contender& b) {
+  return a.kernel != nullptr && a.kernel == b.kernel && a.access.how == b.access.how &&
+         a.access.bytes == b.access.bytes && a.access.bytes.size() == kFlagSize;
+}
+
 // A base pointer says nothing of the part that its kernel uses, and an interior one says where that begins.
 bool writes_under(const Contender& writer, const Contender& pointer) {
   const MemoryAccess& written = writer.access;
@@ -46,7 +52,9 @@ std::optional<Cause> conflict(const Contender& earlier, const Contender& later, 
         (now.how == How::write || now.has(MemoryAccess::kFirstUse)) && share_bytes(earlier, later),
         Cause::reused_under_work);
   if (old.is_known() && now.is_known())
-    return cause_if((old.may_write() || now.may_write()) && share_bytes(earlier, later), Cause::same_bytes);
+    return cause_if(
+        (old.may_write() || now.may_write()) && share_bytes(earlier, later) && !set_one_word(earlier, later),
+        Cause::same_bytes);
   if (writes_under(earlier, later) || writes_under(later, earlier)) return Cause::pointer_into_written;
   if (uses_output(earlier, later)) return Cause::first_use;
   return cause_if(now.has(MemoryAccess::kAwaited) && old.how == How::pointer &&

@@ -52,6 +52,20 @@ TEST_F(Conflict, KnownBytesMustMeetAndOneBeWritten) {
   EXPECT_FALSE(either_way(column(0), known(How::read, 16, 48)));
 }
 
+TEST_F(Conflict, OneKernelMaySetAWordFromTwoStreams) {
+  const auto by = [](const Kernel& kernel, Contender use) {
+    use.kernel = &kernel;
+    return use;
+  };
+  const Contender word = by(writer, known(How::write, 0, 8));
+  EXPECT_FALSE(either_way(word, word));
+  for (const Contender& other : {by(writer, known(How::read, 0, 8)), by(writer, known(How::write, 4, 8)),
+                                 by(reader, word), known(How::write, 0, 8)})
+    EXPECT_EQ(either_way(word, other), Cause::same_bytes);
+  for (const Contender& other : {by(writer, known(How::write, 0, 16)), known(How::write, 0, 8)})
+    EXPECT_EQ(either_way(other, other), Cause::same_bytes);
+}
+
 TEST_F(Conflict, KnownBytesDecideAlone) {
   Contender output = known(How::write, 0, 1, MemoryAccess::kFirstUse);
   output.kernel = &writer;

@@ -65,6 +65,15 @@ CASE_AND_TWIN(dense_kernels_on_one_tensor) {
   pair.conclude_by_order(pair.torch.add(pair.second, pair.out, pair.buffer + (faulty ? 2044 : 2048), 512));
 }
 
+// The twin is what PyTorch does to its generator's seed, at a graph's capture and at its replay.
+CASE_AND_TWIN(one_kernel_sets_the_same_bytes) {
+  const Tensors pair(faulty);
+  const int elements = faulty ? 4 : 2;
+  hold(pair.first);
+  OK(pair.torch.fill(pair.first, pair.buffer, elements, kNines));
+  pair.conclude_by_order(pair.torch.fill(pair.second, pair.buffer, elements, kNines));
+}
+
 // The twin's kernel ends where the upload starts.
 CASE_AND_TWIN(dense_read_after_an_upload_into_the_middle) {
   const Tensors pair(faulty);

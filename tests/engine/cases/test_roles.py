@@ -17,6 +17,7 @@ class TestRoles(CaseTests):
         race("copy_after_a_dense_write", COPY, "fill"),
         race("fill_after_a_dense_write", "cuMemsetD8Async"),
         by_order("dense_kernels_on_one_tensor", LAUNCH, "add"),
+        by_order("one_kernel_sets_the_same_bytes", LAUNCH, "fill"),
         by_order("dense_read_after_an_upload_into_the_middle", LAUNCH, "cuMemcpyHtoDAsync"),
         by_order("upload_into_the_middle_after_a_dense_read", "cuMemcpyHtoDAsync"),
         race("copy_after_a_foreach_step", COPY),
