@@ -38,6 +38,11 @@ struct alignas(64) Stamp {
     return (flags & (kLive | kPool)) == kLive && address >= begin && address < end;
   }
 
+  // Whether it is live device memory, on which no other stream may have work.
+  [[gnu::always_inline]] bool is_only_for(StreamSet stream) const {
+    return users.load(std::memory_order_relaxed) == stream &&
+           (flags & (kLive | kPool | kHost | kManaged)) == kLive;
+  }
   StreamSet rivals_of(bool writes) const {
     return (writes ? users : writers).load(std::memory_order_relaxed);
   }

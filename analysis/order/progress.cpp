@@ -87,7 +87,8 @@ Tick Schedule::append(StreamState& stream, const Command& command, std::span<con
   Command& kept = stream.draft(tick, command.issuer(), command.serial, command.flags);
   kept.awaited_stream = command.awaited_stream;
   kept.subject = command.subject;
-  stream.push(tick, kept, std::ranges::copy(accesses, stream.cursor()).out, command.has(Command::kOpaque));
+  stream.push(tick, kept, std::copy_n(accesses.data(), accesses.size(), stream.cursor()),
+              command.has(Command::kOpaque));
   return tick;
 }
 

@@ -17,7 +17,6 @@ void Schedule::index(StreamState& stream) {
     });
     next_sweep_ = std::min(2 * index_.size(), kMostItems);
   }
-  if (stream.indexed == stream.tick) return;
   const std::lock_guard lock(stream.lock);
   for (Tick tick = std::max({stream.indexed + 1, retired(stream) + 1, stream.oldest()}); tick <= stream.tick;
        ++tick) {
@@ -40,18 +39,19 @@ class Schedule::Search {
  public:
   Search(Schedule& schedule, const StreamState* own, const Command& command, StreamSet rivals)
       : schedule_(schedule), own_(own), command_(command) {
-    each_stream(rivals, [&](StreamId id) {
-      StreamState& rival = schedule[id];
-      const Tick tick = rival.tick;
-      const Tick retired = schedule.retired(rival);
-      if (tick <= retired) {
-        idle_ |= rival.bit;
-      } else if (tick > ordered(id)) {
-        schedule.index(rival);
-        searched_ |= rival.bit;
-        if (rival.last_opaque > retired) with_opaque_ |= rival.bit;
-      }
-    });
+    each_stream(
+        rivals, [&](StreamId id) __attribute__((always_inline)) {
+          StreamState& rival = schedule[id];
+          const Tick tick = rival.tick;
+          const Tick retired = schedule.retired(rival);
+          if (tick <= retired) {
+            idle_ |= rival.bit;
+          } else if (tick > ordered(id)) {
+            if (rival.indexed != tick) schedule.index(rival);
+            searched_ |= rival.bit;
+            if (rival.last_opaque > retired) with_opaque_ |= rival.bit;
+          }
+        });
   }
 
   void add(const Contender& later) {

@@ -52,7 +52,7 @@ struct alignas(64) StreamState : CommandRing {
   }
 
   // All commands up to this are surely over. Marks show it with no driver call, and outlive the context.
-  Tick done() const {
+  [[gnu::always_inline]] Tick done() const {
     const uint32_t* cell = mark;
     if (cell == nullptr) return finished;
     const uint32_t written = __atomic_load_n(cell, __ATOMIC_ACQUIRE);

@@ -1,14 +1,23 @@
 // The calls that the benchmarks make, each answered at once.
 #include <cuda.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
+#include <deque>
 
 namespace {
 
 std::atomic<CUdeviceptr> g_next{0x600000000000};
 thread_local CUdeviceptr t_last_freed = 0;
 char g_object;
+
+struct Node {
+  CUDA_KERNEL_NODE_PARAMS parameters;
+  std::array<CUdeviceptr, 2> pointers{};
+  std::array<void*, 2> listed{};
+};
+std::deque<Node> g_nodes;
 
 template <class Handle>
 CUresult give(Handle* handle) {
@@ -97,6 +106,39 @@ CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream) {
   t_last_freed = 0;
   return CUDA_SUCCESS;
 }
+
+// There is one graph, and each node is a kernel of two pointers.
+CUresult cuGraphCreate(CUgraph* graph, unsigned) { return give(graph); }
+CUresult cuGraphAddKernelNode(CUgraphNode* made, CUgraph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  Node& node = g_nodes.emplace_back(Node{*parameters});
+  for (size_t i = 0; i < node.pointers.size(); ++i)
+    node.listed[i] = &(node.pointers[i] = *static_cast<CUdeviceptr*>(parameters->kernelParams[i]));
+  node.parameters.kernelParams = node.listed.data();
+  *made = reinterpret_cast<CUgraphNode>(&node);
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphGetNodes(CUgraph, CUgraphNode* nodes, size_t* count) {
+  *count = g_nodes.size();
+  for (size_t i = 0; nodes != nullptr && i < *count; ++i)
+    nodes[i] = reinterpret_cast<CUgraphNode>(&g_nodes[i]);
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphNodeGetType(CUgraphNode, CUgraphNodeType* type) {
+  *type = CU_GRAPH_NODE_TYPE_KERNEL;
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* parameters) {
+  *parameters = reinterpret_cast<Node*>(node)->parameters;
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph, unsigned long long) {
+  return give(executable);
+}
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) {
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphLaunch(CUgraphExec, CUstream) { return CUDA_SUCCESS; }
 
 CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                         CUstream, void**, void**) {

@@ -174,9 +174,9 @@ def slice_rows(prefix: str, source: Callable[[Way], Records]) -> list[Row]:
 
 
 def own_cost_rows() -> list[Row]:
-    hot, random, threads, pool, launch, streams, blocks, slices, endurance = (
+    hot, random, threads, pool, launch, streams, blocks, slices, update, endurance = (
         program(CALLS, name)
-        for name in "hot random threads pool launch streams blocks slices endurance".split()
+        for name in "hot random threads pool launch streams blocks slices update endurance".split()
     )
     stacks, planner = (program(str(BIN / name), preload=False) for name in ("bench_stacks", "bench_planner"))
     python = program(sys.executable, str(HERE / "site_step.py"), str(BIN / "stack_probe.so"), "101")
@@ -194,6 +194,7 @@ def own_cost_rows() -> list[Row]:
     at_standard = [
         ("streams-10", "a launch, in turn on 10 streams", "", streams),
         ("streams-1000", "the same on 1,000 streams", "that of 10", streams),
+        ("update", "updating one node of 1,000, and launching", "", update),
         ("site-native", "a native site, among 512", "", stacks),
         ("site-python-near", "a Python site, 2 frames below the user's line", "", python),
         ("site-python-far", "a Python site, 29 frames below it", "", python),

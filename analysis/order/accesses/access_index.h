@@ -37,8 +37,8 @@ class AccessIndex {
     Items& items = items_[kind][level];
     levels_[kind] |= uint64_t{1} << level;
     const Key key{place.begin, item.stream, place.end, access.address};
-    auto [same, end] = items.equal_range(key);
-    for (; same != end; ++same) {
+    auto same = items.lower_bound(key);
+    for (; same != items.end() && same->first == key; ++same) {
       const Contender& old = same->second.contender;
       if (old.access.how == access.how && old.access.traits == access.traits &&
           old.opaque == item.contender.opaque && old.rows == item.contender.rows &&
@@ -47,7 +47,7 @@ class AccessIndex {
         return;
       }
     }
-    items.emplace_hint(end, key, item);
+    items.emplace_hint(same, key, item);
     ++size_;
   }
 
@@ -59,8 +59,8 @@ class AccessIndex {
         Items& items = items_[kind][level];
         const Size reach = level < 32 ? (Size{1} << 2 * level) - 1 : kLastAddress;
         auto at = items.lower_bound({range.begin - std::min(range.begin, reach), 0, 0, 0});
-        while (at != items.end() && std::get<0>(at->first) < range.end) {
-          const Next next = std::get<2>(at->first) > range.begin ? visit(at->second) : Next::keep;
+        while (at != items.end() && at->first.begin < range.end) {
+          const Next next = at->first.end > range.begin ? visit(at->second) : Next::keep;
           if (next == Next::stop) return;
           size_ -= next == Next::erase;
           at = next == Next::erase ? items.erase(at) : std::next(at);
@@ -72,7 +72,20 @@ class AccessIndex {
   size_t size() const { return size_; }
 
  private:
-  using Key = std::tuple<Address, StreamId, Address, Address>;  // the first and the third are its place
+  struct Key {
+    Address begin;  // with `end`, its place
+    StreamId stream;
+    Address end;
+    Address address;
+
+    bool operator==(const Key&) const = default;
+    [[gnu::always_inline]] bool operator<(const Key& other) const {
+      if (begin != other.begin) [[likely]] {
+        return begin < other.begin;
+      }
+      return std::tie(stream, end, address) < std::tie(other.stream, other.end, other.address);
+    }
+  };
   using Items = std::multimap<Key, Item>;
 
   // A level has those of up to 4^level bytes, so that a search knows how far back to begin.

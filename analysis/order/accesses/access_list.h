@@ -28,6 +28,12 @@ class AccessList {
   const Stamp* add(const Transfer& transfer, Side side);
   void add(const ArgumentSlot& slot, const KernelArgument& argument);
   void add(const ArgumentSlot& slot, const KernelArgument& argument, Stamp& stamp);
+  // For an access to device memory that the same stream has made before. False unless no other has come.
+  [[gnu::always_inline]] bool add_again(const MemoryAccess& access, const Stamp& stamp) {
+    if (!stamp.is_only_for(own_)) return false;
+    all_.push_back(access);
+    return true;
+  }
   void add_end(Range range);
   // After a wait, during which other threads may have found the stream idle and taken its stamps off.
   void stamp_again();

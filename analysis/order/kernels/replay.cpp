@@ -90,18 +90,27 @@ std::optional<Use> Replay::find_again(Pointer& pointer) {
   return std::nullopt;
 }
 
-void Replay::add_to(AccessList& list, std::vector<Use>& stale) {
+void Replay::add_anew(Pointer& pointer, AccessList& list, std::vector<Use>& stale) {
+  const Stamp* stamp = pointer.stamp;
+  pointer.access = {};
+  if (stamp == nullptr || stamp->serial != pointer.version || !stamp->holds(pointer.argument.address)) {
+    if (std::optional<Use> use = find_again(pointer)) return stale.push_back(std::move(*use));
+  }
+  if (pointer.stamp == nullptr) return;
+  list.add(pointer.slot, pointer.argument, *pointer.stamp);
+  pointer.access = list.all().back();
+  pointer.access.traits &= ~MemoryAccess::kFirstUse;
+}
+
+[[gnu::flatten]] void Replay::add_to(AccessList& list, std::vector<Use>& stale) {
   const uint64_t generation = table_.generation();
   for (Pointer& pointer : pointers_) {
     const Stamp* stamp = pointer.stamp;
-    if (stamp != nullptr ? stamp->serial != pointer.version || !stamp->holds(pointer.argument.address)
-                         : pointer.version != generation) {
-      if (std::optional<Use> use = find_again(pointer)) {
-        stale.push_back(std::move(*use));
-        continue;
-      }
-    }
-    if (pointer.stamp != nullptr) list.add(pointer.slot, pointer.argument, *pointer.stamp);
+    const bool is_as_before = stamp == nullptr
+                                  ? pointer.version == generation
+                                  : stamp->serial == pointer.version && pointer.access.address != 0 &&
+                                        list.add_again(pointer.access, *stamp);
+    if (!is_as_before) add_anew(pointer, list, stale);
   }
   for (const Transfer& transfer : with_rows_) {
     for (const Side side : kSides) list.add(transfer, side);

@@ -27,6 +27,7 @@ class Replay {
     // of the table.
     Stamp* stamp = nullptr;
     uint64_t version = 0;
+    MemoryAccess access;  // of the last launch, if that had this stamp
     KernelArgument argument;
     ArgumentSlot slot;
     bool is_captured = false;  // it stands for that very block, whatever else comes to lie there
@@ -40,6 +41,7 @@ class Replay {
 
   void change(Pointer pointer, int sign);
   void find(Pointer& pointer);
+  [[gnu::noinline]] void add_anew(Pointer& pointer, AccessList& list, std::vector<Use>& stale);
   std::optional<Use> find_again(Pointer& pointer);
 
   Table& table_;

@@ -70,6 +70,26 @@ TEST_F(Replays, HaveEachPointerOfTheirPresentNodesOnce) {
   });
 }
 
+TEST_F(Replays, OnlyTheFirstLaunchIsANewBlocksFirstUse) {
+  replay.change(node(one, {table.tensor(kPool)}), 1);
+  for (const bool is_first : {true, false, false}) {
+    EXPECT_EQ(run(), Stale{});
+    EXPECT_EQ(list.all()[0].has(MemoryAccess::kFirstUse), is_first);
+  }
+}
+
+TEST_F(Replays, ALaterLaunchMeetsTheStreamsThatHaveComeSince) {
+  replay.change(node(one, {table.tensor(kPool)}), 1);
+  for (int launch = 0; launch < 2; ++launch) EXPECT_EQ(run(), Stale{});
+  EXPECT_EQ(list.rivals(), 0U);
+  table.stamp_at(kPool)->join(2, false);
+  EXPECT_EQ(run(), Stale{});
+  EXPECT_EQ(list.rivals(), 2U);
+  table.stamp_at(kPool)->part(3, true);
+  EXPECT_EQ(run(), Stale{});
+  EXPECT_EQ(table.stamp_at(kPool)->users, 1U);
+}
+
 TEST_F(Replays, CopiesReadAndWriteUntilTheyAreTakenOut) {
   const Use plain{linear(kPool, kPool + 512, 64)};
   const Use with_rows{{{kPool + 1024, Claim::device, 64}, {kPool + 2048, Claim::device, 64}, {16, 4}}};
