@@ -34,10 +34,13 @@ const Kernel& Kernels::find(ThreadState& thread, Handle handle, bool launched,
   if (all_.size() >= kMostKernels) return found(unnamed_);
   lock.unlock();
   const KernelFacts facts = describe();
-  const Maker maker = launched ? maker_of(StackStore::nearest_callers(thread.stacks)) : Maker::program;
+  const Stack callers = launched ? StackStore::nearest_callers(thread.stacks) : Stack{};
+  const std::string_view launcher = callers.empty() ? "" : file_name(callers[0].module);
+  const bool is_tritons = launcher.starts_with("__triton_launcher") || launcher.starts_with("cuda_utils.");
   lock.lock();
-  const Kernel& kernel =
-      all_.try_emplace({facts.symbol, facts.parameters}, facts.symbol, facts.parameters, maker).first->second;
+  const Kernel& kernel = all_.try_emplace({facts.symbol, facts.parameters}, facts.symbol, facts.parameters,
+                                          maker_of(callers), is_tritons)
+                             .first->second;
   if (epoch == epoch_) current_[handle] = &kernel;
   return found(kernel);
 }

@@ -117,6 +117,8 @@ Suspects find_suspects(const GpuFault& fault, const Table::View& table) {
   const bool by_place = fault.place && !fault.place->on_chip;
   const auto explanation = [&](const InFlight& launch) -> const MemoryAccess* {
     const auto found = std::ranges::find_if(launch.accesses, [&](const MemoryAccess& argument) {
+      const Kernel* kernel = launch.issuer.kernel;
+      if (argument.address == 0 && kernel != nullptr && kernel->is_usually_null(argument.slot)) return false;
       return by_place ? inquiry.leads_to_place(argument)
                       : by_address && !fault.place && inquiry.is_bad(argument);
     });

@@ -35,9 +35,13 @@ Maker maker_by_name(std::string_view name) {
 
 }  // namespace
 
-Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters, Maker maker)
+Kernel::Kernel(std::string_view symbol, std::span<const Parameter> parameters, Maker maker, bool is_tritons)
     : name_(demangled(symbol)), parameters_(parameters.begin(), parameters.end()) {
   maker_ = std::max(maker, maker_by_name(name_));
+  // Triton appends up to two pointers to scratch memory, and each of Numba's arrays begins with two nulls.
+  if (is_tritons || name_.starts_with("triton_"))
+    usual_nulls_from_ = static_cast<uint16_t>(std::max<size_t>(parameters.size(), 2) - 2);
+  if (has_any(name_, {", aligned>"})) usual_nulls_from_ = 0;
   has_layout_ = !parameters.empty() || name_.ends_with("()");
   if (name_.ends_with(')')) types_ = last_bracketed(name_);
   if (types_.size() != parameters.size()) types_.clear();

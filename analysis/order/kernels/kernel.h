@@ -92,8 +92,9 @@ struct Form {
 
 class alignas(64) Kernel {
  public:
-  // `maker` is what the launching library shows. The name may show more.
-  Kernel(std::string_view symbol, std::span<const Parameter> parameters, Maker maker = Maker::program);
+  // The last two are what the launching library shows. The name may show more.
+  Kernel(std::string_view symbol, std::span<const Parameter> parameters, Maker maker = Maker::program,
+         bool is_tritons = false);
 
   // Demangled; empty if the driver gave none.
   const std::string& name() const { return name_; }
@@ -114,6 +115,8 @@ class alignas(64) Kernel {
   bool has_structs() const { return has_structs_; }
   // cuSOLVER hands some kernels freed pointers that they never use.
   bool may_be_given_stale() const { return name_.find("getrf") != std::string::npos; }
+  // Its compiler has added the parameter, and mostly passes null.
+  bool is_usually_null(uint16_t slot) const { return slots_[slot].parameter >= usual_nulls_from_; }
 
   // It is the program's own, and may be given an address.
   bool may_be_opaque() const { return may_be_opaque_; }
@@ -155,6 +158,7 @@ class alignas(64) Kernel {
   bool is_known_ = false;
   bool takes_no_address_ = false;
   bool has_structs_ = false;
+  uint16_t usual_nulls_from_ = UINT16_MAX;
   std::string name_;
   std::vector<Parameter> parameters_;
   std::vector<std::string> types_;  // one for each parameter, if the name has them

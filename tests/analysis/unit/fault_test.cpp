@@ -110,6 +110,22 @@ TEST_F(Faults, ACountOfZeroIsNoNullPointer) {
   EXPECT_EQ(blame_at(0), Blame(&scale, Evidence::address));
 }
 
+TEST_F(Faults, TheNullsThatTritonAndNumbaAddAreNoBadArguments) {
+  const std::vector<Parameter> layout = {{0, 8}, {8, 8}, {16, 8}};
+  const Kernel by_launcher("add_rows", layout, Maker::program, true);
+  const Kernel by_name("triton_poi_fused_add_0", layout);
+  for (const Kernel* kernel : {&by_launcher, &by_name}) launch(stream, *kernel, {kBase, 0, 0});
+  const Kernel numbas = kernel_of("_ZN8__main__3putB2v1E5ArrayIfLi1E1C7mutable7alignedE", 7);
+  launch(stream, numbas, {0, 0, 8, 4, kBase, 8, 4});
+  launch(stream, scale, {kBase, kFar});
+  EXPECT_EQ(blame(), Blame(nullptr, Evidence::marks));
+  EXPECT_EQ(blame_at(0), Blame(nullptr, Evidence::marks));
+  fault.flights.reset();
+  launch(stream, by_launcher, {0, 0, 0});
+  EXPECT_EQ(blame_at(0), Blame(&by_launcher, Evidence::address));
+  EXPECT_EQ(suspects.argument->slot, 0);
+}
+
 TEST_F(Faults, ANullArgumentDoesNotClearAKernelThatMayHaveOneInAStruct) {
   const Kernel with_struct("f(Params)", std::vector<Parameter>{{0, 40}});
   launch(stream, with_struct, {0, 0, 0, 0, 0});
