@@ -45,4 +45,25 @@ bool may_define(const dl_phdr_info& module, std::string_view symbol);
 inline constinit std::atomic<uint64_t> g_dlcloses{0};
 inline constexpr uint64_t kDlclosesInProgress = 0xffff;
 
+// Remembers find_next_export() until a library is closed. It is for the libraries that Python loads for one
+// module alone, where RTLD_NEXT does not look.
+template <class Signature>
+class NextExport {
+ public:
+  explicit constexpr NextExport(std::string_view symbol) : symbol_(symbol) {}
+  [[gnu::always_inline]] Signature* get() {
+    const uint64_t dlcloses = g_dlcloses.load(std::memory_order_acquire);
+    if (found_at_.load(std::memory_order_acquire) != dlcloses || function_.load() == nullptr) {
+      function_ = reinterpret_cast<Signature*>(find_next_export(symbol_).address);
+      found_at_ = dlcloses;
+    }
+    return function_;
+  }
+
+ private:
+  std::atomic<Signature*> function_{nullptr};
+  std::atomic<uint64_t> found_at_{UINT64_MAX};
+  std::string_view symbol_;
+};
+
 }  // namespace memguard

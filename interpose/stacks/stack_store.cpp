@@ -92,32 +92,43 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   return from_this_frame(learn(cache, start, depth, Use::record, depth));
 }
 
-// A backward pass begins by filling the loss's gradient, and is over when its caller's thread goes on.
-[[gnu::always_inline]] inline StackId StackStore::python_site(StackCache& cache, StackCache::Site site) {
+[[gnu::always_inline]] inline bool StackStore::runs_backward(StackCache& cache) {
   using Role = StackCache::Role;
-  if ((site.backward != kNoStack || cache.role_ == Role::awaits_backward) &&
-      cache.role_ != Role::runs_backward) [[unlikely]] {
-    backward_ = site.backward;
-    cache.role_ = site.backward != kNoStack ? Role::awaits_backward : Role::other;
+  if (cache.role_ == Role::other) return false;
+  if (cache.role_ == Role::unknown) cache.role_ = is_autograd_thread() ? Role::runs_backward : Role::other;
+  return cache.role_ == Role::runs_backward;
+}
+
+[[gnu::always_inline]] inline StackId StackStore::pass_of(StackCache& cache) const {
+  return runs_backward(cache) ? backward_ : Relaxed(kNoStack);
+}
+
+// A pass that a checkpoint starts within another keeps the outer one's line.
+void StackStore::begin_backward(StackCache& cache) {
+  if (runs_backward(cache)) return;
+  const StackId caller = site(cache, 0);
+  const uint64_t key = mixed(address_of(&backward_), caller);
+  if (cache.ids_.find(key) == nullptr) {
+    Stack stack = unresolved(caller);
+    const bool has_line = !stack.empty() && is_python(stack[0]) && stack[0].line != 0;
+    if (has_line) stack[0].function = kBackwardPass;
+    cache.ids_.put(key, has_line ? keep(stack, Use::site) : kNoStack);
   }
-  return site.id;
+  backward_ = *cache.ids_.find(key);
 }
 
 [[gnu::noinline]] StackId StackStore::find_site(StackCache& cache, uint64_t hint) {
-  using Role = StackCache::Role;
   if (cache.hint_of_changes_ != hint_of_changes()) [[unlikely]] {
     refresh(cache);
   }
   const PythonStack python;
+  const StackId pass = pass_of(cache);
   if (python.has_frames()) [[likely]] {
-    const StackCache::Site* site =
-        cache.python_sites_.find(python.digest(cache.python_reach_[reach_index(python)], cache.last_walk_));
-    return site != nullptr ? python_site(cache, *site) : learn_python_site(cache);
+    const StackId* site = cache.python_sites_.find(
+        python.digest(cache.python_reach_[reach_index(python)], cache.last_walk_) + pass);
+    return site != nullptr ? *site : learn_python_site(cache);
   }
-  if (const StackId backward = backward_; backward != kNoStack) {
-    if (cache.role_ == Role::unknown) cache.role_ = is_autograd_thread() ? Role::runs_backward : Role::other;
-    if (cache.role_ == Role::runs_backward) return backward;
-  }
+  if (pass != kNoStack) return pass;
   const void* start = __builtin_frame_address(0);
   if (const uint64_t native = cache.trails_.follow(start, hint)) {
     if (const StackId* id = cache.ids_.find(mixed(native, python.digest(0, cache.last_walk_)))) return *id;
@@ -199,13 +210,12 @@ StackId StackStore::site_of(StackId stack) {
   Stack stack;
   uint32_t& reach = cache.python_reach_[reach_index(python)];
   reach = std::max(reach, python.read(1, stack));
-  StackCache::Site site{keep(stack, Use::site)};
-  if (stack[0].function == "_make_grads" && stack[0].file.ends_with("torch/autograd/__init__.py")) {
-    stack[0].function = kBackwardPass;
-    site.backward = keep(stack, Use::site);
-  }
-  cache.python_sites_.put(python.digest(reach, cache.last_walk_), site);
-  return python_site(cache, site);
+  // Such as the backward function of torch.compile's, or of a library's.
+  const StackId pass = pass_of(cache);
+  if (std::ranges::none_of(stack, is_users)) std::ranges::move(unresolved(pass), std::back_inserter(stack));
+  const StackId site = keep(stack, Use::site);
+  cache.python_sites_.put(python.digest(reach, cache.last_walk_) + pass, site);
+  return site;
 }
 
 StackId StackStore::identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth) {

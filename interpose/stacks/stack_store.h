@@ -30,20 +30,15 @@ class StackCache {
  private:
   friend class StackStore;
   static constexpr uint64_t kUnknown = UINT64_MAX;
-  struct Site {
-    StackId id = kNoStack;
-    StackId backward = kNoStack;  // for the work of the backward pass that it is about to start
-  };
 
-  // PyTorch's backward pass runs in a thread of its own, while the one that has called it waits.
-  enum class Role : uint8_t { unknown, other, runs_backward, awaits_backward };
+  enum class Role : uint8_t { unknown, other, runs_backward };
   Role role_ = Role::unknown;
   // All that is kept holds only while no code goes away. The hint is quick to check, and moves whenever some
   // may have.
   uint64_t hint_of_changes_ = kUnknown;
   uint64_t changes_ = kUnknown;
   DigestMap<StackId> ids_;
-  DigestMap<Site> python_sites_;
+  DigestMap<StackId> python_sites_;
   Trails trails_;
   Range own_stack_;
   Trail last_trail_;
@@ -68,6 +63,9 @@ class StackStore {
   [[gnu::always_inline]] StackId site(StackCache& cache, uint64_t hint) {
     return cache.takes_sites ? find_site(cache, hint) : kNoStack;
   }
+
+  // The caller is about to wait for a backward pass of PyTorch's, whose threads then have its line.
+  void begin_backward(StackCache& cache);
 
   // The few innermost native frames. They are not kept.
   static Stack nearest_callers(StackCache& cache);
@@ -99,7 +97,8 @@ class StackStore {
   static void refresh(StackCache& cache);
   StackId learn(StackCache& cache, const void* start, uint64_t key, Use use, unsigned depth);
   StackId find_site(StackCache& cache, uint64_t hint);
-  StackId python_site(StackCache& cache, StackCache::Site site);
+  static bool runs_backward(StackCache& cache);
+  StackId pass_of(StackCache& cache) const;
   StackId learn_python_site(StackCache& cache);
   StackId identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth);
   StackId keep(const Stack& stack, Use use);
@@ -108,7 +107,7 @@ class StackStore {
   StackId keep_briefly(const Stack& stack);
 
   Table& table_;
-  Relaxed<StackId> backward_;  // the site of the pass that is running
+  Relaxed<StackId> backward_;  // the site of the newest pass
   Segment::Warn warn_;
   std::atomic<bool> full_{false};  // a stack has been turned away
 

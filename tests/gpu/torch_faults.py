@@ -64,11 +64,11 @@ def row_offset_wraps(faulty):
 @rehearsed
 def index_spoiled_before_the_backward_pass(faulty):
     values, index = full(1.0, 64, 64, requires_grad=True), full(3, 64, 1)
-    loss = values.gather(1, index).sum()
+    picked, gradient = values.gather(1, index), full(1.0, 64, 1)
     index.data.fill_(64 if faulty else 3)  # autograd does not see a write through `data`
     torch.cuda.synchronize()
     lag()
-    loss.backward()  # guilty
+    picked.backward(gradient)  # guilty
     return all_equal(values.grad[:, 3], 1)
 
 

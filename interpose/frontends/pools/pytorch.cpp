@@ -22,7 +22,6 @@ struct Device {
 
   bool is_gpu() const { return type == 1 || type == 6; }  // CUDA, HIP
 };
-using Report = void (*)(void*, int64_t, size_t, size_t, Device);
 
 // The head of a TraceEntry, from 2.4 to 2.11.
 struct TraceEntry {
@@ -49,18 +48,6 @@ enum class Sizes : uint8_t { none, on_trial, doubted, requested, rounded };
 constinit std::atomic<Sizes> g_sizes{Sizes::none};
 // The allocation that this thread is about to report.
 constinit thread_local TraceEntry t_traced __attribute__((tls_model("initial-exec"))) = {};
-
-Report next_report() {
-  static constinit std::atomic<Report> next{nullptr};
-  static constinit std::atomic<uint64_t> found_at{UINT64_MAX};
-  const uint64_t dlcloses = g_dlcloses.load(std::memory_order_acquire);
-  if (found_at.load(std::memory_order_acquire) != dlcloses || next.load() == nullptr) {
-    // Python loads libc10 for PyTorch alone, where RTLD_NEXT does not look.
-    next = reinterpret_cast<Report>(find_next_export(MEMGUARD_TORCH_REPORT).address);
-    found_at = dlcloses;
-  }
-  return next;
-}
 
 // An object with virtual methods.
 struct Allocator {
@@ -148,12 +135,13 @@ extern "C" [[gnu::visibility("default")]] void report_to_profiler(void* block, i
 
 void report_to_profiler(void* block, int64_t size, size_t allocated_bytes, size_t reserved_bytes,
                         Device device) {
+  static constinit NextExport<decltype(report_to_profiler)> next(MEMGUARD_TORCH_REPORT);
   if (device.is_gpu() && (g_sizes.load(std::memory_order_relaxed) != Sizes::none || blocks_are_on())) {
     if (size > 0)
       allocated({.address = address_of(block), .size = static_cast<Size>(size), .tensor = true}, device);
     if (size < 0) block_ended(address_of(block));
   }
-  if (const Report next = next_report()) next(block, size, allocated_bytes, reserved_bytes, device);
+  if (auto* report = next.get()) report(block, size, allocated_bytes, reserved_bytes, device);
 }
 
 extern "C" [[gnu::visibility("default")]] void report_shortage(int64_t size, size_t allocated_bytes,
@@ -161,9 +149,9 @@ extern "C" [[gnu::visibility("default")]] void report_shortage(int64_t size, siz
                                                                Device device) asm(MEMGUARD_TORCH_SHORTAGE);
 
 void report_shortage(int64_t size, size_t allocated_bytes, size_t reserved_bytes, Device device) {
+  static constinit NextExport<decltype(report_shortage)> next(MEMGUARD_TORCH_SHORTAGE);
   if (device.is_gpu()) block_refused("PyTorch's allocation", device.index, size);
-  if (void* next = find_next_export(MEMGUARD_TORCH_SHORTAGE).address)
-    reinterpret_cast<decltype(&report_shortage)>(next)(size, allocated_bytes, reserved_bytes, device);
+  if (auto* report = next.get()) report(size, allocated_bytes, reserved_bytes, device);
 }
 
 std::string_view pytorch_note(Runtime& runtime) {

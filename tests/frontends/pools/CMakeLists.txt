@@ -16,6 +16,8 @@ function(stand_in name source)
 endfunction()
 stand_in(kokkos_tool kokkos_tool.cpp)
 stand_in(c10 c10.cpp)
+stand_in(torch_cpu torch_cpu.cpp Threads::Threads)
+stand_in(torch_python torch_python.cpp torch_cpu)
 stand_in(xla_cuda_plugin xla_cuda_plugin.cpp cuda_headers cuda_sim)
 set_target_properties(xla_cuda_plugin PROPERTIES PREFIX "")
 # By the namespace that has TraceEntry: that of PyTorch 2.11, that of earlier releases, and one of the future.

@@ -301,6 +301,26 @@ def pytorch_runs_out(library, way):
     sys.exit(1)
 
 
+def backward_passes(library, which):
+    """The engine's thread frees a block: with no Python frame, from generated code, and from the user's."""
+    backward, pool = ctypes.CDLL(library).backward, allocate(16384)
+    end = getattr(process, "memguard_block_ended", process.getpid)
+    step = ctypes.CFUNCTYPE(None, c_void_p)
+    generated = eval(
+        compile("lambda block: end(c_void_p(block))", "/torchinductor_a/b.py", "eval"),
+        {**globals(), "end": end},
+    )
+    nested = step(lambda block: backward(end, c_void_p(block)))
+    steps = [end, step(generated), step(ended), nested]
+    for number, function in enumerate(steps):
+        block = made(pool + 1024 * number, 1000)
+        say(digits=backward(function, c_void_p(block)))  # backward
+    backward(step(generated), c_void_p(made(pool + 4096, 1000)))  # later backward
+    say(thrown=backward(None, None))
+    if faulty:
+        ok(upload(pool + 1024 * int(which), 8))
+
+
 def weights_alone(library):
     torch = torch_allocator(library, b"native")
     for _ in range(100):

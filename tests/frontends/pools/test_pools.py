@@ -186,6 +186,23 @@ def test_pytorchs_profiler_is_told_when_memguard_is_off():
     assert guarded("pytorch", stand_in("c10_cuda"), "native", mode="off").facts == {"profiled": 512 + 4096}
 
 
+@pytest.mark.parametrize(
+    ("which", "mark"), list(enumerate(["backward", "backward", "ended", "backward", "later backward"]))
+)
+def test_a_backward_pass_has_its_callers_line_unless_it_has_one_of_its_own(which, mark):
+    run = with_twin("backward_passes", stand_in("torch_python"), which)
+    assert (run.verdicts, run.facts) == ([FREED], {"digits": 781012, "thrown": -1}), str(run)
+    assert re.search(rf"\n  freed at .* pool_cases.py:{line(mark)}\n", run.stderr), run.stderr
+    functions = [frame["function"] for frame in blocks(run.findings[0])[0]["ended_python"]]
+    assert ("<backward pass>" in functions) == (mark != "ended")
+
+
+@pytest.mark.parametrize("options", [{"mode": "off"}, {"level": "copies"}, {"stack_depth": 0}])
+def test_a_backward_pass_is_the_same_without_lines(options):
+    run = guarded("backward_passes", stand_in("torch_python"), 0, faulty=False, **options)
+    assert run.facts == {"digits": 781012, "thrown": -1}
+
+
 def test_a_graphs_pool_is_left_alone_and_others_are_not():
     assert with_twin("pytorch_graph", stand_in("c10_cuda")).verdicts == [OVERRUN]
 
