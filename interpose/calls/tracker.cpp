@@ -13,7 +13,7 @@ namespace {
 
 // The framework whose pool takes this memory, if that tells of no blocks. The line that makes a pool grow is
 // not the one that fills it.
-std::string_view unseen_pool(ThreadState& thread, const Record& made) {
+std::string_view unseen_pool(const Stack& callers) {
   struct Pool {
     std::string_view owner, module;
     const char* choice;  // a variable, and its values with which each array is an allocation
@@ -21,8 +21,6 @@ std::string_view unseen_pool(ThreadState& thread, const Record& made) {
   };
   constexpr std::array kPools = {Pool{"JAX", "xla_cuda_plugin", "XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
                                  Pool{"TensorFlow", "libtensorflow_", "TF_GPU_ALLOCATOR", "cuda_malloc"}};
-  if (made.size < kMiB || (made.kind != Kind::plain && made.kind != Kind::managed)) return {};
-  const Stack callers = StackStore::nearest_callers(thread.stacks);
   for (const Pool& pool : kPools) {
     if (callers.empty() || !file_name(callers.front().module).starts_with(pool.module)) continue;
     const char* chosen = std::getenv(pool.choice);
@@ -60,7 +58,12 @@ void Tracker::add(Record record) {
     backend().watch_cpu(*call_.library, record.vendor);
   if (record.kind == Kind::external) return thread().table->add(record);
   publish_device(runtime(), backend(), record.device);
-  const std::string_view pool = unseen_pool(thread(), record);
+  const bool may_be_pools =
+      record.size >= kMiB &&
+      (record.kind == Kind::plain || record.kind == Kind::managed || record.kind == Kind::handle);
+  const Stack callers = may_be_pools ? StackStore::nearest_callers(thread().stacks) : Stack{};
+  if (may_be_pools && g_pool_may_grow != nullptr) g_pool_may_grow(callers);
+  const std::string_view pool = record.kind != Kind::handle ? unseen_pool(callers) : "";
   record.made =
       pool.empty()
           ? stack()

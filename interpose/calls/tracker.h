@@ -6,6 +6,10 @@
 
 namespace memguard {
 
+// Is told who has made an allocation that is large enough for a pool.
+using GrowthListener = void (*)(const Stack& callers);
+inline constinit GrowthListener g_pool_may_grow = nullptr;
+
 // Make one before forwarding the call, and tell it the result afterwards. Each method returns that result,
 // and does nothing if memguard is off or the call is a nested one. Callbacks run only when they are needed.
 class Tracker {

@@ -152,8 +152,16 @@ def empty_is_only_copied(_):
 
 
 def graph_trees_keep_their_bytes(_):
-    step = torch.compile(lambda x: (x * 2).relu() + 1, mode="reduce-overhead")
-    return all(all_equal(step(step(full(float(i), 1000))), 4 * i + 3) for i in range(6))
+    """To record another branch of the tree, PyTorch hands out the first step's live output again."""
+    first, *branches = (
+        torch.compile(step, mode="reduce-overhead")
+        for step in (lambda x: x * 2, lambda x: x + 1, lambda x: x + 2)
+    )
+    right = True
+    for number, branch in enumerate([0, 0, 0, 1, 1, 1]):
+        torch.compiler.cudagraph_mark_step_begin()
+        right &= all_equal(branches[branch](first(full(float(number), 1000))), 2 * number + branch + 1)
+    return right
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 
 #include "analysis/core/text/text.h"
 #include "interpose/attach/loader.h"
+#include "interpose/calls/tracker.h"
 #include "interpose/frontends/pools/allocator_hooks.h"
 
 // c10::reportMemoryUsageToProfiler(void*, int64_t, size_t, size_t, c10::Device)
@@ -96,6 +97,24 @@ bool attach_tracker() {
   return true;
 }
 
+[[gnu::noinline]] void attach_once() {
+  static constinit std::atomic<bool> tried{false};
+  if (tried.exchange(true)) return;
+  shielded(*Runtime::current(), [] {
+    if (!attach_tracker()) g_sizes = Sizes::rounded;
+  });
+}
+
+// The first tensor is traced only if the tracker is there by the time that its pool is.
+[[gnu::constructor]] void attach_at_first_growth() {
+  g_pool_may_grow = [](const Stack& callers) {
+    const auto is_allocators = [](const Frame& frame) {
+      return file_name(frame.module).starts_with("libc10_");
+    };
+    if (blocks_are_on() && std::ranges::any_of(callers, is_allocators)) attach_once();
+  };
+}
+
 // Only a large size that is nearly the reported one proves the layout: a small number could lie anywhere.
 [[gnu::noinline]] bool passes_trial(Sizes sizes, Size requested, Size reported) {
   // The allocator may round up to a power of two, and leaves a small remainder unsplit.
@@ -110,10 +129,10 @@ void allocated(NewBlock block, Device device) {
   const TraceEntry entry = std::exchange(t_traced, {});
   Sizes sizes = g_sizes.load(std::memory_order_relaxed);
   if (sizes == Sizes::none && g_sizes.compare_exchange_strong(sizes, Sizes::on_trial)) {
-    shielded(*Runtime::current(), [] {
-      if (!attach_tracker()) g_sizes = Sizes::rounded;
-    });
-  } else if (entry.address != 0 || entry.size != 0) {
+    sizes = Sizes::on_trial;
+    attach_once();
+  }
+  if (entry.address != 0 || entry.size != 0) {
     const bool agrees =
         entry.address == block.address && entry.device == device.index && entry.size - 1 < block.size;
     if (sizes == Sizes::requested ? agrees : passes_trial(sizes, agrees ? entry.size : 0, block.size)) {

@@ -170,13 +170,17 @@ def inspected(command):
         subprocess.run([command, "inspect", str(os.getpid()), *more], env={}, check=True)
 
 
-def torch_allocator(library, way):
+def torch_allocator(library, way, first_size=4):
     torch = ctypes.CDLL(library)
     torch.torch_allocate.argtypes, torch.torch_allocate.restype = [c_size_t] * 2, c_size_t
     torch.torch_free.argtypes = [c_size_t]
     torch.torch_start(way)
-    torch.torch_allocate(4, 0)
+    torch.first = torch.torch_allocate(first_size, 0)
     return torch
+
+
+def first_tensor(library):
+    ok(upload(torch_allocator(library, b"native", 4000).first, 4001 if faulty else 4000))
 
 
 def pytorch(library, way):

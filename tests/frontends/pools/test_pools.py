@@ -156,6 +156,11 @@ def test_an_unknown_pytorch_gives_the_rounded_size(library, way):
     assert "rounded sizes" in note
 
 
+def test_the_very_first_tensor_has_its_requested_size():
+    run = with_twin("first_tensor", stand_in("c10_cuda"))
+    assert run.verdicts == [OVERRUN] and blocks(run.findings[0])[0]["size"] == 4000, str(run)
+
+
 @pytest.mark.parametrize("when", ["first", "later"])
 def test_an_oversized_block_leaves_the_others_their_requested_sizes(when):
     run = with_twin("unsplit_tensor", stand_in("c10_cuda"), when)
