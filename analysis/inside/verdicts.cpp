@@ -259,9 +259,11 @@ void add_by_line(std::vector<AccessFault>& faults, AccessFault fault) {
   first->end_is_rough = first->end_is_rough || fault.end_is_rough;
 }
 
-std::string departure(const Given& claimed, const Answer& answer) {
+std::string departure(const Given& claimed, const Answer& answer, const Table& table) {
   for (const Sighting& sighting : answer.sightings) {
-    if (!sighting.outside.empty())
+    // A module's own variables need no row.
+    const std::optional<Record> there = copy_of(table.view().live_at(sighting.outside.begin));
+    if (!sighting.outside.empty() && there && there->kind != Kind::external)
       return concat("uses ", hex_text(sighting.outside.begin), " to ", hex_text(sighting.outside.end),
                     " beyond its row");
   }

@@ -65,7 +65,7 @@ std::vector<AccessFault> judge(const Given& given, const Answer& answer, const S
 void add_by_line(std::vector<AccessFault>& faults, AccessFault fault);
 
 // How a launch of a known family departs from what claimed_by() gives; empty if it does not.
-std::string departure(const Given& claimed, const Answer& answer);
+std::string departure(const Given& claimed, const Answer& answer, const Table& table);
 
 }  // namespace inside
 }  // namespace memguard

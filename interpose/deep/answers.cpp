@@ -121,7 +121,7 @@ void Answers::report(ThreadState& thread, std::span<const Answered> answered, st
 void Answers::report(ThreadState& thread, const Answered& launch, std::optional<Range> fault) {
   const auto& [subject, round, context, answer] = launch;
   if (subject.holds_row) {
-    const std::string departure = inside::departure(*subject.given, answer);
+    const std::string departure = inside::departure(*subject.given, answer, runtime_.table);
     runtime_.log.print(Verbosity::trace,
                        concat("memguard: trace known kernel ", printable(subject.kernel->name()), ": ",
                               departure.empty() ? "keeps to its row" : departure, '\n'));

@@ -117,14 +117,18 @@ std::optional<Family> strided(Types types, Parameters parameters) {
   return std::nullopt;
 }
 
-// (ReduceOp), whose last 64 bytes begin with the source and the first destination. Some may have a second.
+// (ReduceOp), whose last 64 bytes begin with the source, two destinations and three pointers to scratch
+// memory. Most use only the first destination.
 std::optional<Family> reduce(Types types, Parameters parameters) {
   if (types.size() != 1 || template_name(types[0]) != "ReduceOp" ||
       has_any(types[0], {"complex<double>", "::MaxOps<", "::MinOps<", "::MinMaxOps<", "::WelfordOps<"}) ||
       parameters[0].size < 1040 || parameters[0].size > 1120)
     return std::nullopt;
   const size_t at = parameters[0].size - 64;
-  return Family{{slot_at(0, at + sizeof(Address), Role::write, 0), slot_at(0, at, Role::read, 0)}, 1};
+  Family family{{slot_at(0, at + sizeof(Address), Role::write, 0), slot_at(0, at, Role::read, 0)}, 1};
+  for (const size_t scratch : {3, 4, 5})
+    family.slots.push_back(slot_at(0, at + scratch * sizeof(Address), Role::large_struct, 1));
+  return family;
 }
 
 // (metadata, functor<T, ..., lists, lists read, list written>, ...). The metadata has the lists, their
@@ -213,6 +217,9 @@ std::optional<Family> cupy_ufunc(std::string_view name, Parameters parameters) {
 
 std::optional<Family> family_of(std::string_view name, Types types, Parameters parameters) {
   if (!name.starts_with("void at::native::")) return cupy_ufunc(name, parameters);
+  // Their lambdas have pointers of their own.
+  if (has_any(name, {"masked_scatter", "_amp_non_finite", "_flatten_indices", "_sparse"}))
+    return std::nullopt;
   const std::string_view kernel = template_name(name);
   if (kernel == "vectorized_elementwise_kernel" || kernel == "unrolled_elementwise_kernel")
     return dense(types, parameters);

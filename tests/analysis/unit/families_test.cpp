@@ -49,9 +49,10 @@ struct RealLaunch {
       const ArgumentSlot& slot = kernel.slot(argument.slot);
       text += concat(text.empty() ? "" : ", ",
                      names.contains(argument.address) ? names.at(argument.address) : "leftover");
-      text += slot.role > Role::write ? " pointer"
-                                      : concat(slot.role == Role::read ? " read " : " write ", argument.size,
-                                               slot.at_least ? "+" : "");
+      text += slot.role == Role::large_struct ? " hint"
+              : slot.role > Role::write       ? " pointer"
+                                              : concat(slot.role == Role::read ? " read " : " write ",
+                                                 argument.size, slot.at_least ? "+" : "");
     }
     return text;
   }
@@ -163,13 +164,13 @@ std::vector<RealLaunch> launches_in_families() {
        "void $reduce_kernel<512, 1, $ReduceOp<float, $MeanOps<float, float, float, float>, unsigned int, "
        "float, 4, 4> >($ReduceOp<float, $MeanOps<float, float, float, float>, unsigned int, float, 4, 4>)",
        {{0, 1048}},
-       {{984, kIn}, {992, kOut}},
-       "out write 1+, in read 1+"},
+       {{984, kIn}, {992, kOut}, {1008, 0}, {1016, kOut2}, {1024, kIn2}},
+       "out write 1+, in read 1+, out2 hint, in2 hint"},
       {"m.argmax()",
        "void $reduce_kernel<512, 1, $ReduceOp<float, $ArgMaxOps<float>, unsigned int, long, 4, 4> "
        ">($ReduceOp<float, $ArgMaxOps<float>, unsigned int, long, 4, 4>)",
        {{0, 1064}},
-       {{1000, kIn}, {1008, kOut}},
+       {{1000, kIn}, {1008, kOut}, {1024, 0}, {1032, 0}, {1040, 0}},
        "out write 1+, in read 1+"},
       // Foreach
       {"torch._foreach_add_([x, y], [z, z])",
@@ -287,6 +288,17 @@ TEST(Families, GiveRolesAndExtentsToJustTheSlotsThatALaunchUses) {
     EXPECT_EQ(kernel.is_known(), !launch.uses.ends_with("pointer")) << launch.code;
     EXPECT_EQ(kernel.maker(), Maker::framework) << launch.code;
   }
+}
+
+TEST(Families, LeaveOutLambdasThatHavePointersOfTheirOwn) {
+  const RealLaunch launch{
+      "x.masked_scatter_(mask, source)",
+      "void $vectorized_elementwise_kernel<4, $launch_masked_scatter_kernel(at::TensorBase "
+      "const&)::{lambda(float, bool, long)#1}, std::array<char*, 4ul> >(int, "
+      "$launch_masked_scatter_kernel(at::TensorBase const&)::{lambda(float, bool, long)#1}, "
+      "std::array<char*, 4ul>)",
+      {{0, 4}, {8, 8}, {16, 32}}};
+  EXPECT_FALSE(launch.kernel().is_known());
 }
 
 TEST(Families, LeaveOutKernelsWithTwoOutputs) {

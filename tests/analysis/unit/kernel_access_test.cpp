@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "analysis/core/text/text.h"
 #include "analysis/inside/noting.h"
 #include "analysis/inside/verdicts.h"
 #include "tests/analysis/unit/queues.h"
@@ -360,11 +361,18 @@ TEST(KernelAccess, TheInstructionsOfOneLineAreOneFault) {
 TEST(KernelAccess, ARowThatClaimsTooLittleIsTold) {
   const inside::Given claimed{
       {{.bytes = Range::of(kBase, 100), .argument = {.parameter = 2}, .read_only = true}}};
-  EXPECT_EQ(inside::departure(claimed, {.deeds = {inside::kReads}}), "");
-  EXPECT_EQ(inside::departure(claimed, {.deeds = {inside::kWrites}}),
+  TestTable table;
+  table.allocate(kBase, kMiB);
+  const auto by_using = [&](Address address) {
+    return inside::departure(claimed, {.sightings = {{.outside = Range::of(address, 4)}}, .deeds = {0}},
+                             table);
+  };
+  EXPECT_EQ(inside::departure(claimed, {.deeds = {inside::kReads}}, table), "");
+  EXPECT_EQ(inside::departure(claimed, {.deeds = {inside::kWrites}}, table),
             "writes parameter 2, which its row only reads");
-  EXPECT_EQ(inside::departure(claimed, {.sightings = {{.outside = {0x100, 0x104}}}, .deeds = {0}}),
-            "uses 0x100 to 0x104 beyond its row");
+  EXPECT_EQ(by_using(kBase + 100),
+            concat("uses ", hex_text(kBase + 100), " to ", hex_text(kBase + 104), " beyond its row"));
+  EXPECT_EQ(by_using(kBase + kMiB), "");
 }
 
 }  // namespace
