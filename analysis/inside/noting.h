@@ -125,14 +125,23 @@ MEMGUARD_PATCH bool note_outside(Instruction& own, uint64_t& begin, uint64_t& en
   return changed;
 }
 
+// An atomic on one or two bytes loads and swaps the whole word that holds them.
+MEMGUARD_PATCH void keep_word_within(Touch& touch, const Bounds& given) {
+  const uint64_t end = touch.address + touch.size;
+  if (touch.size != sizeof(uint32_t) || (touch.deeds & kReads) == 0 || given.begin >= end) return;
+  if (touch.address < given.begin) touch.address = given.begin;
+  touch.size = static_cast<uint32_t>((end < given.end ? end : given.end) - touch.address);
+}
+
 MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   constexpr uint64_t kHalfWindow = uint64_t{1} << 30;
   const uint32_t mask = sheet->head.mask;
   Bounds* bounds = bounds_of(sheet, mask);
   const auto count = static_cast<uint32_t>(sheet->bounds_count);
+  const uint32_t first = first_ending_after(bounds, count, touch.address);
+  if (first < count) keep_word_within(touch, bounds[first]);
   const uint64_t last =
       touch.address + touch.size < touch.address ? ~uint64_t{0} : touch.address + touch.size;
-  const uint32_t first = first_ending_after(bounds, count, touch.address);
   // It may run through several that border each other.
   uint64_t covered = touch.address;
   uint32_t after = first;

@@ -86,6 +86,12 @@ class Stray {
   }
   bool has_left_a_block() const { return has_left_a_block(Range::of(address_, 1)); }
 
+  // What lay there before the tensor did is beside the point.
+  bool is_in_padding() const {
+    return fault_.meant && fault_.meant->record.has(trait::kTensor) && address_ >= fault_.meant->bytes.end &&
+           address_ / kRounding == (fault_.meant->bytes.end - 1) / kRounding;
+  }
+
   // A value that leads to a given block says nothing of what else is, or was, at that address.
   bool leads_to(std::span<const Address> values, Range bytes) const {
     return std::ranges::any_of(
@@ -140,7 +146,7 @@ class Stray {
     }
     if (blocks.forgotten || may_be_meant(blocks.later)) return false;
     fault_.there = pool;
-    if (blocks.before && (is_named(blocks.before->range()) || !has_left_a_block()))
+    if (blocks.before && !is_in_padding() && (is_named(blocks.before->range()) || !has_left_a_block()))
       return is_on_freed(*blocks.before);
     return true;
   }

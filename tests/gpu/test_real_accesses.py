@@ -23,7 +23,13 @@ FAULTS = {
     "cupy_reads_one_more": (OVERRUN, None, "4 B past its end"),
     "numba_writes_one_more": (OVERRUN, "put", "4 B past its end"),
 }
-CORRECT = ["matmul", "attention", "empty_is_only_copied", "graph_trees_keep_their_bytes"]
+CORRECT = [
+    "matmul",
+    "attention",
+    "empty_is_only_copied",
+    "atomic_on_the_last_half",
+    "graph_trees_keep_their_bytes",
+]
 
 
 @needs("cupy")

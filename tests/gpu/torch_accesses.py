@@ -151,6 +151,12 @@ def empty_is_only_copied(_):
     return all_equal(torch.cat([values.clone(), values]).t().contiguous()[:, :8], 1)
 
 
+def atomic_on_the_last_half(_):
+    counts = full(0.0, 3, dtype=torch.bfloat16)
+    counts.index_reduce_(0, full(2, 1), full(5.0, 1, dtype=torch.bfloat16), "amax")
+    return counts.tolist() == [0, 0, 5]
+
+
 def graph_trees_keep_their_bytes(_):
     """To record another branch of the tree, PyTorch hands out the first step's live output again."""
     first, *branches = (

@@ -62,6 +62,9 @@ class PatchedLaunch {
   void writes(uint64_t instruction, Address address, uint32_t value = 1) {
     inside::note(sheet(), {kCode + 16 * instruction, address, sizeof value, inside::kWrites, &value});
   }
+  void swaps(uint64_t instruction, Address address) {
+    inside::note(sheet(), {kCode + 16 * instruction, address, 4, inside::kReads | inside::kWrites, nullptr});
+  }
   void reads_all(uint64_t instruction, Range bytes) {
     for (Address at = bytes.begin; at < bytes.end; at += 4) reads(instruction, at);
   }
@@ -175,6 +178,31 @@ TEST(KernelAccess, AVectorThatBeginsInsideIsJudgedByItsLastBytes) {
   PatchedLaunch launch(pool, {own.begin});
   launch.reads(0, own.begin + 96, 16);
   EXPECT_EQ(launch.fault_found().bytes, Range::of(own.end, 12));
+}
+
+TEST(KernelAccess, TheWholeWordOfANarrowAtomicIsNoOverrun) {
+  DeepPool pool;
+  const Range halves = pool.block(2, 100);
+  PatchedLaunch launch(pool, {halves.begin});
+  for (const Address word : {halves.begin - 2, halves.end - 2}) {
+    launch.reads(0, word);
+    launch.swaps(1, word);
+  }
+  EXPECT_TRUE(launch.answer().sightings.empty());
+  launch.reads(2, halves.end, 2);
+  launch.writes(3, halves.end - 2);
+  launch.swaps(4, halves.end + 2);
+  EXPECT_EQ(launch.faults().size(), 3U);
+}
+
+TEST(KernelAccess, ATensorsPaddingIsNotTheFreedBlockThatLayThere) {
+  DeepPool pool;
+  const Range old = pool.block(0, 8192);
+  pool.end(old);
+  const Range own = pool.block(8192 - 512, 100);
+  PatchedLaunch launch(pool, {own.begin, old.begin});
+  launch.reads(0, own.end);
+  EXPECT_EQ(launch.fault_found().cause, Cause::kernel_outside);
 }
 
 TEST(KernelAccess, ALiveBlockFarAwayIsLeftAloneAndANeighbourIsNot) {
