@@ -118,8 +118,8 @@ TEST_F(Faults, TheNullsThatTritonAndNumbaAddAreNoBadArguments) {
   const Kernel numbas = kernel_of("_ZN8__main__3putB2v1E5ArrayIfLi1E1C7mutable7alignedE", 7);
   launch(stream, numbas, {0, 0, 8, 4, kBase, 8, 4});
   launch(stream, scale, {kBase, kFar});
-  EXPECT_EQ(blame(), Blame(nullptr, Evidence::marks));
-  EXPECT_EQ(blame_at(0), Blame(nullptr, Evidence::marks));
+  EXPECT_EQ(blame(), Blame(nullptr, Evidence::own_kernel));
+  EXPECT_EQ(blame_at(0), Blame(nullptr, Evidence::own_kernel));
   fault.flights.reset();
   launch(stream, by_launcher, {0, 0, 0});
   EXPECT_EQ(blame_at(0), Blame(&by_launcher, Evidence::address));
