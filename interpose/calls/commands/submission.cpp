@@ -98,6 +98,9 @@ void Submission::follow_through() {
   const Tick newest = upper_ != nullptr ? stream.tick : Relaxed(tick_);
   if ((effects_ & (kReturnsWhenDone | kWaitsForEarlier)) != 0)
     schedule.pass(stream, newest, (effects_ & kReturnsWhenDone) != 0 ? newest : tick_ - 1);
+  // That a graph's launch blocks too is not promised.
+  if (command_.has(Command::kGraph) && ordering_->backend.traits.launches_block)
+    ordering_->waits.ask(thread_, stream.id, tick_);
   if ((effects_ & kSignals) != 0) schedule.signal(stream);
   each_stream(extras_.bound_to,
               [&](StreamId other) { schedule.order(stream, tick_, schedule[other], false); });

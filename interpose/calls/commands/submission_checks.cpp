@@ -95,7 +95,8 @@ LaterCall Submission::later_call() const {
 void Submission::judge() {
   Schedule& schedule = ordering_->schedule;
   AccessList& list = accesses();
-  if (launches_ && ordering_->backend.traits.launches_block) effects_ |= kReturnsWhenDone;
+  if (launches_ && ordering_->backend.traits.launches_block && !command_.has(Command::kGraph))
+    effects_ |= kReturnsWhenDone;
   if (list.has_suspects() && command_.kernel != nullptr) judge_stale();
   if (!thread_.captured.empty() && !settled_) judge_missed_capture();
   if (settled_) return;

@@ -112,6 +112,21 @@ CASE(trap_in_a_graph) {
   all.end();
 }
 
+// These two are for CUDA_LAUNCH_BLOCKING=1.
+CASE(trap_in_a_blocking_launch) {
+  const Suspects all;
+  for (int i = 0; i < kLaunches; ++i) OK(all.innocent(all.first));
+  note("error", launch_with(all.trap, all.first));
+}
+
+CASE(trap_in_a_graph_before_a_blocking_launch) {
+  const Suspects all;
+  begin_capture(all.first);
+  OK(launch_with(all.trap, all.first));
+  const CUresult replayed = cuGraphLaunch(instantiate(end_capture(all.first)), all.first);
+  note("error", replayed != CUDA_SUCCESS ? replayed : all.innocent(all.first));
+}
+
 CASE(assert_in_a_graph) {
   const Suspects all;
   begin_capture(all.first);

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.fatal
 
 LAUNCHES = 30
 NO_MARKS = {"CUDASIM_FAIL": "cuStreamWriteValue32:1+:801"}
+BLOCKING = {"CUDA_LAUNCH_BLOCKING": 1}
 ASSERT_TEXT = (
     "range.cu:42: void in_range(unsigned int): block: [0,0,0], thread: [0,0,0] Assertion `ok != 0` failed.\n"
 )
@@ -60,6 +61,17 @@ def test_if_several_fit_none_is_named_and_all_are_logged():
     run, finding, fitting = fault_of("trap_among_spaced_launches", 719, NO_MARKS)
     assert "kernel" not in finding and len(fitting) == LAUNCHES and guilt(fitting).count(True) == 1, str(run)
     assert "store_word" in run.stderr, str(run)
+
+
+def test_a_blocking_launch_returns_its_own_fault():
+    run, finding, fitting = fault_of("trap_in_a_blocking_launch", 719, BLOCKING)
+    assert finding["kernel"].startswith("trap_at_once") and len(fitting) == 1, str(run)
+
+
+def test_a_blocking_launch_is_not_blamed_for_the_graph_before_it():
+    run, finding, fitting = fault_of("trap_in_a_graph_before_a_blocking_launch", 719, BLOCKING)
+    assert "store_word" not in finding.get("kernel", ""), str(run)
+    assert any(launch["kernel"].startswith("trap_at_once") for launch in fitting), str(run)
 
 
 def test_in_a_graph_the_replay_and_the_nodes_that_fit_are_given():

@@ -45,6 +45,7 @@ void launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid
       *stream->context);
   trace("kernel=%.100s", work.launch->function.code->name.c_str());
   submit(*stream, work);
+  if (switches().launches_block && !stream->capture) wait_for(stream->tail());
 }
 
 void launch_cooperative(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

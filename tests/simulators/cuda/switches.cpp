@@ -81,6 +81,7 @@ Switches::Switches() : peer(parse_peer(variable("CUDASIM_PEER"))), trace_path(va
   if (!version.empty()) driver_version = parse_version(version);
   queue_length = parse_count("CUDASIM_QUEUE_LENGTH", queue_length);
   early_reads = parse_count("CUDASIM_EARLY_READS", 0) != 0;
+  launches_block = variable("CUDA_LAUNCH_BLOCKING") == "1";
   const std::string list = variable("CUDASIM_FAIL");
   for (size_t start = 0; start < list.size();) {
     const size_t end = std::min(list.find(',', start), list.size());

@@ -1,4 +1,4 @@
-// The CUDASIM_* variables, which are read at the first call.
+// The CUDASIM_* variables and CUDA_LAUNCH_BLOCKING, which are read at the first call.
 #pragma once
 
 #include <string>
@@ -25,6 +25,7 @@ struct Switches {
   PeerPath peer = PeerPath::kWorks;
   size_t queue_length = 1 << 16;
   bool early_reads = false;
+  bool launches_block = false;
   std::vector<Injection> injections;
   std::string trace_path;
 };
