@@ -39,19 +39,7 @@ class Schedule::Search {
  public:
   Search(Schedule& schedule, const StreamState* own, const Command& command, StreamSet rivals)
       : schedule_(schedule), own_(own), command_(command) {
-    each_stream(
-        rivals, [&](StreamId id) __attribute__((always_inline)) {
-          StreamState& rival = schedule[id];
-          const Tick tick = rival.tick;
-          const Tick retired = schedule.retired(rival);
-          if (tick <= retired) {
-            idle_ |= rival.bit;
-          } else if (tick > ordered(id)) {
-            if (rival.indexed != tick) schedule.index(rival);
-            searched_ |= rival.bit;
-            if (rival.last_opaque > retired) with_opaque_ |= rival.bit;
-          }
-        });
+    each_stream(rivals, [&](StreamId id) { sort_rival(id); });
   }
 
   void add(const Contender& later) {
@@ -89,6 +77,19 @@ class Schedule::Search {
 
  private:
   Tick ordered(StreamId id) const { return own_ != nullptr ? own_->clock[id] : 0; }
+
+  [[gnu::always_inline]] void sort_rival(StreamId id) {
+    StreamState& rival = schedule_[id];
+    const Tick tick = rival.tick;
+    const Tick retired = schedule_.retired(rival);
+    if (tick <= retired) {
+      idle_ |= rival.bit;
+    } else if (tick > ordered(id)) {
+      if (rival.indexed != tick) schedule_.index(rival);
+      searched_ |= rival.bit;
+      if (rival.last_opaque > retired) with_opaque_ |= rival.bit;
+    }
+  }
 
   // A download has yet to prove its fault, so any other hazard comes first; and then the newest.
   static void keep(std::vector<Hazard>& best, const Hazard& hazard) {

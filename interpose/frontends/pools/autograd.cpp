@@ -3,8 +3,7 @@
 #include "interpose/attach/loader.h"
 #include "interpose/frontends/pools/allocator_hooks.h"
 
-// torch::autograd::Engine::execute(const edge_list&, const variable_list&, bool, bool, bool, const
-// edge_list&)
+// torch::autograd::Engine::execute
 #define MEMGUARD_TORCH_BACKWARD \
   "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
 
@@ -33,7 +32,10 @@ Gradients run_backward(void* engine, const void* roots, const void* inputs, bool
                        bool creates_graph, bool accumulates, const void* outputs) {
   static constinit NextExport<decltype(run_backward)> next(MEMGUARD_TORCH_BACKWARD);
   if (blocks_are_on()) note_backward_pass();
-  return next.get()(engine, roots, inputs, keeps_graph, creates_graph, accumulates, outputs);
+  auto* run = next.get();
+  // A program may have opened memguard after PyTorch.
+  if (run == nullptr) run = reinterpret_cast<decltype(run)>(find_export(MEMGUARD_TORCH_BACKWARD).address);
+  return run(engine, roots, inputs, keeps_graph, creates_graph, accumulates, outputs);
 }
 
 }  // namespace memguard::pools
