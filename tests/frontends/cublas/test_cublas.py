@@ -304,7 +304,7 @@ def exports(library):
 class TestExports:
     def test_only_cublas_has_versions_and_nothing_else_shows(self):
         wrapped = r"cublas\w+@(@cublas_any|libcublas(Lt)?\.so\.1[123])"
-        wrapped += r"|(cu[A-Z]|hip|_Z\d+hip|_ZN3c10|__s(ig|ysv)|__\w+_chk|[a-z])\w*"
+        wrapped += r"|(cu[A-Z]|hip|_Z\d+hip|_ZN3c10|_ZN5torch|__s(ig|ysv)|__\w+_chk|[a-z])\w*"
         assert [name for name in exports(harness.PRELOAD) if not re.fullmatch(wrapped, name)] == []
 
     def test_the_c_library_s_inner_names_stay_exported(self):
