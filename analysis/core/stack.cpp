@@ -80,10 +80,6 @@ std::string without_types(std::string_view rest) {
   return name;
 }
 
-bool holds_any(std::string_view text, std::span<const std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != kNone; });
-}
-
 // Inductor's cache may be anywhere, but it names a file "xy/cxy....py", after a hash in base 32.
 bool is_inductors(std::string_view path) {
   constexpr size_t kHashLetters = 52;
@@ -98,7 +94,7 @@ bool is_generated(const Frame& frame) {
       {"/torchinductor_", "/.triton/", "/__triton_launcher", "<eval_with_key>", "/.cupy/"});
   // Inductor's launcher of Triton kernels, and Triton's binder of arguments.
   if (frame.file == "<string>") return frame.function == "launcher" || frame.function == "dynamic_func";
-  return holds_any(frame.file, kPlaces) || holds_any(frame.module, kPlaces) || is_inductors(frame.file);
+  return has_any(frame.file, kPlaces) || has_any(frame.module, kPlaces) || is_inductors(frame.file);
 }
 
 }  // namespace
@@ -138,7 +134,7 @@ Author author_of(const Frame& frame) {
                        [&](auto prefix) { return text.starts_with(prefix); });
   };
   const bool in_library = starts(file_name(frame.module), kModules) || starts(frame.function, kFunctions) ||
-                          holds_any(frame.file, kFolders) || holds_any(frame.module, kModuleFolders);
+                          has_any(frame.file, kFolders) || has_any(frame.module, kModuleFolders);
   return in_library ? Author::library : Author::user;
 }
 

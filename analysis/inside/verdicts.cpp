@@ -267,9 +267,10 @@ void add_by_line(std::vector<AccessFault>& faults, AccessFault fault) {
 
 std::string departure(const Given& claimed, const Answer& answer, const Table& table) {
   for (const Sighting& sighting : answer.sightings) {
+    if (sighting.outside.empty()) continue;
     // A module's own variables need no row.
     const std::optional<Record> there = copy_of(table.view().live_at(sighting.outside.begin));
-    if (!sighting.outside.empty() && there && there->kind != Kind::external)
+    if (there && there->kind != Kind::external)
       return concat("uses ", hex_text(sighting.outside.begin), " to ", hex_text(sighting.outside.end),
                     " beyond its row");
   }

@@ -108,13 +108,16 @@ void StackStore::begin_backward(StackCache& cache) {
   if (runs_backward(cache)) return;
   const StackId caller = site(cache, 0);
   const uint64_t key = mixed(address_of(&backward_), caller);
-  if (cache.ids_.find(key) == nullptr) {
-    Stack stack = unresolved(caller);
-    const bool has_line = !stack.empty() && is_python(stack[0]) && stack[0].line != 0;
-    if (has_line) stack[0].function = kBackwardPass;
-    cache.ids_.put(key, has_line ? keep(stack, Use::site) : kNoStack);
+  if (const StackId* known = cache.ids_.find(key)) {
+    backward_ = *known;
+    return;
   }
-  backward_ = *cache.ids_.find(key);
+  Stack stack = unresolved(caller);
+  const bool has_line = !stack.empty() && is_python(stack[0]) && stack[0].line != 0;
+  if (has_line) stack[0].function = kBackwardPass;
+  const StackId pass = has_line ? keep(stack, Use::site) : kNoStack;
+  cache.ids_.put(key, pass);
+  backward_ = pass;
 }
 
 [[gnu::noinline]] StackId StackStore::find_site(StackCache& cache, uint64_t hint) {

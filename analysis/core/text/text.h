@@ -1,6 +1,7 @@
 // Small helpers for text that people read or type.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -33,6 +34,12 @@ std::string joined(const Parts& parts, std::string_view separator) {
   std::string text;
   for (const auto& part : parts) append(text, text.empty() ? "" : separator, part);
   return text;
+}
+
+template <typename Parts = std::initializer_list<std::string_view>>
+bool has_any(std::string_view text, const Parts& parts) {
+  return std::ranges::any_of(
+      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
 // "528 B", "4 MiB". Exact: a unit is used only if it divides the size.

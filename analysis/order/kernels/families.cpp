@@ -273,8 +273,4 @@ uint8_t size_of_number(std::string_view type) {
   return found != kSizes.end() ? found->second : type.starts_with("c10::Float8_") ? 1 : 0;
 }
 
-bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != kNone; });
-}
-
 }  // namespace memguard

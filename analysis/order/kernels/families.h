@@ -25,6 +25,5 @@ inline constexpr size_t kCupyVector = 32;
 std::vector<std::string> last_bracketed(std::string_view text);
 // 0 unless the type is a number.
 uint8_t size_of_number(std::string_view type);
-bool has_any(std::string_view text, std::initializer_list<std::string_view> parts);
 
 }  // namespace memguard

@@ -1,7 +1,6 @@
 #include "analysis/order/kernels/fault.h"
 
 #include "analysis/core/text/text.h"
-#include "analysis/order/kernels/families.h"
 
 namespace memguard {
 namespace {
