@@ -67,7 +67,6 @@ Range early_bytes() { return Range::of(address_of(g_early.data()), g_early.size(
   const bool sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path") != nullptr;
   dlerror();
   g_stage = sanitized ? Stage::forwarding : Stage::recording;
-  if (!sanitized) survive_forks();
   errno = saved_errno;
 }
 

@@ -1,5 +1,6 @@
 // The blocks of the host heap. Nothing is kept in or beside them, so the allocator sees the program's own
-// pointers and sizes. All here runs inside malloc, from before any constructor on, and never allocates.
+// pointers and sizes. All here runs inside malloc, from before any constructor on, and never allocates or
+// takes a lock.
 #pragma once
 
 #include <optional>
@@ -7,9 +8,6 @@
 #include "interpose/heap/interface.h"
 
 namespace memguard::heap {
-
-// Call it once, before a second thread allocates.
-void survive_forks();
 
 void add(Range bytes, const Callers& callers);
 // For a block that the allocator is about to move or free. Gives what was known of it.

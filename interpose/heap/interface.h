@@ -26,7 +26,8 @@ struct Interface {
   bool (*is_recording)();
   // The block that holds `address`, live or held back. Once found, it is held back for longer.
   bool (*find)(Address address, Block& block);
-  // Has `listener` called as the live block at `address` is freed, which is then not held back.
+  // Has `listener` called as the live block at `address` is freed, which is then not held back. A process has
+  // one listener.
   using Listener = void (*)(Range bytes, Address caller);
   void (*listen)(Address address, Listener listener);
 };
