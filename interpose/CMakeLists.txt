@@ -10,7 +10,7 @@ if(NVCC)
   string(REGEX MATCHALL "sm_([7-9][0-9]|[1-9][0-9][0-9])" gpus "${known}")
   list(TRANSFORM gpus REPLACE "sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
   file(GLOB patch_headers ${PROJECT_SOURCE_DIR}/analysis/inside/*.h)
-  list(FILTER patch_headers INCLUDE REGEX "/(sheet|shared_words|noting).h$")
+  list(FILTER patch_headers INCLUDE REGEX "/(sheet|pass|shared_words|noting|patch).h$")
   add_custom_command(OUTPUT ${patch} DEPENDS frontends/sanitizer/access_patch.cu ${patch_headers}
                      COMMAND ${NVCC} -ccbin ${CMAKE_CXX_COMPILER} -allow-unsupported-compiler -Wno-deprecated-gpu-targets
                              -std=c++17 --fatbin --compile-as-tools-patch ${gpus} -I${PROJECT_SOURCE_DIR} -o ${patch}

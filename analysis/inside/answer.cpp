@@ -1,16 +1,16 @@
 #include "analysis/inside/answer.h"
 
-#include <bit>
+#include <algorithm>
 
 namespace memguard::inside {
 
 // About one instruction in sixteen is an access that runs.
 SheetLayout::SheetLayout(Size code, size_t blocks)
-    : mask_(static_cast<uint32_t>(std::bit_ceil(std::clamp<Size>(code / 256, 32, 512)) - 1)),
+    : homes_(static_cast<uint32_t>(std::clamp<Size>(code / 192, 32, 512)) / kHomesUnit * kHomesUnit),
       blocks_(blocks) {}
 
 Size SheetLayout::bytes() const {
-  return sizeof(Sheet) + (mask_ + 1 + kSpare) * sizeof(Instruction) + kMostLoaded * sizeof(uint64_t) +
+  return sizeof(Sheet) + places_for(homes_) * sizeof(Instruction) + kMostLoaded * sizeof(uint64_t) +
          blocks_ * sizeof(Bounds);
 }
 
@@ -19,12 +19,11 @@ std::vector<Bounds> SheetLayout::write(const Given& given, Wishes wishes, Addres
   std::vector<Bounds> image(bytes() / sizeof(Bounds) + 1);
   // Small whole numbers are the commonest values that are no addresses.
   const auto first_half = static_cast<uint32_t>(std::max<Address>(given.known.begin >> 32, 1));
-  auto* sheet = new (image.data())
-      Sheet{{mask_, given.may_peek ? Head::kPeeks : 0U, first_half,
-             given.known.empty() ? 0 : static_cast<uint32_t>(given.known.end >> 32) + 1 - first_half},
-            answer,
-            blocks_};
-  Bounds* bounds = bounds_of(sheet, mask_);
+  const uint32_t halves =
+      given.known.empty() ? 0 : static_cast<uint32_t>(given.known.end >> 32) + 1 - first_half;
+  auto* sheet =
+      new (image.data()) Sheet{{first_half, halves}, homes_, static_cast<uint32_t>(blocks_), answer};
+  Bounds* bounds = bounds_of(sheet, homes_);
   for (size_t i = 0; i < blocks_; ++i) {
     const GivenBlock& block = given.blocks[i];
     bounds[i] = {block.bytes.begin, block.bytes.end,
@@ -46,7 +45,7 @@ Answer SheetLayout::read(const Given& given, Sheet& answer) const {
     return word != 0 && block < blocks_ ? std::optional(Sighting::Reach{block, word & kMostReach})
                                         : std::nullopt;
   };
-  for (const Instruction& each : std::span(instructions_of(&answer), mask_ + 1 + kSpare)) {
+  for (const Instruction& each : std::span(instructions_of(&answer), places_for(homes_))) {
     if (each.quiet.tag == 0) continue;
     found.sightings.push_back(
         {each.quiet.tag, static_cast<uint32_t>(each.deeds),
@@ -56,10 +55,10 @@ Answer SheetLayout::read(const Given& given, Sheet& answer) const {
          each.inverted_unwritten != 0 ? std::optional(~each.inverted_unwritten) : std::nullopt});
   }
   std::ranges::sort(found.sightings, {}, &Sighting::tag);
-  for (const Address value : std::span(loaded_of(&answer, mask_), kMostLoaded)) {
+  for (const Address value : std::span(loaded_of(&answer, homes_), kMostLoaded)) {
     if (value != 0) found.loaded.push_back(value);
   }
-  for (const Bounds& bounds : std::span(bounds_of(&answer, mask_), blocks_))
+  for (const Bounds& bounds : std::span(bounds_of(&answer, homes_), blocks_))
     found.deeds.push_back(static_cast<uint32_t>(bounds.deeds));
   return found;
 }

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "analysis/inside/given.h"
-#include "analysis/inside/sheet.h"
+#include "analysis/inside/pass.h"
 
 namespace memguard::inside {
 
@@ -45,10 +45,13 @@ class SheetLayout {
   };
   // `answer` is the address at which the device has that.
   std::vector<Bounds> write(const Given& given, Wishes wishes, Address answer) const;
+  Pass pass(const Given& given, Address sheet, uint64_t grid) const {
+    return pass_to_sheet(sheet, homes_, given.may_peek, grid);
+  }
   Answer read(const Given& given, Sheet& answer) const;
 
  private:
-  uint32_t mask_;
+  uint32_t homes_;
   size_t blocks_;
 };
 

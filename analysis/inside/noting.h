@@ -1,6 +1,5 @@
-// What a patched kernel runs before each access to global memory. It changes nothing but the launch's sheet
-// and answer, and decides nothing. The usual access lies in its instruction's window, and costs two cached
-// loads and a compare, and for a load one look at the value.
+// What a patched kernel notes of an access that is news. It changes nothing but the launch's sheet and
+// answer, and decides nothing.
 #pragma once
 
 #include "analysis/inside/shared_words.h"
@@ -8,17 +7,14 @@
 namespace memguard::inside {
 
 struct Touch {
-  uint64_t pc;
-  uint64_t address;
+  uint32_t tag;  // of its instruction
   uint32_t size;
   uint32_t deeds;
+  uint64_t address;
   // For a store, the new value. For a load, a 32-bit mask of the bytes that the kernel uses. Either may be
   // null.
   const void* detail;
 };
-
-// A load or a store is at most this wide. The values of a bulk copy are not looked at.
-constexpr uint32_t kWidest = 32;
 
 // Whoever is last to store has read the word again afterwards, so the answer ends with the newest value.
 template <class Word>
@@ -49,15 +45,17 @@ MEMGUARD_PATCH uint32_t first_ending_after(const Bounds* bounds, uint32_t count,
   return first;
 }
 
-MEMGUARD_PATCH uint32_t place_of(uint32_t tag, uint32_t probe, uint32_t mask) {
-  return probe < kProbes ? ((tag * 0x9e3779b1 >> 16) + probe) & mask : mask + 1 + probe - kProbes;
+// The first of the places that an instruction may take.
+MEMGUARD_PATCH uint32_t home_of(uint32_t tag, uint32_t homes) {
+  return static_cast<uint32_t>(uint64_t{tag * 0x9e3779b1} * homes >> 32);
 }
 
 // Null if it has none, and none is free.
-MEMGUARD_PATCH Instruction* take_place(Sheet* sheet, uint32_t mask, uint32_t tag, uint32_t probes) {
+MEMGUARD_PATCH Instruction* take_place(Sheet* sheet, uint32_t tag, uint32_t probes) {
+  const uint32_t homes = sheet->homes;
   MEMGUARD_ROLLED
   for (uint32_t probe = 0; probe < probes; ++probe) {
-    Instruction& place = instructions_of(sheet)[place_of(tag, probe, mask)];
+    Instruction& place = instructions_of(sheet)[(probe < kProbes ? home_of(tag, homes) : homes) + probe];
     uint32_t holder = fresh(place.quiet.tag);
     if (holder == 0) holder = take_if_free(place.quiet.tag, tag);
     if (holder == 0 || holder == tag) return &place;
@@ -65,9 +63,9 @@ MEMGUARD_PATCH Instruction* take_place(Sheet* sheet, uint32_t mask, uint32_t tag
   return nullptr;
 }
 
-// After a change to an instruction. One that has been suspect stays in the answer, whatever it does later.
+// After a change to an instruction, which has reached memory, since its atomic has returned. One that has
+// been suspect stays in the answer, whatever it does later.
 MEMGUARD_RARE void answer_if_suspect(Sheet* sheet, const Bounds* bounds, Instruction& own) {
-  fence();
   const uint64_t highest = fresh(own.highest) >> kReachBits;
   const bool crosses = highest != 0 && kMostBounds + 2 - (fresh(own.lowest) >> kReachBits) == highest &&
                        (bounds[highest - 1].traits & Bounds::kFollows) != 0;
@@ -135,9 +133,8 @@ MEMGUARD_PATCH void keep_word_within(Touch& touch, const Bounds& given) {
 
 MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   constexpr uint64_t kHalfWindow = uint64_t{1} << 30;
-  const uint32_t mask = sheet->head.mask;
-  Bounds* bounds = bounds_of(sheet, mask);
-  const auto count = static_cast<uint32_t>(sheet->bounds_count);
+  Bounds* bounds = bounds_of(sheet, sheet->homes);
+  const uint32_t count = sheet->bounds_count;
   const uint32_t first = first_ending_after(bounds, count, touch.address);
   if (first < count) keep_word_within(touch, bounds[first]);
   const uint64_t last =
@@ -147,8 +144,7 @@ MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   uint32_t after = first;
   while (covered < last && after < count && bounds[after].begin <= covered) covered = bounds[after++].end;
 
-  const uint32_t tag = tag_of(touch.pc);
-  Instruction* own = take_place(sheet, mask, tag, covered < last ? kProbes + kSpare : kProbes);
+  Instruction* own = take_place(sheet, touch.tag, covered < last ? kProbes + kSpare : kProbes);
   if (own == nullptr) return;
   bool changed = add_bits(own->deeds, touch.deeds);
   uint64_t begin = 0;
@@ -165,19 +161,18 @@ MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   if (changed) answer_if_suspect(sheet, bounds, *own);
   if (begin < touch.address && touch.address - begin > kHalfWindow) begin = touch.address - kHalfWindow;
   const uint64_t size = end - begin < 2 * kHalfWindow ? end - begin : 2 * kHalfWindow;
-  store_whole(own->quiet, {begin, static_cast<uint32_t>(size), tag});
+  store_whole(own->quiet, {begin, static_cast<uint32_t>(size), touch.tag});
 }
 
 // Among millions of random words, one is the fill by chance. So in a large block it takes two in a row.
 MEMGUARD_PATCH void note_unwritten(Sheet* sheet, const Touch& touch, uint64_t address) {
   constexpr uint64_t kSmallBlock = 64 << 10;
-  const uint32_t mask = sheet->head.mask;
   const auto* word = static_cast<const uint32_t*>(memory_at(address));
   if (touch.deeds == kReads && touch.detail != nullptr && touch.size > sizeof *word &&
       (*static_cast<const uint32_t*>(touch.detail) >> (address - touch.address) & 0xf) == 0)
     return;
-  Bounds* bounds = bounds_of(sheet, mask);
-  const uint32_t index = first_ending_after(bounds, static_cast<uint32_t>(sheet->bounds_count), address);
+  Bounds* bounds = bounds_of(sheet, sheet->homes);
+  const uint32_t index = first_ending_after(bounds, sheet->bounds_count, address);
   if (index == sheet->bounds_count) return;
   const Bounds& given = bounds[index];
   if (address < given.begin || (given.traits & Bounds::kMayBeFilled) == 0) return;
@@ -185,7 +180,7 @@ MEMGUARD_PATCH void note_unwritten(Sheet* sheet, const Touch& touch, uint64_t ad
       given.end - address >= 2 * sizeof *word && fresh(word[-1]) != kUnwritten &&
       fresh(word[1]) != kUnwritten)
     return;
-  Instruction* own = take_place(sheet, mask, tag_of(touch.pc), kProbes + kSpare);
+  Instruction* own = take_place(sheet, touch.tag, kProbes + kSpare);
   if (own == nullptr) return;
   add_events(sheet, Sheet::kMetFill);
   add_bits(own->deeds, touch.deeds);
@@ -193,7 +188,7 @@ MEMGUARD_PATCH void note_unwritten(Sheet* sheet, const Touch& touch, uint64_t ad
 }
 
 MEMGUARD_PATCH void note_loaded(Sheet* sheet, uint64_t value) {
-  uint64_t* loaded = loaded_of(sheet, sheet->head.mask);
+  uint64_t* loaded = loaded_of(sheet, sheet->homes);
   MEMGUARD_ROLLED
   for (uint32_t probe = 0; probe < kMostLoaded; ++probe) {
     uint64_t& place = loaded[((value >> 9) + probe) % kMostLoaded];
@@ -206,86 +201,23 @@ MEMGUARD_PATCH void note_loaded(Sheet* sheet, uint64_t value) {
     if (holder == 0 || holder == value) return;
   }
   add_events(sheet, Sheet::kLoadedMany);
-  put(sheet->head.halves, 0U);
+  put(sheet->halves.count, 0U);
 }
 
-// Calls `fill` with the address of each word that holds the fill, and `pointer` with each value that may be
-// an address. A misaligned access is left to fault by itself.
-template <class Fill, class Pointer>
-MEMGUARD_PATCH void peek(const Head& head, const Touch& touch, const Fill& fill, const Pointer& pointer) {
-  if ((head.options & Head::kPeeks) == 0 || touch.size > kWidest || (touch.address & (touch.size - 1)) != 0)
-    return;
-  if (touch.size < sizeof(uint64_t)) {
-    const uint64_t word = touch.address & ~uint64_t{3};
-    if (fresh(*static_cast<const uint32_t*>(memory_at(word))) == kUnwritten) fill(word);
-    return;
-  }
+MEMGUARD_PATCH bool may_be_address(Halves known, uint32_t high_half) {
+  return high_half - known.first < known.count;
+}
+
+// Of an aligned load.
+MEMGUARD_PATCH void note_values(Sheet* sheet, const Touch& touch) {
   MEMGUARD_ROLLED
-  for (uint32_t offset = 0; offset < touch.size; offset += sizeof(uint64_t)) {
-    const uint64_t words = touch.address + offset;
-    const uint64_t value = fresh(*static_cast<const uint64_t*>(memory_at(words)));
-    const auto high = static_cast<uint32_t>(value >> 32);
-    if (static_cast<uint32_t>(value) == kUnwritten) fill(words);
-    if (high == kUnwritten) fill(words + sizeof(uint32_t));
-    if (high - head.first_half < head.halves) pointer(value);
+  for (uint32_t offset = 0; offset < touch.size; offset += sizeof(uint32_t)) {
+    const uint64_t address = (touch.address & ~uint64_t{3}) + offset;
+    const uint32_t word = fresh_word(address);
+    if (word == kUnwritten) note_unwritten(sheet, touch, address);
+    if (offset % sizeof(uint64_t) != 0 && may_be_address(sheet->halves, word))
+      note_loaded(sheet, uint64_t{word} << 32 | fresh_word(address - sizeof word));
   }
-}
-
-// A copy of narrow elements may shift them.
-MEMGUARD_PATCH bool stores_fill(const Touch& touch) {
-  constexpr uint32_t kLow = kUnwritten & 0xffff;
-  constexpr uint32_t kHigh = kUnwritten >> 16;
-  if (touch.detail == nullptr) return false;
-  if (touch.size == 1) {
-    const uint32_t byte = *static_cast<const uint8_t*>(touch.detail);
-    return byte == (kLow & 0xff) || byte == (kHigh & 0xff) || byte == kLow >> 8;
-  }
-  if (touch.size == 2) {
-    const uint32_t half = *static_cast<const uint16_t*>(touch.detail);
-    return half == kLow || half == kHigh;
-  }
-  bool found = false;
-  MEMGUARD_ROLLED
-  for (uint32_t i = 0; i < touch.size / sizeof(uint32_t); ++i) {
-    const uint32_t word = static_cast<const uint32_t*>(touch.detail)[i];
-    found |= word == kUnwritten || word == (kLow << 16 | kHigh);
-  }
-  return found;
-}
-
-MEMGUARD_PATCH bool is_quiet(Sheet* sheet, uint32_t mask, const Touch& touch) {
-  const uint32_t tag = tag_of(touch.pc);
-  MEMGUARD_ROLLED
-  for (uint32_t probe = 0; probe < kProbes; ++probe) {
-    const Window window = load_whole(instructions_of(sheet)[place_of(tag, probe, mask)].quiet);
-    const uint64_t offset = touch.address - window.begin;
-    if (window.tag == tag) return offset < window.size && offset + touch.size <= window.size;
-    if (window.tag == 0) break;
-  }
-  return false;
-}
-
-// The place is noted before the value is looked at, since the look may fault.
-MEMGUARD_RARE void note_news(Sheet* sheet, Touch touch, bool quiet) {
-  if (!quiet) note_place(sheet, touch);
-  if ((touch.deeds & kReads) != 0) {
-    peek(
-        sheet->head, touch, [&](uint64_t word) { note_unwritten(sheet, touch, word); },
-        [&](uint64_t value) { note_loaded(sheet, value); });
-  } else if (stores_fill(touch) && (fresh(sheet->events) & Sheet::kMetFill) != 0) {
-    add_events(sheet, Sheet::kMovedFill);
-  }
-}
-
-MEMGUARD_PATCH void note(Sheet* sheet, const Touch& touch) {
-  if (sheet == nullptr || touch.size == 0) return;
-  const Head head = load_whole(sheet->head);
-  if (head.mask == 0) return;
-  const bool quiet = is_quiet(sheet, head.mask, touch);
-  bool news = !quiet;
-  const auto is_news = [&](uint64_t) { news = true; };
-  if (quiet && (touch.deeds & kReads) != 0) peek(head, touch, is_news, is_news);
-  if (news || ((touch.deeds & kReads) == 0 && stores_fill(touch))) note_news(sheet, touch, quiet);
 }
 
 }  // namespace memguard::inside

@@ -2,6 +2,8 @@
 // which the tests run the patch.
 #pragma once
 
+#include <cstring>
+
 #include "analysis/inside/sheet.h"
 
 namespace memguard::inside {
@@ -16,38 +18,79 @@ MEMGUARD_PATCH void put(Word& word, Word value) {
   *static_cast<volatile Word*>(&word) = value;
 }
 
+struct Four {
+  uint32_t x, y, z, w;
+};
+
 #ifdef __CUDACC__
 
-MEMGUARD_PATCH void* memory_at(uint64_t address) { return reinterpret_cast<void*>(address); }
+MEMGUARD_PATCH void* memory_at(uint64_t address) {
+  void* pointer = reinterpret_cast<void*>(address);
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+MEMGUARD_PATCH uint32_t own_grid() {
+  uint32_t number;
+  asm("mov.u32 %0, %%gridid;" : "=r"(number));
+  return number;
+}
 
 using Wide = unsigned long long;
 MEMGUARD_PATCH Wide* wide(uint64_t& word) { return reinterpret_cast<Wide*>(&word); }
 
+// Atomics on one word take turns. So of the threads of a warp that would make the same, only the first does.
+MEMGUARD_PATCH unsigned alike_in_warp(const void* word, uint64_t value) {
+  const unsigned active = __activemask();
+  return __match_any_sync(active, reinterpret_cast<uint64_t>(word)) & __match_any_sync(active, value);
+}
+MEMGUARD_PATCH bool is_first_of(unsigned threads) {
+  uint32_t below;
+  asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
+  return (threads & below) == 0;
+}
+
 // These give the old value.
 MEMGUARD_PATCH uint64_t fetch_max(uint64_t& word, uint64_t value) {
-  return atomicMax(wide(word), Wide{value});
+  return is_first_of(alike_in_warp(&word, value)) ? atomicMax(wide(word), Wide{value}) : value;
 }
-MEMGUARD_PATCH uint64_t fetch_or(uint64_t& word, uint64_t bits) { return atomicOr(wide(word), Wide{bits}); }
+MEMGUARD_PATCH uint64_t fetch_or(uint64_t& word, uint64_t bits) {
+  return is_first_of(alike_in_warp(&word, bits)) ? atomicOr(wide(word), Wide{bits}) : bits;
+}
 MEMGUARD_PATCH uint64_t take_if_free(uint64_t& word, uint64_t value) {
   return atomicCAS(wide(word), 0, value);
 }
-MEMGUARD_PATCH uint32_t take_if_free(uint32_t& word, uint32_t value) { return atomicCAS(&word, 0, value); }
+MEMGUARD_PATCH uint32_t take_if_free(uint32_t& word, uint32_t value) {
+  const unsigned alike = alike_in_warp(&word, value);
+  return __shfl_sync(alike, is_first_of(alike) ? atomicCAS(&word, 0, value) : 0, __ffs(alike) - 1);
+}
 MEMGUARD_PATCH void fence() { __threadfence(); }
 MEMGUARD_PATCH void fence_to_host() { __threadfence_system(); }
 
+// Of 16 bytes, or of 8 with zeros after them.
+MEMGUARD_PATCH Four fresh_words(uint64_t address, uint32_t size) {
+  Four words{};
+  if (size == sizeof words) {
+    asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(address));
+  } else {
+    asm volatile("ld.volatile.global.v2.u32 {%0, %1}, [%2];" : "=r"(words.x), "=r"(words.y) : "l"(address));
+  }
+  return words;
+}
+
 // These two use the cache, so the load may give an older value.
-template <class Sixteen>
-MEMGUARD_PATCH Sixteen load_whole(const Sixteen& from) {
-  uint4 words;
+MEMGUARD_PATCH Window load_whole(const Window& from) {
+  Four words;
   asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
                : "l"(&from));
-  Sixteen value;
+  Window value;
   memcpy(&value, &words, sizeof value);
   return value;
 }
 MEMGUARD_PATCH void store_whole(Window& to, const Window& value) {
-  uint4 words;
+  Four words;
   memcpy(&words, &value, sizeof value);
   asm volatile("st.global.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(words.x), "r"(words.y), "r"(words.z),
                "r"(words.w), "l"(&to));
@@ -55,8 +98,10 @@ MEMGUARD_PATCH void store_whole(Window& to, const Window& value) {
 
 #else
 
-// Whoever runs it there says where the device's bytes are, and runs one thread at a time.
+// Whoever runs it there says where the device's bytes are and which grid it is, and runs one thread at a
+// time.
 void* memory_at(uint64_t address);
+uint32_t own_grid();
 
 inline uint64_t fetch_max(uint64_t& word, uint64_t value) {
   const uint64_t old = word;
@@ -72,13 +117,19 @@ Word take_if_free(Word& word, Word value) {
 }
 inline void fence() {}
 inline void fence_to_host() {}
-template <class Sixteen>
-Sixteen load_whole(const Sixteen& from) {
-  return from;
+inline Four fresh_words(uint64_t address, uint32_t size) {
+  Four words{};
+  std::memcpy(&words, memory_at(address), size);
+  return words;
 }
+inline Window load_whole(const Window& from) { return from; }
 inline void store_whole(Window& to, const Window& value) { to = value; }
 
 #endif
+
+MEMGUARD_PATCH uint32_t fresh_word(uint64_t address) {
+  return fresh(*static_cast<const uint32_t*>(memory_at(address)));
+}
 
 // These say whether it was this thread that changed the word.
 MEMGUARD_PATCH bool raise_to(uint64_t& word, uint64_t value) {

@@ -74,14 +74,10 @@ constexpr uint32_t kProbes = 8;
 constexpr uint32_t kSpare = 8;
 constexpr uint32_t kMostLoaded = 32;
 
-// What every access reads.
-struct alignas(16) Head {
-  enum : uint32_t { kPeeks = 1 };  // at what each load is about to get
-  uint32_t mask;                   // the number of places less one; 0 for a launch that is not checked
-  uint32_t options;
-  // The high halves that an address of known memory may have.
-  uint32_t first_half;
-  uint32_t halves;
+// The high halves that an address of known memory may have.
+struct alignas(8) Halves {
+  uint32_t first;
+  uint32_t count;
 };
 
 struct alignas(16) Sheet {
@@ -92,20 +88,22 @@ struct alignas(16) Sheet {
     kMovedFill = 1 << 3,  // it has stored the fill too, and so is copying it
     kLoadedMany = 1 << 4,
   };
-  Head head;
+  Halves halves;
+  uint32_t homes;  // the places at which the search for an instruction may begin
+  uint32_t bounds_count;
   uint64_t answer;  // its address
-  uint64_t bounds_count;
   uint64_t events;
 };
 
+MEMGUARD_PATCH uint32_t places_for(uint32_t homes) { return homes + kProbes + kSpare; }
 MEMGUARD_PATCH Instruction* instructions_of(Sheet* sheet) {
   return reinterpret_cast<Instruction*>(sheet + 1);
 }
-MEMGUARD_PATCH uint64_t* loaded_of(Sheet* sheet, uint32_t mask) {
-  return reinterpret_cast<uint64_t*>(instructions_of(sheet) + mask + 1 + kSpare);
+MEMGUARD_PATCH uint64_t* loaded_of(Sheet* sheet, uint32_t homes) {
+  return reinterpret_cast<uint64_t*>(instructions_of(sheet) + places_for(homes));
 }
-MEMGUARD_PATCH Bounds* bounds_of(Sheet* sheet, uint32_t mask) {
-  return reinterpret_cast<Bounds*>(loaded_of(sheet, mask) + kMostLoaded);
+MEMGUARD_PATCH Bounds* bounds_of(Sheet* sheet, uint32_t homes) {
+  return reinterpret_cast<Bounds*>(loaded_of(sheet, homes) + kMostLoaded);
 }
 
 // Instructions are 16 bytes apart.

@@ -63,12 +63,17 @@ void Graphs::instantiated(Handle executable, GraphContents contents, StackId sta
   executables_[executable] = std::move(made);
 }
 
-// Later updates name the original nodes, and which of the new ones stands for which is not known.
+// The driver goes on naming the original nodes. Which of the new ones stands for which is known only if the
+// two graphs were built alike.
 void Graphs::updated(Handle executable, GraphContents contents) {
   const std::shared_ptr<Executable> old = find(executable);
   if (!old) return;
   auto made = std::make_shared<Executable>(runtime_.table, std::move(contents), old->made);
   made->places.clear();
+  std::vector<KernelNode>& kernels = made->contents.kernels;
+  const bool are_alike =
+      made->contents.shape == old->contents.shape && kernels.size() == old->contents.kernels.size();
+  for (size_t i = 0; i < kernels.size(); ++i) kernels[i].node = are_alike ? old->contents.kernels[i].node : 0;
   for (GraphContents::EventNode& node : made->contents.events) node.node = 0;
   made->last_stream = old->last_stream;
   made->last_tick = old->last_tick;
@@ -210,12 +215,12 @@ void Graphs::describe(ThreadState& thread, const Route& route, Submission& work,
                    (contents.signals || contents.runs_on_host ? Submission::kSignals : 0));
   work.add_graph(handle, contents.opaque || contents.runs_on_host || executable.replay.has_opaque_kernel());
   executable.replay.add_to(work.accesses(), stale);
-  // The kernels that other kinds of node launch, or that the device changes, would be taken for known ones.
-  Inspector* inspector =
-      contents.opaque || contents.waits_unseen ? nullptr : Inspector::of(thread, route.library);
+  // The device may give a kernel other arguments than those that are known.
+  Inspector* inspector = contents.opaque ? nullptr : Inspector::of(thread, route.library);
   if (inspector == nullptr) return;
   if (!executable.inspection)
-    executable.inspection = inspector->for_graph(contents.kernels, contents.is_chain, work.handle(), stream);
+    executable.inspection =
+        inspector->for_graph(contents.kernels, contents.transfers.size(), work.handle(), stream);
   work.add_inspection(*inspector, executable.inspection);
 }
 

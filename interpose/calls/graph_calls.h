@@ -28,8 +28,8 @@ struct GraphContents {
   bool waits_unseen = false;
   bool signals = false;
   bool runs_on_host = false;
-  // Each node depends on the one before it alone. It is worked out only at the level `deep`.
-  bool is_chain = false;
+  // A digest of which node depends on which, by their numbers. It is worked out only at the level `deep`.
+  size_t shape = 0;
 };
 
 class Graphs {

@@ -1,5 +1,7 @@
 #include "interpose/deep/answers.h"
 
+#include <bit>
+
 #include "analysis/core/text/source_line.h"
 #include "analysis/core/text/text.h"
 #include "interpose/pipeline/pipeline.h"
@@ -8,31 +10,70 @@ namespace memguard {
 
 Inspection::~Inspection() {
   for (const Part& part : parts) sheets_->give_back(part.piece);
+  if (!directory_) return;
+  std::ranges::fill(entries(), inside::Pass{});
+  sheets_->give_back(*directory_);
+}
+
+std::span<inside::Pass> Inspection::entries() const {
+  return {reinterpret_cast<inside::Pass*>(directory_->answer), directory_->size / sizeof(inside::Pass)};
+}
+
+// The driver numbers a graph's nodes in a row, with a few of its own between them.
+bool Inspection::add_directory(size_t nodes, const Stream& stream) {
+  directory_ = sheets_->take(
+      std::min<Size>(std::bit_ceil(4 * nodes), inside::kNumbers) * sizeof(inside::Pass), stream);
+  return directory_.has_value();
 }
 
 bool Inspection::add(const Subject& subject, const Stream& stream) {
-  const inside::SheetLayout layout(subject.code->size, subject.given ? subject.given->blocks.size() : 0);
-  const std::optional<Sheets::Piece> piece =
-      subject.given ? sheets_->take(layout.bytes(), stream) : std::nullopt;
-  piece ? parts.push_back({subject, layout, *piece}) : unchecked_.push_back(subject.code);
-  offers.push_back({subject.code.get(), piece ? piece->on_device : 0});
+  const inside::SheetLayout layout(subject.code->size, subject.given->blocks.size());
+  const std::optional<Sheets::Piece> piece = sheets_->take(layout.bytes(), stream);
+  if (piece) parts.push_back({subject, layout, *piece});
   return piece.has_value();
 }
 
 // The driver has taken so small a source by the time that it returns.
-bool Inspection::upload(Actions& actions, const Stream& stream) {
-  is_uploaded_ = std::ranges::all_of(parts, [&](Part& part) {
-    if (part.is_fresh) return true;
-    // PyTorch's and CuPy's kernels do run from one tensor into the next, as in a cat.
-    const bool is_own = part.kernel->maker() == Maker::program || part.kernel->name().starts_with("triton_");
-    const std::vector image =
-        part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
-    return part.is_fresh = actions.issue({{part.piece.on_device, Claim::device},
-                                          {address_of(image.data()), Claim::host},
-                                          {part.layout.bytes()},
-                                          stream}) == 0;
-  });
-  return is_uploaded_;
+bool Inspection::upload(Actions& actions, const Stream& stream, bool with_sheets) {
+  const auto send = [&](const Sheets::Piece& to, const void* from, Size size) {
+    return actions.issue({{to.on_device, Claim::device}, {address_of(from), Claim::host}, {size}, stream}) ==
+           0;
+  };
+  if (directory_ && listing_ == Listing::whole && send(*directory_, directory_->answer, directory_->size))
+    listing_ = Listing::on_device;
+  if (!with_sheets) return has_sheets_;
+  return has_sheets_ = std::ranges::all_of(parts, [&](Part& part) {
+           if (part.is_fresh) return true;
+           // PyTorch's and CuPy's kernels do run from one tensor into the next, as in a cat.
+           const bool is_own =
+               part.kernel->maker() == Maker::program || part.kernel->name().starts_with("triton_");
+           const std::vector image =
+               part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
+           return part.is_fresh = send(part.piece, image.data(), part.layout.bytes());
+         });
+}
+
+inside::Pass Inspection::pass_for(const Launch& launch) {
+  inside::Pass pass{};
+  if (listing_ == Listing::begun) {
+    const auto part = std::ranges::lower_bound(parts, launch.node, {}, &Part::node_handle);
+    if (part != parts.end() && part->node_handle == launch.node && part->code->module == launch.module &&
+        part->code->symbol == launch.symbol && !std::exchange(part->has_pass, true))
+      pass = part->layout.pass(*part->given, part->piece.on_device, launch.grid);
+  }
+  if (!directory_) return pass;
+  // Of two that would share an entry, neither is checked.
+  if (inside::Pass& entry = entries()[launch.grid % entries().size()]; listing_ == Listing::begun)
+    entry = entry == inside::Pass{} && pass != inside::Pass{} ? pass : inside::kBarred;
+  return inside::pass_to_directory(
+      listing_ == Listing::on_device ? directory_->on_device : directory_->answer_on_device,
+      entries().size());
+}
+
+size_t Inspection::launched() {
+  if (listing_ != Listing::begun) return unchecked_;
+  listing_ = Listing::whole;
+  return unchecked_ = std::ranges::count(parts, false, &Part::has_pass);
 }
 
 void Inspection::take_answers(bool have_ended, std::vector<Answered>& answered) {

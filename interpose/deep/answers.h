@@ -15,19 +15,21 @@ namespace memguard {
 struct Answered;
 
 // A graph keeps one for all its replays.
-class Inspection {
+class Inspection final : public Offers {
  public:
   struct Subject {
     const Kernel* kernel = nullptr;
     std::shared_ptr<const KernelCode> code;
-    std::shared_ptr<const inside::Given> given;  // null for a kernel that is not checked
-    std::optional<size_t> node;
+    std::shared_ptr<const inside::Given> given;
     bool holds_row = false;  // it is given only what the table of known kernels claims
+    std::optional<size_t> node;
+    Handle node_handle = 0;
   };
   struct Part : Subject {
     inside::SheetLayout layout;
     Sheets::Piece piece;
     bool is_fresh = false;  // the device has its sheet, with nothing in it that has been reported
+    bool has_pass = false;
     bool was_cut_off = false;
   };
   // The first of the launches whose answers are still to be read.
@@ -42,26 +44,35 @@ class Inspection {
   Inspection& operator=(const Inspection&) = delete;
   ~Inspection();
 
-  // In the order of their launches. False if it gets no sheet.
+  // For a graph of so many nodes, whose kernels are then added in the order of their handles. Both are false
+  // if there is no room.
+  bool add_directory(size_t nodes, const Stream& stream);
   bool add(const Subject& subject, const Stream& stream);
-  // Queues the sheets that are not fresh.
-  bool upload(Actions& actions, const Stream& stream);
-  bool is_uploaded() const { return is_uploaded_; }
+  // Before each call: queues what the device lacks, which is the sheets only if no launch is in flight.
+  bool upload(Actions& actions, const Stream& stream, bool with_sheets);
+  inside::Pass pass_for(const Launch& launch) override;
+  // After a call that has launched it. Gives the number of parts that got no pass.
+  size_t launched();
   // Adds those that have something to judge, each once. Unless its launches `have_ended`, they may still
   // write.
   void take_answers(bool have_ended, std::vector<Answered>& answered);
 
   const Handle context;
   std::vector<Part> parts;
-  std::vector<Offers::Offer> offers;
-  bool in_turn = true;
   unsigned in_flight = 0;
   Round round;
 
  private:
+  std::span<inside::Pass> entries() const;
+
   std::shared_ptr<Sheets> sheets_;
-  std::vector<std::shared_ptr<const KernelCode>> unchecked_;  // that are among the offers
-  bool is_uploaded_ = false;
+  bool has_sheets_ = false;  // on the device
+  size_t unchecked_ = 0;
+  // The grids' numbers are told only as a graph is first launched, so that launch reads its directory on the
+  // host.
+  enum class Listing : uint8_t { begun, whole, on_device };
+  Listing listing_ = Listing::begun;
+  std::optional<Sheets::Piece> directory_;
 };
 
 struct Answered {

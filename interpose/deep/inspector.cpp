@@ -55,25 +55,18 @@ Inspector::Inspector(Runtime& runtime, Library& library, Patcher& patcher)
       ordering_(Ordering::of(runtime, library.backend(runtime))),
       answers_(runtime, library, patcher) {}
 
-// It has no idle sheet if there is no room.
-Inspector::Station Inspector::station_of(Handle context, const Stream& stream) {
+std::shared_ptr<Inspection> Inspector::new_inspection(Handle context) {
   // It runs before the runtime's own handlers, which were set earlier.
   std::call_once(exit_handler_, [] { std::atexit(finish_all); });
-  const std::lock_guard lock(stations_mutex_);
-  Station& station = stations_[context];
-  if (!station.sheets) station.sheets = std::make_shared<Sheets>(ordering_.backend.actions);
-  // The answer's memory is all zeros, and no launch waits for it to be written.
-  if (const auto piece =
-          station.idle == 0 ? station.sheets->take(sizeof(inside::Sheet), stream) : std::nullopt)
-    station.idle = piece->answer_on_device;
-  return station;
+  const std::lock_guard lock(sheets_mutex_);
+  std::shared_ptr<Sheets>& sheets = sheets_[context];
+  if (!sheets) sheets = std::make_shared<Sheets>(ordering_.backend.actions);
+  return std::make_shared<Inspection>(context, sheets);
 }
 
 // To patch waits for the device, and so for ever behind a kernel that waits for this thread.
 bool Inspector::patch(ThreadState& thread, const KernelCode& code, Handle context, const Stream& stream) {
-  const Address idle = station_of(context, stream).idle;
-  if (idle == 0) return false;
-  if (const Patcher::State state = patcher_.state_of(code, idle); state != Patcher::State::bare)
+  if (const Patcher::State state = patcher_.state_of(code); state != Patcher::State::bare)
     return state == Patcher::State::patched;
   const std::lock_guard lock(patching_);
   const bool may_be_held_up =
@@ -91,9 +84,7 @@ std::shared_ptr<Inspection> Inspector::for_launch(ThreadState& thread, const Ker
   if (kernel.maker() == Maker::vendor) return nullptr;
   const Handle context = ordering_.schedule.owner_of(state.id);
   const std::shared_ptr<const KernelCode> code = is_checked(kernel) ? patcher_.code_of(function) : nullptr;
-  auto inspection = code && patch(thread, *code, context, stream)
-                        ? std::make_shared<Inspection>(context, station_of(context, stream).sheets)
-                        : nullptr;
+  auto inspection = code && patch(thread, *code, context, stream) ? new_inspection(context) : nullptr;
   // A trace tells whether the table of known kernels is right.
   const bool holds_row = thread.tracing && kernel.is_known();
   const auto given = [&] {
@@ -101,39 +92,29 @@ std::shared_ptr<Inspection> Inspector::for_launch(ThreadState& thread, const Ker
                                                ? inside::claimed_by(kernel, values, runtime_.table)
                                                : inside::given_to(kernel, values, runtime_.table, false));
   };
-  if (inspection && inspection->add({&kernel, code, given(), std::nullopt, holds_row}, stream))
-    return inspection;
+  if (inspection && inspection->add({&kernel, code, given(), holds_row}, stream)) return inspection;
   // One without parameters may be known to have none.
   if (!kernel.takes_no_address()) ++unchecked_;
   return nullptr;
 }
 
-// The driver names a node by a handle of its own. So in a chain the nodes are told by their turn, and in any
-// other graph those of one kernel share a sheet, with the bounds of all.
-std::shared_ptr<Inspection> Inspector::for_graph(std::span<const KernelNode> nodes, bool is_chain,
+std::shared_ptr<Inspection> Inspector::for_graph(std::span<const KernelNode> nodes, size_t others,
                                                  const Stream& stream, StreamState& state) {
-  const Handle context = ordering_.schedule.owner_of(state.id);
-  const Station station = station_of(context, stream);
-  auto inspection = std::make_shared<Inspection>(context, station.sheets);
-  inspection->in_turn = is_chain;
   std::vector<Inspection::Subject> subjects;
-  std::map<const KernelCode*, std::shared_ptr<inside::Given>> shared;
   for (const KernelNode& node : nodes) {
-    const std::shared_ptr<const KernelCode> code =
-        station.idle != 0 ? patcher_.code_of(node.function) : nullptr;
-    if (!code) return std::make_shared<Inspection>(context, station.sheets);
-    const bool checked = node.given && patcher_.state_of(*code, station.idle) == Patcher::State::patched;
-    if (node.given && !checked) ++unchecked_;
-    if (is_chain || !checked) {
-      subjects.push_back({node.kernel, code, checked ? node.given : nullptr, node.number});
-    } else if (std::shared_ptr<inside::Given>& all = shared[code.get()]) {
-      all->add(*node.given);
+    if (!node.given) continue;
+    const std::shared_ptr<const KernelCode> code = node.node != 0 ? patcher_.code_of(node.function) : nullptr;
+    if (code && patcher_.state_of(*code) == Patcher::State::patched) {
+      subjects.push_back({node.kernel, code, node.given, false, node.number, node.node});
     } else {
-      subjects.push_back({node.kernel, code, all = std::make_shared<inside::Given>(*node.given)});
+      ++unchecked_;
     }
   }
+  std::ranges::sort(subjects, {}, &Inspection::Subject::node_handle);
+  auto inspection = new_inspection(ordering_.schedule.owner_of(state.id));
+  const bool is_listed = !subjects.empty() && inspection->add_directory(nodes.size() + others, stream);
   for (const Inspection::Subject& subject : subjects) {
-    if (!inspection->add(subject, stream) && subject.given) ++unchecked_;
+    if (!is_listed || !inspection->add(subject, stream)) ++unchecked_;
   }
   return inspection;
 }
@@ -178,9 +159,9 @@ void Inspector::describe(KernelNode& node, const LaunchValues& values) {
 }
 
 // The upload waits only for what the launch would wait for. Replays that overlap share one answer.
-Offers Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream,
-                        StreamState& state, Tick tick, const Issuer& issuer) {
-  if (inspection->parts.empty()) return {};
+bool Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
+                      Tick tick, const Issuer& issuer) {
+  if (inspection->parts.empty()) return false;
   const Inspection::Round round{issuer, ordering_.schedule.name_of(state.id).value_or(StreamName{}),
                                 runtime_.table.view().moment()};
   std::unique_lock lock(mutex_);
@@ -188,13 +169,11 @@ Offers Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Str
   if (is_first) inspection->round = round;
   pending_[state.id].push_back({inspection, tick, state.evictions});
   lock.unlock();
-  if (is_first && !inspection->upload(ordering_.backend.actions, stream)) return {};
-  return inspection->is_uploaded() ? Offers{inspection->offers, inspection->in_turn} : Offers{};
+  return inspection->upload(ordering_.backend.actions, stream, is_first);
 }
 
-void Inspector::end(ThreadState& thread, const Inspection& inspection, const Offers& offers,
-                    StreamState& state) {
-  if (offers.taken < inspection.parts.size()) unchecked_ += inspection.parts.size() - offers.taken;
+void Inspector::end(ThreadState& thread, Inspection& inspection, StreamState& state) {
+  unchecked_ += inspection.launched();
   for (const Inspection::Part& part : inspection.parts) patcher_.start_of(*part.code);
   std::vector<Answered> answered;
   std::unique_lock lock(mutex_);
@@ -270,8 +249,8 @@ void Inspector::faulted(ThreadState& thread, Handle context, const GpuFault& fau
 
 void Inspector::context_ended(Handle context) {
   {
-    const std::lock_guard lock(stations_mutex_);
-    stations_.erase(context);
+    const std::lock_guard lock(sheets_mutex_);
+    sheets_.erase(context);
   }
   const std::lock_guard lock(mutex_);
   for (auto* streams : {&lost_, &pending_}) {

@@ -25,16 +25,16 @@ class Inspector {
   std::shared_ptr<Inspection> for_launch(ThreadState& thread, const Kernel& kernel, Handle function,
                                          const LaunchValues& values, const Stream& stream,
                                          StreamState& state);
-  // In a chain, each node depends on the one before it alone.
-  std::shared_ptr<Inspection> for_graph(std::span<const KernelNode> nodes, bool is_chain,
+  // `others` is the number of its copies and fills.
+  std::shared_ptr<Inspection> for_graph(std::span<const KernelNode> nodes, size_t others,
                                         const Stream& stream, StreamState& state);
   void captured(const Kernel& kernel, const LaunchValues& values);
   // No module is patched while this is held. Hold it until the work is in the schedule.
   std::shared_lock<std::shared_mutex> hold_patches() { return std::shared_lock(patching_); }
-  // These two surround the call. The first gives what to offer in it.
-  Offers begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
-               Tick tick, const Issuer& issuer);
-  void end(ThreadState& thread, const Inspection& inspection, const Offers& offers, StreamState& state);
+  // These two surround the call. The first says whether to offer it in the call.
+  bool begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
+             Tick tick, const Issuer& issuer);
+  void end(ThreadState& thread, Inspection& inspection, StreamState& state);
 
   // An executable graph holds its kernels as they are when it is made. So each is patched before, or never.
   void patch_for_graph(ThreadState& thread, const Kernel& kernel, Handle function);
@@ -54,10 +54,6 @@ class Inspector {
   std::string note() const;
 
  private:
-  struct Station {
-    std::shared_ptr<Sheets> sheets;
-    Address idle = 0;
-  };
   struct Pending {
     std::shared_ptr<Inspection> inspection;
     Tick tick = 0;
@@ -68,7 +64,7 @@ class Inspector {
     bool is_in_a_graph = false;
   };
 
-  Station station_of(Handle context, const Stream& stream);
+  std::shared_ptr<Inspection> new_inspection(Handle context);
   bool patch(ThreadState& thread, const KernelCode& code, Handle context, const Stream& stream);
   // These need the lock.
   void take_ended(StreamId stream, const Clock* whole_context, std::vector<Answered>& answered);
@@ -84,8 +80,8 @@ class Inspector {
   std::shared_mutex patching_;
   Waits::Patience patch_patience_{Waits::kLongestForOpaque};
   Waits::Patience end_patience_{Waits::kLongest};
-  std::mutex stations_mutex_;
-  std::map<Handle, Station> stations_;
+  std::mutex sheets_mutex_;
+  std::map<Handle, std::shared_ptr<Sheets>> sheets_;  // by context
   std::mutex mutex_;
   std::array<std::deque<Pending>, kFollowedStreams> pending_;
   std::array<std::deque<Pending>, kFollowedStreams> lost_;  // whose streams are no longer followed

@@ -35,7 +35,7 @@ bool Sheets::grow(const Stream& stream) {
 }
 
 std::optional<Sheets::Piece> Sheets::take(Size bytes, const Stream& stream) {
-  const Size size = (bytes + kKiB - 1) / kKiB * kKiB;
+  const Size size = (bytes + inside::kSheetAlignment - 1) & -inside::kSheetAlignment;
   const std::lock_guard lock(mutex_);
   if (std::vector<Piece>& spare = spare_[size]; !spare.empty()) {
     const Piece piece = spare.back();

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "analysis/inside/sheet.h"
+#include "analysis/inside/pass.h"
 #include "interpose/vendor/actions.h"
 
 namespace memguard {

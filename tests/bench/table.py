@@ -33,7 +33,7 @@ RUN_LIMIT = 90  # seconds
 LEVELS = {
     "copies": Way("copies", {"LD_PRELOAD": LIBRARY, "MEMGUARD_LEVEL": "copies"}),
     "standard": Way("standard", {"LD_PRELOAD": LIBRARY, "MEMGUARD_LEVEL": "standard"}),
-    "deep": Way("deep", launcher=[COMMAND, "run", "--level=deep", "--"], slow=True),
+    "deep": Way("deep", launcher=[COMMAND, "run", "--level=deep", "--"]),
 }
 # The ways that a row is measured in. A variant goes wherever `standard` does.
 STANDARD, BELOW_DEEP, EVERY_LEVEL = ("standard",), ("copies", "standard"), (*LEVELS, "compute-sanitizer")

@@ -67,10 +67,9 @@ void Submission::queue() {
   tick_ = ordering_->schedule.queue(*stream_, key_, command_, list_);
   patches = {};
   if (tick_ == 0) inspected_.reset();
-  if (!inspected_) return;
-  inspected_->offers =
-      inspected_->inspector.begin(inspected_->inspection, handle_, *stream_, tick_, command_.issuer());
-  t_offers = &inspected_->offers;
+  if (inspected_ &&
+      inspected_->inspector.begin(inspected_->inspection, handle_, *stream_, tick_, command_.issuer()))
+    t_offers = inspected_->inspection.get();
 }
 
 // A launch that blocks returns its own fault. Any other call that fails has queued nothing.
@@ -79,9 +78,8 @@ Status Submission::close(Status status) {
   const bool own_fault = status != 0 && tick_ != 0 && launches_ && ordering_->backend.traits.launches_block &&
                          ordering_->backend.is_gpu_fault(status);
   if (inspected_ && std::exchange(t_offers, nullptr) != nullptr && (status == 0 || own_fault)) {
-    shielded(*thread_.runtime, [&] {
-      inspected_->inspector.end(thread_, *inspected_->inspection, inspected_->offers, *stream_);
-    });
+    shielded(*thread_.runtime,
+             [&] { inspected_->inspector.end(thread_, *inspected_->inspection, *stream_); });
   }
   if (tick_ != 0 && status == 0) shielded_lightly(thread_, [&] { follow_through(); });
   if (tick_ != 0 && status != 0 && !own_fault) stream_->cancel(tick_);

@@ -86,7 +86,6 @@ class Submission {
   struct Inspected {
     Inspector& inspector;
     std::shared_ptr<Inspection> inspection;
-    Offers offers;
   };
 
   void open(const Stream& stream);

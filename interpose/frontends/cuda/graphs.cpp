@@ -1,6 +1,7 @@
 // The entry points that build, change and launch graphs.
 #include "interpose/calls/graph_calls.h"
 
+#include "analysis/core/text/text.h"
 #include "interpose/calls/copy_calls.h"
 #include "interpose/calls/tracker.h"
 #include "interpose/frontends/cuda/backend.h"
@@ -82,18 +83,23 @@ void each_node(const Driver& driver, CUgraph graph,
 
 GraphContents contents_of(ThreadState& thread, CUgraph graph) {
   Cuda& cuda = Cuda::of(*thread.runtime);
-  GraphContents contents{.is_chain = thread.deep};
-  std::vector<Handle> before;
-  each_node(cuda.driver, graph, [&](CUgraph holder, CUgraphNodeType type, const Use& node) {
-    if (contents.is_chain)
-      contents.is_chain = holder == graph && type != CU_GRAPH_NODE_TYPE_GRAPH &&
-                          cuda.actions->dependencies_of(node.node) == std::exchange(before, {node.node});
+  GraphContents contents;
+  std::unordered_map<Handle, size_t> numbers;
+  std::string shape;
+  each_node(cuda.driver, graph, [&](CUgraph, CUgraphNodeType type, const Use& node) {
+    if (thread.deep) {
+      numbers[node.node] = node.number + 1;
+      append(shape, ';', static_cast<int>(type));
+      for (const Handle earlier : cuda.actions->dependencies_of(node.node))
+        append(shape, ' ', numbers[earlier]);
+    }
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY || type == CU_GRAPH_NODE_TYPE_MEMSET) {
       contents.transfers.push_back(node);
     } else if (thread.follows_work) {
       read_other_node(thread, static_cast<CUgraphNode>(pointer_to(node.node)), type, node.number, contents);
     }
   });
+  contents.shape = std::hash<std::string>()(shape);
   return contents;
 }
 

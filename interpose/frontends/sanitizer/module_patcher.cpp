@@ -59,9 +59,9 @@ void ModulePatcher::on_callback(void* user, Domain domain, uint32_t id, const vo
   const ErrnoKeeper errno_keeper;
   if (domain == Domain::resource)
     return even_after_trouble(patcher.runtime_, [&] { patcher.on_resource(id, data); });
-  if (domain == Domain::launch) return patcher.on_launch(*static_cast<const LaunchData*>(data));
+  if (domain == Domain::launch) return patcher.on_launch(*static_cast<const LaunchData*>(data), 0);
   if (const auto& node = *static_cast<const NodeData*>(data); node.type == NodeData::kKernel)
-    patcher.on_launch(node.launch);
+    patcher.on_launch(node.launch, address_of(node.node));
 }
 
 void ModulePatcher::on_resource(uint32_t id, const void* data) {
@@ -96,17 +96,16 @@ void ModulePatcher::on_resource(uint32_t id, const void* data) {
 }
 
 // A patched kernel that is launched without data follows a wild pointer.
-void ModulePatcher::on_launch(const LaunchData& launch) {
-  const Address offered = t_offers != nullptr && launch.name != nullptr
-                              ? t_offers->take(address_of(launch.module), launch.name)
-                              : 0;
+void ModulePatcher::on_launch(const LaunchData& launch, Handle node) {
   std::unique_lock lock(mutex_);
   const auto module = modules_.find(address_of(launch.module));
-  const Address idle = module != modules_.end() ? module->second.idle : 0;
+  if (module == modules_.end() || !module->second.needs_data) return;
   lock.unlock();
-  if (idle != 0)
-    set_launch_data_(launch.launch, launch.function, launch.stream,
-                     pointer_to(offered != 0 ? offered : idle));
+  const inside::Pass pass =
+      t_offers != nullptr && launch.name != nullptr
+          ? t_offers->pass_for({address_of(launch.module), launch.name, node, launch.grid})
+          : inside::Pass{};
+  set_launch_data_(launch.launch, launch.function, launch.stream, pointer_to(bits_of(pass)));
 }
 
 std::shared_ptr<const KernelCode> ModulePatcher::code_of(Handle kernel) {
@@ -141,13 +140,7 @@ std::shared_ptr<const KernelCode> ModulePatcher::code_of(Handle kernel) {
   return nullptr;
 }
 
-Patcher::State ModulePatcher::state_of(const KernelCode& code, Address idle) {
-  const std::lock_guard lock(mutex_);
-  const auto module = modules_.find(code.module);
-  if (module == modules_.end()) return State::left_bare;
-  if (module->second.state == State::bare && idle != 0) module->second.idle = idle;
-  return module->second.state;
-}
+Patcher::State ModulePatcher::state_of(const KernelCode& code) { return change(code.module, State::bare); }
 
 // Only a bare one changes.
 Patcher::State ModulePatcher::change(Handle handle, State state) {
@@ -161,10 +154,11 @@ Patcher::State ModulePatcher::change(Handle handle, State state) {
 void ModulePatcher::leave_bare(const KernelCode& code) { change(code.module, State::left_bare); }
 
 Patcher::State ModulePatcher::patch(const KernelCode& code) {
-  if (const State state = state_of(code, 0); state != State::bare) return state;
+  if (const State state = state_of(code); state != State::bare) return state;
   void* module = pointer_to(code.module);
   std::unique_lock lock(mutex_);
   const Handle context = modules_[code.module].context;
+  modules_[code.module].needs_data = true;
   const bool has_patches = !contexts_with_patches_.insert(context).second;
   lock.unlock();
   const auto fail = [&](std::string_view call, int result) {
@@ -186,7 +180,7 @@ Patcher::State ModulePatcher::patch(const KernelCode& code) {
 
 // A module that has been unloaded must not be named.
 Address ModulePatcher::start_of(const KernelCode& code) {
-  if (code.start != 0 || state_of(code, 0) != State::patched) return code.start;
+  if (code.start != 0 || state_of(code) != State::patched) return code.start;
   Address start = 0;
   Size size = 0;
   get_function_place_(pointer_to(code.module), code.symbol.c_str(), &start, &size);

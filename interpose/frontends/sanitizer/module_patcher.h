@@ -22,7 +22,7 @@ class ModulePatcher final : public Patcher {
   std::string subscribe();
 
   std::shared_ptr<const KernelCode> code_of(Handle kernel) override;
-  State state_of(const KernelCode& code, Address idle) override;
+  State state_of(const KernelCode& code) override;
   State patch(const KernelCode& code) override;
   void leave_bare(const KernelCode& code) override;
   Address start_of(const KernelCode& code) override;
@@ -33,7 +33,7 @@ class ModulePatcher final : public Patcher {
     Handle context = 0;
     std::shared_ptr<const Cubin> cubin;
     State state = State::bare;
-    Address idle = 0;  // 0 until it may be patched
+    bool needs_data = false;  // from before it is patched
   };
 
   template <class Function>
@@ -46,7 +46,7 @@ class ModulePatcher final : public Patcher {
   // No driver call is allowed in these.
   static void on_callback(void* user, Domain domain, uint32_t id, const void* data);
   void on_resource(uint32_t id, const void* data);
-  void on_launch(const LaunchData& launch);
+  void on_launch(const LaunchData& launch, Handle node);
 
   Runtime& runtime_;
   void* library_;

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/core/text/text.h"
-#include "analysis/inside/noting.h"
+#include "analysis/inside/patch.h"
 #include "analysis/inside/verdicts.h"
 #include "tests/analysis/unit/queues.h"
 
@@ -12,10 +12,15 @@ namespace memguard {
 namespace {
 constexpr Size kDevicePage = 4096;
 std::map<Address, std::array<std::byte, kDevicePage>> g_device_pages;
+constexpr Address kSheet = 0x7c0000000000;
+constexpr uint32_t kGrid = 70000;
+void* g_sheet = nullptr;
 Range g_answer;
 }  // namespace
 
+uint32_t inside::own_grid() { return kGrid; }
 void* inside::memory_at(uint64_t address) {
+  if (address == kSheet) return g_sheet;
   return g_answer.contains(address) ? pointer_to(address)
                                     : &g_device_pages[address / kDevicePage][address % kDevicePage];
 }
@@ -46,6 +51,8 @@ class PatchedLaunch {
         layout_(4096, given_.blocks.size()),
         answer_(layout_.bytes() / sizeof(inside::Bounds) + 1),
         sheet_(layout_.write(given_, {.neighbours = is_own_kernel}, address_of(answer_.data()))) {
+    pass = pass_for(kGrid);
+    g_sheet = sheet_.data();
     g_device_pages.clear();
     g_answer = Range::of(address_of(answer_.data()), layout_.bytes());
   }
@@ -57,18 +64,21 @@ class PatchedLaunch {
 
   // An instruction is known by its number.
   void reads(uint64_t instruction, Address address, uint32_t size = 4) {
-    inside::note(sheet(), {kCode + 16 * instruction, address, size, inside::kReads, nullptr});
+    inside::note(pass, {inside::tag_of(kCode + 16 * instruction), size, inside::kReads, address, nullptr});
   }
   void writes(uint64_t instruction, Address address, uint32_t value = 1) {
-    inside::note(sheet(), {kCode + 16 * instruction, address, sizeof value, inside::kWrites, &value});
+    inside::note(pass,
+                 {inside::tag_of(kCode + 16 * instruction), sizeof value, inside::kWrites, address, &value});
   }
   void swaps(uint64_t instruction, Address address) {
-    inside::note(sheet(), {kCode + 16 * instruction, address, 4, inside::kReads | inside::kWrites, nullptr});
+    inside::note(pass, {inside::tag_of(kCode + 16 * instruction), 4, inside::kReads | inside::kWrites,
+                        address, nullptr});
   }
   void reads_all(uint64_t instruction, Range bytes) {
     for (Address at = bytes.begin; at < bytes.end; at += 4) reads(instruction, at);
   }
 
+  inside::Pass pass_for(uint64_t grid) const { return layout_.pass(given_, kSheet, grid); }
   const inside::Given& given() const { return given_; }
   inside::Answer answer() { return layout_.read(given_, *reinterpret_cast<inside::Sheet*>(answer_.data())); }
   bool has_answered() const { return reinterpret_cast<const inside::Sheet*>(answer_.data())->events != 0; }
@@ -83,13 +93,12 @@ class PatchedLaunch {
   }
 
   static constexpr Address kCode = 0x7e0000001000;
+  inside::Pass pass{};
   inside::Constants constants;
   Range drivers;
   std::optional<Range> fault;
 
  private:
-  inside::Sheet* sheet() { return reinterpret_cast<inside::Sheet*>(sheet_.data()); }
-
   const Table& table_;
   Moment moment_;
   inside::Given given_;
@@ -117,6 +126,20 @@ std::vector<Address> pointers_into(const std::vector<Range>& blocks) {
   pointers.reserve(blocks.size());
   for (const Range& block : blocks) pointers.push_back(coin() ? block.begin : any_word(block));
   return pointers;
+}
+
+TEST(KernelAccess, ALaunchThatSeesAnothersPassNotesNothing) {
+  DeepPool pool;
+  const Range block = pool.block(512, 8);
+  PatchedLaunch launch(pool, {block.begin});
+  for (const inside::Pass pass : {launch.pass_for(kGrid + 1), inside::Pass{}, inside::kBarred}) {
+    launch.pass = pass;
+    launch.writes(0, block.end);
+  }
+  EXPECT_FALSE(launch.has_answered());
+  launch.pass = launch.pass_for(kGrid);
+  launch.writes(0, block.end);
+  EXPECT_EQ(launch.fault_found().bytes, Range::of(block.end, 4));
 }
 
 TEST(KernelAccess, InstructionsThatKeepToTheirBlocksAreNeverSuspect) {

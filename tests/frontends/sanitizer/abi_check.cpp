@@ -45,6 +45,8 @@ SAME_PLACE(LaunchData, module, Sanitizer_LaunchData, module);
 SAME_PLACE(LaunchData, function, Sanitizer_LaunchData, function);
 SAME_PLACE(LaunchData, name, Sanitizer_LaunchData, functionName);
 SAME_PLACE(LaunchData, launch, Sanitizer_LaunchData, hLaunch);
+SAME_PLACE(LaunchData, grid, Sanitizer_LaunchData, gridId);
+SAME_PLACE(NodeData, node, Sanitizer_GraphNodeLaunchData, node);
 SAME_PLACE(NodeData, type, Sanitizer_GraphNodeLaunchData, nodeType);
 SAME_PLACE(NodeData, launch, Sanitizer_GraphNodeLaunchData, launchData);
 

@@ -269,10 +269,11 @@ CASE_AND_TWIN(nobody_waits) {
 }
 
 CASE_AND_TWIN(before_a_reset) {
-  const Scene scene;
+  Scene scene;
   Pool pool;
   scene.launch("fill", 1, pool.take(8), faulty ? 2 : 1, 7);
   reset_device();
+  scene.stream = nullptr;
   const Scene next;
   next.launch("fill", 1, words(0, 2), 1, 7);
   finish();
@@ -328,17 +329,52 @@ CASE_AND_TWIN(by_the_bounds_at_the_capture) {
   OK(run_capture(scene.stream));
 }
 
+// It runs into a block that the other node of the same kernel is given.
 CASE_AND_TWIN(in_a_forked_graph) {
   const Scene scene;
   Pool pool;
   CUstream side = new_stream();
-  const std::array blocks = {pool.take(8), pool.take(100)};
+  const std::array blocks = {pool.take(512), pool.take(100)};
   begin_capture(scene.stream);
   order(scene.stream, side);
-  scene.launch("fill", faulty ? 3 : 2, blocks[0], 0, 1);
+  scene.launch("fill", faulty ? 129 : 128, blocks[0], 0, 1);
   scene.launch_on(side, "fill", 25, blocks[1], 0, 2);
   order(side, scene.stream);
   OK(run_capture(scene.stream));
+}
+
+// Its graph is gone by the launch, as with PyTorch. The driver goes on naming the nodes of the first.
+CASE_AND_TWIN(in_an_updated_graph) {
+  const Scene scene;
+  Pool pool;
+  CUgraphExec executable = nullptr;
+  for (const std::size_t size : {400U, faulty ? 396U : 400U}) {
+    begin_capture(scene.stream);
+    scene.launch("fill", 2, pool.take(8), 0, 1);
+    scene.launch("fill", 100, pool.take(size), 0, 2);
+    CUgraph graph = end_capture(scene.stream);
+    CUgraphExecUpdateResultInfo result{};
+    OK(executable == nullptr ? cuGraphInstantiate(&executable, graph, 0)
+                             : cuGraphExecUpdate(executable, graph, &result));
+    OK(cuGraphDestroy(graph));
+    OK(cuGraphLaunch(executable, scene.stream));
+  }
+  finish();
+}
+
+CASE_AND_TWIN(in_a_child_graph) {
+  const Scene scene;
+  Pool pool;
+  CUgraph graph = nullptr;
+  OK(cuGraphCreate(&graph, 0));
+  for (const std::size_t size : {faulty ? 396U : 400U, 400U}) {
+    begin_capture(scene.stream);
+    scene.launch("fill", 100, pool.take(size), 0, 2);
+    CUgraphNode node = nullptr;
+    OK(cuGraphAddChildGraphNode(&node, graph, nullptr, 0, end_capture(scene.stream)));
+  }
+  OK(cuGraphLaunch(instantiate(graph), scene.stream));
+  finish();
 }
 
 CASE_AND_TWIN(in_an_updated_node) {

@@ -224,6 +224,7 @@ std::shared_ptr<Graph> clone(const Graph& graph) {
   for (const auto& node : graph.nodes) {
     twins[node->handle()] = add_node(*copy, node->work, node->dependencies);
     Node& twin = *copy->nodes.back();
+    twin.original = node->handle();
     twin.original_id = node->id;
     if (twin.work.child) twin.work.child = clone(*twin.work.child);
   }

@@ -21,7 +21,9 @@ struct Node {
   Work work;
   std::vector<CUgraphNode> dependencies;
   uint64_t id;
-  uint64_t original_id = 0;  // of the node that this one was cloned from
+  // The node that this one was cloned from, which may be gone.
+  CUgraphNode original = nullptr;
+  uint64_t original_id = 0;
   bool enabled = true;
 };
 

@@ -5,6 +5,8 @@
 #include "tests/simulators/cuda/capture.h"
 #include "tests/simulators/cuda/graph.h"
 #include "tests/simulators/cuda/memory.h"
+#include "tests/simulators/cuda/switches.h"
+#include "tests/simulators/cuda/tool.h"
 
 namespace memguard::sim {
 namespace {
@@ -113,8 +115,10 @@ void launch(CUgraphExec handle, CUstream stream_handle) {
   // The real driver crashes here, presumably on its own record of the freed block.
   if (names_freed_small_block(*exec.graph)) std::raise(SIGSEGV);
   enqueue(*stream, {}, {exec.last_launch});
+  if (Tool* tool = g_tool) tool->graph_begins();
   enqueue_graph(*stream, *exec.graph);
   exec.last_launch = stream->tail();
+  if (switches().launches_block) wait_for(stream->tail());
 }
 
 CUgraphExecUpdateResultInfo compare(const Graph& old_graph, const Graph& new_graph) {

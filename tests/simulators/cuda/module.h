@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/simulators/cuda/ptx.h"
+#include "tests/simulators/cuda/tool.h"
 #include "tests/simulators/cuda/work.h"
 
 namespace memguard::sim {
@@ -35,7 +36,7 @@ struct Launch {
 
 /// Fails for a function that is not loaded, a launch of an impossible shape, or missing arguments.
 Work kernel_work(CUDA_KERNEL_NODE_PARAMS_v3 params, Context& context);
-/// `node` is the executable graph's own, if the launch is a graph's.
-Task kernel_task(std::shared_ptr<const Launch> launch, Context& context, const void* node);
+/// `node` is empty unless the launch is a graph's.
+Task kernel_task(std::shared_ptr<const Launch> launch, Context& context, Tool::Node node);
 
 }  // namespace memguard::sim

@@ -176,7 +176,7 @@ class Grid {
 
 }  // namespace
 
-Task kernel_task(std::shared_ptr<const Launch> launch, Context& context, const void* node) {
+Task kernel_task(std::shared_ptr<const Launch> launch, Context& context, Tool::Node node) {
   Tool::Patch patch;
   if (Tool* tool = g_tool)
     patch = tool->launch_begins(launch->function.module, launch->handle, launch->function.code->name, node);

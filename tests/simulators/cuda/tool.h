@@ -31,9 +31,14 @@ class Tool {
   virtual void module_unloading(CUcontext context, CUmodule module) = 0;
   virtual void variable_made(CUmodule module, uint64_t address, size_t size) = 0;
   virtual void context_ending(CUcontext context) = 0;
-  /// Gives nothing for a kernel that is not patched. `node` is null outside a graph.
-  virtual Patch launch_begins(CUmodule module, CUfunction function, const std::string& name,
-                              const void* node) = 0;
+  /// A node of an executable graph.
+  struct Node {
+    CUgraphNode original = nullptr;
+    uint64_t grid = 0;
+  };
+  virtual void graph_begins() = 0;
+  /// Gives nothing for a kernel that is not patched. `node` is empty outside a graph.
+  virtual Patch launch_begins(CUmodule module, CUfunction function, const std::string& name, Node node) = 0;
 };
 
 inline std::atomic<Tool*> g_tool{nullptr};

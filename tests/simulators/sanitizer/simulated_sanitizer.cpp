@@ -1,5 +1,5 @@
 // Stands in for libsanitizer-public.so, over the simulated driver. As on a GPU, to patch waits for the
-// device, and a patched kernel that is launched without data faults.
+// device, a patched kernel that is launched without data faults, and all nodes of a graph get the last data.
 //
 // SANITIZERSIM=taken    another tool has subscribed
 // SANITIZERSIM=silent   it takes the subscription, and tells of nothing
@@ -24,6 +24,7 @@ constexpr int kInvalid = 1;
 constexpr uint64_t kWildPointer = 0x5a5a5a5a0;
 
 thread_local const Tool::Reach* t_reach = nullptr;
+thread_local uint64_t t_grid = 0;
 
 bool is_set_to(std::string_view value) {
   const char* set = std::getenv("SANITIZERSIM");
@@ -79,21 +80,25 @@ class Sanitizer final : public Tool {
     }
   }
 
-  Patch launch_begins(CUmodule module, CUfunction function, const std::string& name,
-                      const void* node) override {
-    uint64_t data = kWildPointer;
-    const LaunchData launch{.module = module, .function = function, .name = name.c_str(), .launch = &data};
-    node == nullptr
+  void graph_begins() override { graph_data_ = std::make_shared<uint64_t>(kWildPointer); }
+
+  Patch launch_begins(CUmodule module, CUfunction function, const std::string& name, Node node) override {
+    const auto data = node.original != nullptr ? graph_data_ : std::make_shared<uint64_t>(kWildPointer);
+    const uint64_t grid = node.original != nullptr ? node.grid : ++last_grid_;
+    const LaunchData launch{
+        .module = module, .function = function, .name = name.c_str(), .grid = grid, .launch = data.get()};
+    node.original == nullptr
         ? tell(Domain::launch, kLaunchBegins, launch)
-        : tell(Domain::graphs, kNodeBegins, NodeData{.node = const_cast<void*>(node), .launch = launch});
+        : tell(Domain::graphs, kNodeBegins, NodeData{.node = node.original, .launch = launch});
     const std::lock_guard lock(mutex);
     const auto known = modules.find(module);
     if (known == modules.end() || !known->second.is_patched) return {};
-    return [data, start = known->second.places[name].first](const Access& access, const Reach& reach) {
+    return [data, grid, start = known->second.places[name].first](const Access& access, const Reach& reach) {
       t_reach = &reach;
+      t_grid = grid;
+      if (*data == kWildPointer) reach(*data);
       const bool is_store = !access.reads;
-      memguard_access(static_cast<Sheet*>(reach(data)), start + access.instruction * kInstructionSize,
-                      access.address, access.size,
+      memguard_access(Pass{*data}, start + access.instruction * kInstructionSize, access.address, access.size,
                       (access.reads ? kReads : 0U) | (access.value != nullptr ? kWrites : 0U),
                       is_store ? access.value : nullptr);
     };
@@ -113,6 +118,8 @@ class Sanitizer final : public Tool {
   }
 
   uint64_t next_code_ = 0x7d0000000000;
+  uint64_t last_grid_ = 0;
+  std::shared_ptr<uint64_t> graph_data_;
 };
 
 Sanitizer& the_sanitizer() {
@@ -190,3 +197,4 @@ int sanitizerGetFunctionPcAndSize(void* module, const char* name, uint64_t* star
 }  // namespace memguard::sim
 
 void* memguard::inside::memory_at(uint64_t address) { return (*sim::t_reach)(address); }
+uint32_t memguard::inside::own_grid() { return static_cast<uint32_t>(sim::t_grid); }
