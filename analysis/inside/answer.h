@@ -12,7 +12,7 @@ namespace memguard::inside {
 // What one suspect instruction has done.
 struct Sighting {
   // A given block, by its number, and how many bytes from its start the instruction reaches: exactly for the
-  // first 256 and for all of them, and otherwise at most twice too many.
+  // first 256 and for all of them, and otherwise too many.
   struct Reach {
     size_t block = 0;
     Size bytes = 0;

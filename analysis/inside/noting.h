@@ -79,10 +79,12 @@ MEMGUARD_RARE void answer_if_suspect(Sheet* sheet, const Bounds* bounds, Instruc
   add_events(sheet, Sheet::kSuspect);
 }
 
-// Exact near the start and at the very end. Between them it doubles, so that a sweep seldom raises it.
+// Exact near the start and at the very end. Between them it doubles for a while, and then leaps, so that a
+// sweep seldom raises it.
 MEMGUARD_PATCH uint64_t rounded_reach(uint64_t reach, uint64_t size) {
+  constexpr uint64_t kDoubled = 16 << 10;
   if (reach <= kExactReach || reach == size) return reach;
-  uint64_t rounded = kExactReach;
+  uint64_t rounded = reach <= kDoubled ? kExactReach : size;
   while (rounded < reach) rounded *= 2;
   return rounded < size ? rounded : size - 1;
 }
@@ -93,10 +95,13 @@ MEMGUARD_PATCH bool note_within(Sheet* sheet, Bounds* bounds, uint32_t index, In
   Bounds& given = bounds[index];
   const uint64_t size = given.end - given.begin;
   const uint64_t used = touch.address + touch.size - given.begin;
-  const uint64_t reach =
-      (given.traits & Bounds::kBeside) == 0 || used > size ? size : rounded_reach(used, size);
+  uint64_t reach = (given.traits & Bounds::kBeside) == 0 || used > size ? size : rounded_reach(used, size);
   const bool follows = (given.traits & Bounds::kFollows) != 0;
-  bool changed = raise_to(own.highest, touch_word(index + 1, reach));
+  // The new window must not be smaller than another thread's.
+  const uint64_t highest = fresh(own.highest);
+  if (highest >> kReachBits == index + 1 && (highest & kMostReach) > reach) reach = highest & kMostReach;
+  const uint64_t as_highest = touch_word(index + 1, reach);
+  bool changed = highest < as_highest && fetch_max(own.highest, as_highest) < as_highest;
   changed |= raise_to(own.lowest, touch_word(kMostBounds - index, reach));
   if (follows && touch.address <= given.begin) changed |= add_bits(own.deeds, kAtStart);
   if ((given.traits & Bounds::kTold) != 0 &&

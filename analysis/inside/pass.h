@@ -20,8 +20,6 @@ constexpr uint32_t kHomesUnit = 1 << 2;
 constexpr uint64_t kSheetAlignment = 1 << 10;
 constexpr unsigned kAddressBits = 49;
 constexpr uint32_t kNumbers = 1 << (64 - kAddressBits);
-// It takes an entry of a directory, and leads nowhere.
-constexpr Pass kBarred{kMayPeek};
 
 MEMGUARD_PATCH uint64_t bits_of(Pass pass) { return static_cast<uint64_t>(pass); }
 MEMGUARD_PATCH uint64_t address_in(Pass pass) {
@@ -30,6 +28,10 @@ MEMGUARD_PATCH uint64_t address_in(Pass pass) {
 MEMGUARD_PATCH uint32_t homes_in(Pass pass) { return bits_of(pass) & (kSheetAlignment - kHomesUnit); }
 // The low bits of a sheet's grid, or those that are a grid's place in a directory.
 MEMGUARD_PATCH uint32_t number_in(Pass pass) { return static_cast<uint32_t>(bits_of(pass) >> kAddressBits); }
+
+MEMGUARD_PATCH bool is_for(Pass pass, uint64_t grid) {
+  return homes_in(pass) != 0 && number_in(pass) == grid % kNumbers;
+}
 
 MEMGUARD_PATCH Pass pass_to_sheet(uint64_t address, uint32_t homes, bool may_peek, uint64_t grid) {
   return Pass{address | homes | (may_peek ? kMayPeek : 0) | grid << kAddressBits};

@@ -89,7 +89,7 @@ MEMGUARD_RARE void note_news(Pass pass, Touch touch, bool in_window) {
 MEMGUARD_PATCH void note(Pass pass, const Touch& touch) {
   if ((bits_of(pass) & kIsDirectory) != 0)
     pass = static_cast<const Pass*>(memory_at(address_in(pass)))[own_grid() & number_in(pass)];
-  if (homes_in(pass) == 0 || number_in(pass) != own_grid() % kNumbers || touch.size == 0) return;
+  if (!is_for(pass, own_grid()) || touch.size == 0) return;
   const bool in_window = is_in_window(pass, touch);
   if (!in_window || has_news_value(pass, touch)) note_news(pass, touch, in_window);
 }

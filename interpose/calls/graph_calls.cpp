@@ -73,7 +73,7 @@ void Graphs::updated(Handle executable, GraphContents contents) {
   std::vector<KernelNode>& kernels = made->contents.kernels;
   const bool are_alike =
       made->contents.shape == old->contents.shape && kernels.size() == old->contents.kernels.size();
-  for (size_t i = 0; i < kernels.size(); ++i) kernels[i].node = are_alike ? old->contents.kernels[i].node : 0;
+  for (size_t i = 0; are_alike && i < kernels.size(); ++i) kernels[i].grid = old->contents.kernels[i].grid;
   for (GraphContents::EventNode& node : made->contents.events) node.node = 0;
   made->last_stream = old->last_stream;
   made->last_tick = old->last_tick;
@@ -101,6 +101,7 @@ void Graphs::node_updated(Handle executable, KernelNode node) {
   known->inspection.reset();
   KernelNode& old = known->contents.kernels.at(place->second);
   node.number = old.number;
+  node.grid = old.grid;
   known->replay.change(node, 1);
   known->replay.change(old, -1);
   old = std::move(node);
@@ -219,8 +220,7 @@ void Graphs::describe(ThreadState& thread, const Route& route, Submission& work,
   Inspector* inspector = contents.opaque ? nullptr : Inspector::of(thread, route.library);
   if (inspector == nullptr) return;
   if (!executable.inspection)
-    executable.inspection =
-        inspector->for_graph(contents.kernels, contents.transfers.size(), work.handle(), stream);
+    executable.inspection = inspector->for_graph(contents.kernels, work.handle(), stream);
   work.add_inspection(*inspector, executable.inspection);
 }
 

@@ -28,6 +28,7 @@ struct GraphContents {
   bool waits_unseen = false;
   bool signals = false;
   bool runs_on_host = false;
+  bool allocates = false;
   // A digest of which node depends on which, by their numbers. It is worked out only at the level `deep`.
   size_t shape = 0;
 };

@@ -10,20 +10,7 @@ namespace memguard {
 
 Inspection::~Inspection() {
   for (const Part& part : parts) sheets_->give_back(part.piece);
-  if (!directory_) return;
-  std::ranges::fill(entries(), inside::Pass{});
-  sheets_->give_back(*directory_);
-}
-
-std::span<inside::Pass> Inspection::entries() const {
-  return {reinterpret_cast<inside::Pass*>(directory_->answer), directory_->size / sizeof(inside::Pass)};
-}
-
-// The driver numbers a graph's nodes in a row, with a few of its own between them.
-bool Inspection::add_directory(size_t nodes, const Stream& stream) {
-  directory_ = sheets_->take(
-      std::min<Size>(std::bit_ceil(4 * nodes), inside::kNumbers) * sizeof(inside::Pass), stream);
-  return directory_.has_value();
+  if (!directory_.empty()) sheets_->give_back(directory_piece_);
 }
 
 bool Inspection::add(const Subject& subject, const Stream& stream) {
@@ -33,47 +20,49 @@ bool Inspection::add(const Subject& subject, const Stream& stream) {
   return piece.has_value();
 }
 
+// The driver numbers a graph's nodes in a row, so no two share an entry.
+bool Inspection::add_directory(const Stream& stream) {
+  const auto [first, last] = std::ranges::minmax_element(parts, {}, &Part::grid);
+  const Size size = std::bit_ceil(last->grid - first->grid + 1);
+  const auto piece =
+      size <= inside::kNumbers ? sheets_->take(size * sizeof(inside::Pass), stream) : std::nullopt;
+  if (!piece) return false;
+  directory_piece_ = *piece;
+  directory_.resize(size);
+  for (const Part& part : parts)
+    directory_[part.grid % size] = part.layout.pass(*part.given, part.piece.on_device, part.grid);
+  return true;
+}
+
 // The driver has taken so small a source by the time that it returns.
-bool Inspection::upload(Actions& actions, const Stream& stream, bool with_sheets) {
+bool Inspection::upload(Actions& actions, const Stream& stream) {
   const auto send = [&](const Sheets::Piece& to, const void* from, Size size) {
     return actions.issue({{to.on_device, Claim::device}, {address_of(from), Claim::host}, {size}, stream}) ==
            0;
   };
-  if (directory_ && listing_ == Listing::whole && send(*directory_, directory_->answer, directory_->size))
-    listing_ = Listing::on_device;
-  if (!with_sheets) return has_sheets_;
-  return has_sheets_ = std::ranges::all_of(parts, [&](Part& part) {
-           if (part.is_fresh) return true;
-           // PyTorch's and CuPy's kernels do run from one tensor into the next, as in a cat.
-           const bool is_own =
-               part.kernel->maker() == Maker::program || part.kernel->name().starts_with("triton_");
-           const std::vector image =
-               part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
-           return part.is_fresh = send(part.piece, image.data(), part.layout.bytes());
-         });
+  if (!is_uploaded_ && !directory_.empty() &&
+      !send(directory_piece_, directory_.data(), std::span(directory_).size_bytes()))
+    return false;
+  is_uploaded_ = std::ranges::all_of(parts, [&](Part& part) {
+    if (part.is_fresh) return true;
+    // PyTorch's and CuPy's kernels do run from one tensor into the next, as in a cat.
+    const bool is_own = part.kernel->maker() == Maker::program || part.kernel->name().starts_with("triton_");
+    const std::vector image =
+        part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
+    return part.is_fresh = send(part.piece, image.data(), part.layout.bytes());
+  });
+  return is_uploaded_;
 }
 
 inside::Pass Inspection::pass_for(const Launch& launch) {
-  inside::Pass pass{};
-  if (listing_ == Listing::begun) {
-    const auto part = std::ranges::lower_bound(parts, launch.node, {}, &Part::node_handle);
-    if (part != parts.end() && part->node_handle == launch.node && part->code->module == launch.module &&
-        part->code->symbol == launch.symbol && !std::exchange(part->has_pass, true))
-      pass = part->layout.pass(*part->given, part->piece.on_device, launch.grid);
+  if (!directory_.empty()) {
+    if (inside::is_for(directory_[launch.grid % directory_.size()], launch.grid)) ++begun_;
+    return inside::pass_to_directory(directory_piece_.on_device, directory_.size());
   }
-  if (!directory_) return pass;
-  // Of two that would share an entry, neither is checked.
-  if (inside::Pass& entry = entries()[launch.grid % entries().size()]; listing_ == Listing::begun)
-    entry = entry == inside::Pass{} && pass != inside::Pass{} ? pass : inside::kBarred;
-  return inside::pass_to_directory(
-      listing_ == Listing::on_device ? directory_->on_device : directory_->answer_on_device,
-      entries().size());
-}
-
-size_t Inspection::launched() {
-  if (listing_ != Listing::begun) return unchecked_;
-  listing_ = Listing::whole;
-  return unchecked_ = std::ranges::count(parts, false, &Part::has_pass);
+  const Part& part = parts.front();
+  if (part.code->module != launch.module || part.code->symbol != launch.symbol) return {};
+  ++begun_;
+  return part.layout.pass(*part.given, part.piece.on_device, launch.grid);
 }
 
 void Inspection::take_answers(bool have_ended, std::vector<Answered>& answered) {

@@ -23,13 +23,12 @@ class Inspection final : public Offers {
     std::shared_ptr<const inside::Given> given;
     bool holds_row = false;  // it is given only what the table of known kernels claims
     std::optional<size_t> node;
-    Handle node_handle = 0;
+    uint64_t grid = 0;  // of a node
   };
   struct Part : Subject {
     inside::SheetLayout layout;
     Sheets::Piece piece;
     bool is_fresh = false;  // the device has its sheet, with nothing in it that has been reported
-    bool has_pass = false;
     bool was_cut_off = false;
   };
   // The first of the launches whose answers are still to be read.
@@ -44,15 +43,15 @@ class Inspection final : public Offers {
   Inspection& operator=(const Inspection&) = delete;
   ~Inspection();
 
-  // For a graph of so many nodes, whose kernels are then added in the order of their handles. Both are false
-  // if there is no room.
-  bool add_directory(size_t nodes, const Stream& stream);
+  // These two are false if there is no room. The second is for a graph, once its nodes are added.
   bool add(const Subject& subject, const Stream& stream);
-  // Before each call: queues what the device lacks, which is the sheets only if no launch is in flight.
-  bool upload(Actions& actions, const Stream& stream, bool with_sheets);
+  bool add_directory(const Stream& stream);
+  // Queues what the device lacks.
+  bool upload(Actions& actions, const Stream& stream);
+  bool is_uploaded() const { return is_uploaded_; }
   inside::Pass pass_for(const Launch& launch) override;
-  // After a call that has launched it. Gives the number of parts that got no pass.
-  size_t launched();
+  // After a call: the number of parts that did not begin in it.
+  size_t take_missed() { return parts.size() - std::min(parts.size(), std::exchange(begun_, 0)); }
   // Adds those that have something to judge, each once. Unless its launches `have_ended`, they may still
   // write.
   void take_answers(bool have_ended, std::vector<Answered>& answered);
@@ -63,16 +62,11 @@ class Inspection final : public Offers {
   Round round;
 
  private:
-  std::span<inside::Pass> entries() const;
-
   std::shared_ptr<Sheets> sheets_;
-  bool has_sheets_ = false;  // on the device
-  size_t unchecked_ = 0;
-  // The grids' numbers are told only as a graph is first launched, so that launch reads its directory on the
-  // host.
-  enum class Listing : uint8_t { begun, whole, on_device };
-  Listing listing_ = Listing::begun;
-  std::optional<Sheets::Piece> directory_;
+  std::vector<inside::Pass> directory_;  // by the low bits of a node's grid
+  Sheets::Piece directory_piece_;
+  bool is_uploaded_ = false;
+  size_t begun_ = 0;
 };
 
 struct Answered {

@@ -40,7 +40,6 @@ void context_ending(ThreadState& thread, Library& library, Handle context) {
 
 void context_ended(ThreadState& thread, Library& library, Handle context) {
   if (Inspector* inspector = Inspector::of(thread, &library)) inspector->context_ended(context);
-  if (Fills* fills = Fills::of(thread, &library)) fills->context_ended(context);
 }
 
 }  // namespace memguard::deep

@@ -8,7 +8,7 @@ Fills* Fills::of(ThreadState& thread, const Library* library) {
   static constinit PerProcess<Fills> fills;
   Inspector* inspector = Inspector::of(thread, library);
   if (inspector == nullptr || Policy::of(*thread.runtime).ignores(Rule::uninitialised_read)) return nullptr;
-  return &fills.get(*thread.runtime, inspector->library());
+  return &fills.get(*thread.runtime, *inspector);
 }
 
 // Whole words alone.
@@ -45,9 +45,7 @@ void Fills::allocation(ThreadState& thread, const Record& made, const Stream& st
     return;
   }
   fill_now(thread, made.range(), made.context, [&] {
-    const std::lock_guard lock(mutex_);
-    Handle& own = own_streams_[ordering_.backend.questions.current_context()];
-    if (own == 0) own = ordering_.backend.actions.create_stream();
+    const Handle own = inspector_.own_stream();
     return own != 0 ? std::optional(Stream{own, false}) : std::nullopt;
   });
 }
@@ -109,11 +107,6 @@ void Fills::keep_clear(ThreadState& thread, const StreamState& stream, const Acc
     }
   }
   each_stream(awaited.streams(), [&](StreamId id) { ordering_.waits.wait(thread, id, awaited[id]); });
-}
-
-void Fills::context_ended(Handle context) {
-  const std::lock_guard lock(mutex_);
-  own_streams_.erase(context);
 }
 
 }  // namespace memguard

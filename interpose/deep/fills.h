@@ -12,8 +12,10 @@ class Fills {
  public:
   // Null unless kernels are checked for such reads.
   static Fills* of(ThreadState& thread, const Library* library = nullptr);
-  Fills(Runtime& runtime, Library& library)
-      : runtime_(runtime), ordering_(Ordering::of(runtime, library.backend(runtime))) {}
+  Fills(Runtime& runtime, Inspector& inspector)
+      : runtime_(runtime),
+        inspector_(inspector),
+        ordering_(Ordering::of(runtime, inspector.library().backend(runtime))) {}
 
   // `stream` is the allocation's own, if it is stream-ordered.
   void allocation(ThreadState& thread, const Record& made, const Stream& stream);
@@ -22,7 +24,6 @@ class Fills {
   // Holds work of another stream until the fills of its blocks are done. It races with older work in any
   // case, and the repair of that must not leave it under a fill.
   void keep_clear(ThreadState& thread, const StreamState& stream, const AccessList& accesses);
-  void context_ended(Handle context);
 
  private:
   struct Queued {
@@ -37,10 +38,10 @@ class Fills {
   bool is_graph_trees(StackId site);
 
   Runtime& runtime_;
+  Inspector& inspector_;
   Ordering& ordering_;
   Waits::Patience patience_{std::chrono::milliseconds(2)};
   std::mutex mutex_;
-  std::map<Handle, Handle> own_streams_;  // by context
   std::deque<Queued> queued_;
   std::unordered_map<StackId, bool> graph_trees_sites_;
 };

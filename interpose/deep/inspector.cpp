@@ -58,22 +58,32 @@ Inspector::Inspector(Runtime& runtime, Library& library, Patcher& patcher)
 std::shared_ptr<Inspection> Inspector::new_inspection(Handle context) {
   // It runs before the runtime's own handlers, which were set earlier.
   std::call_once(exit_handler_, [] { std::atexit(finish_all); });
-  const std::lock_guard lock(sheets_mutex_);
+  const std::lock_guard lock(contexts_mutex_);
   std::shared_ptr<Sheets>& sheets = sheets_[context];
   if (!sheets) sheets = std::make_shared<Sheets>(ordering_.backend.actions);
   return std::make_shared<Inspection>(context, sheets);
 }
 
-// To patch waits for the device, and so for ever behind a kernel that waits for this thread.
+Handle Inspector::own_stream() {
+  const std::lock_guard lock(contexts_mutex_);
+  Handle& own = own_streams_[ordering_.backend.questions.current_context()];
+  if (own == 0) own = ordering_.backend.actions.create_stream();
+  return own;
+}
+
+// Of work that may be waiting for this thread. It needs the lock on patching, which keeps new such work out.
+bool Inspector::is_device_free(ThreadState& thread, Handle context) {
+  const bool may_be_held_up =
+      ordering_.races.host_functions != 0 || ordering_.schedule.has_opaque_work(context);
+  return !may_be_held_up || ordering_.waits.drain(thread, context, patch_patience_);
+}
+
+// To patch waits for the device.
 bool Inspector::patch(ThreadState& thread, const KernelCode& code, Handle context, const Stream& stream) {
   if (const Patcher::State state = patcher_.state_of(code); state != Patcher::State::bare)
     return state == Patcher::State::patched;
   const std::lock_guard lock(patching_);
-  const bool may_be_held_up =
-      ordering_.races.host_functions != 0 || ordering_.schedule.has_opaque_work(context);
-  if (runtime_.open_captures != 0 ||
-      (may_be_held_up && !ordering_.waits.drain(thread, context, patch_patience_)))
-    return false;
+  if (runtime_.open_captures != 0 || !is_device_free(thread, context)) return false;
   const Visiting visiting(ordering_.backend.actions, stream);
   return visiting && patcher_.patch(code) == Patcher::State::patched;
 }
@@ -98,25 +108,41 @@ std::shared_ptr<Inspection> Inspector::for_launch(ThreadState& thread, const Ker
   return nullptr;
 }
 
-std::shared_ptr<Inspection> Inspector::for_graph(std::span<const KernelNode> nodes, size_t others,
-                                                 const Stream& stream, StreamState& state) {
-  std::vector<Inspection::Subject> subjects;
+std::shared_ptr<Inspection> Inspector::for_graph(std::span<const KernelNode> nodes, const Stream& stream,
+                                                 StreamState& state) {
+  const Handle context = ordering_.schedule.owner_of(state.id);
+  std::shared_ptr<Inspection> inspection = new_inspection(context);
   for (const KernelNode& node : nodes) {
     if (!node.given) continue;
-    const std::shared_ptr<const KernelCode> code = node.node != 0 ? patcher_.code_of(node.function) : nullptr;
-    if (code && patcher_.state_of(*code) == Patcher::State::patched) {
-      subjects.push_back({node.kernel, code, node.given, false, node.number, node.node});
-    } else {
+    const std::shared_ptr<const KernelCode> code = node.grid != 0 ? patcher_.code_of(node.function) : nullptr;
+    if (!code || patcher_.state_of(*code) != Patcher::State::patched ||
+        !inspection->add({node.kernel, code, node.given, false, node.number, node.grid}, stream))
       ++unchecked_;
+  }
+  if (inspection->parts.empty() || inspection->add_directory(stream)) return inspection;
+  unchecked_ += inspection->parts.size();
+  return new_inspection(context);
+}
+
+// The graph's launch will wait for the upload, whose stream may share a hardware queue with any other.
+void Inspector::number(ThreadState& thread, std::span<KernelNode> nodes, FunctionRef<void(Handle)> upload) {
+  struct Listener final : Offers {
+    inside::Pass pass_for(const Launch& launch) override {
+      if (const auto known = grids.find(launch.node); known != grids.end()) *known->second = launch.grid;
+      return {};
     }
+    std::unordered_map<Handle, uint64_t*> grids;
+  } listener;
+  for (KernelNode& node : nodes) {
+    if (node.given) listener.grids[node.node] = &node.grid;
   }
-  std::ranges::sort(subjects, {}, &Inspection::Subject::node_handle);
-  auto inspection = new_inspection(ordering_.schedule.owner_of(state.id));
-  const bool is_listed = !subjects.empty() && inspection->add_directory(nodes.size() + others, stream);
-  for (const Inspection::Subject& subject : subjects) {
-    if (!is_listed || !inspection->add(subject, stream)) ++unchecked_;
-  }
-  return inspection;
+  Questions& questions = ordering_.backend.questions;
+  const Handle stream = listener.grids.empty() ? 0 : own_stream();
+  const std::lock_guard lock(patching_);
+  if (stream == 0 || !is_device_free(thread, questions.owner_of(questions.current_context()))) return;
+  t_offers = &listener;
+  upload(stream);
+  t_offers = nullptr;
 }
 
 // A graph's blocks have ended, and others have their addresses, long before it is instantiated.
@@ -169,11 +195,11 @@ bool Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Strea
   if (is_first) inspection->round = round;
   pending_[state.id].push_back({inspection, tick, state.evictions});
   lock.unlock();
-  return inspection->upload(ordering_.backend.actions, stream, is_first);
+  return is_first ? inspection->upload(ordering_.backend.actions, stream) : inspection->is_uploaded();
 }
 
 void Inspector::end(ThreadState& thread, Inspection& inspection, StreamState& state) {
-  unchecked_ += inspection.launched();
+  unchecked_ += inspection.take_missed();
   for (const Inspection::Part& part : inspection.parts) patcher_.start_of(*part.code);
   std::vector<Answered> answered;
   std::unique_lock lock(mutex_);
@@ -249,8 +275,9 @@ void Inspector::faulted(ThreadState& thread, Handle context, const GpuFault& fau
 
 void Inspector::context_ended(Handle context) {
   {
-    const std::lock_guard lock(sheets_mutex_);
+    const std::lock_guard lock(contexts_mutex_);
     sheets_.erase(context);
+    own_streams_.erase(context);
   }
   const std::lock_guard lock(mutex_);
   for (auto* streams : {&lost_, &pending_}) {

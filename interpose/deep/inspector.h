@@ -25,9 +25,8 @@ class Inspector {
   std::shared_ptr<Inspection> for_launch(ThreadState& thread, const Kernel& kernel, Handle function,
                                          const LaunchValues& values, const Stream& stream,
                                          StreamState& state);
-  // `others` is the number of its copies and fills.
-  std::shared_ptr<Inspection> for_graph(std::span<const KernelNode> nodes, size_t others,
-                                        const Stream& stream, StreamState& state);
+  std::shared_ptr<Inspection> for_graph(std::span<const KernelNode> nodes, const Stream& stream,
+                                        StreamState& state);
   void captured(const Kernel& kernel, const LaunchValues& values);
   // No module is patched while this is held. Hold it until the work is in the schedule.
   std::shared_lock<std::shared_mutex> hold_patches() { return std::shared_lock(patching_); }
@@ -40,6 +39,12 @@ class Inspector {
   void patch_for_graph(ThreadState& thread, const Kernel& kernel, Handle function);
   // Adds the bounds that the node had at its capture.
   void describe(KernelNode& node, const LaunchValues& values);
+
+  // Finds their grids, by having the driver `upload` their new executable graph in a stream. Once the
+  // program's graph is destroyed, the driver no longer says which node is which.
+  void number(ThreadState& thread, std::span<KernelNode> nodes, FunctionRef<void(Handle stream)> upload);
+  // One in the current context that waits for no other, or 0.
+  Handle own_stream();
 
   void copied(const Transfer& transfer) { answers_.copied(transfer); }
   // Reports on the launches that have ended. `whole_context` is what a wait for all of a context has passed.
@@ -65,6 +70,7 @@ class Inspector {
   };
 
   std::shared_ptr<Inspection> new_inspection(Handle context);
+  bool is_device_free(ThreadState& thread, Handle context);
   bool patch(ThreadState& thread, const KernelCode& code, Handle context, const Stream& stream);
   // These need the lock.
   void take_ended(StreamId stream, const Clock* whole_context, std::vector<Answered>& answered);
@@ -80,8 +86,9 @@ class Inspector {
   std::shared_mutex patching_;
   Waits::Patience patch_patience_{Waits::kLongestForOpaque};
   Waits::Patience end_patience_{Waits::kLongest};
-  std::mutex sheets_mutex_;
-  std::map<Handle, std::shared_ptr<Sheets>> sheets_;  // by context
+  std::mutex contexts_mutex_;
+  std::map<Handle, std::shared_ptr<Sheets>> sheets_;
+  std::map<Handle, Handle> own_streams_;
   std::mutex mutex_;
   std::array<std::deque<Pending>, kFollowedStreams> pending_;
   std::array<std::deque<Pending>, kFollowedStreams> lost_;  // whose streams are no longer followed

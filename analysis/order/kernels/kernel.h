@@ -188,6 +188,7 @@ struct KernelNode {
   // For the level `deep`.
   Handle function = 0;
   std::shared_ptr<const inside::Given> given;
+  uint64_t grid = 0;  // the number that the driver has given its launch, if that is known
 };
 
 }  // namespace memguard

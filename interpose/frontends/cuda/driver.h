@@ -100,6 +100,7 @@ struct Driver {
   CALLS(cuEventQuery);
   CALLS(cuUserObjectCreate);
   CALLS(cuGraphRetainUserObject);
+  CALLS(cuGraphUpload);
   CALLS(cuGraphGetNodes);
   CALLS(cuGraphNodeGetType);
   CALLS(cuGraphMemcpyNodeGetParams);

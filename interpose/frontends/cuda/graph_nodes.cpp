@@ -39,8 +39,10 @@ void read_other_node(ThreadState& thread, CUgraphNode node, CUgraphNodeType type
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
       found.signals = true;
       return;
-    case CU_GRAPH_NODE_TYPE_EMPTY:
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+      found.allocates = true;
+      return;
+    case CU_GRAPH_NODE_TYPE_EMPTY:
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
       return;
     default:

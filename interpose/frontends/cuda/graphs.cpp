@@ -277,7 +277,14 @@ Status instantiate(const Route& call, CUgraphExec* executable, CUgraph graph, Re
   return tracker.on_success(status, [&](Table&) {
     Runtime& runtime = tracker.runtime();
     const StackId stack = tracker.stack();
-    Graphs::of(runtime).instantiated(address_of(*executable), contents_of(tracker.thread(), graph), stack);
+    GraphContents contents = contents_of(tracker.thread(), graph);
+    // An upload would take that memory, before its time and for another stream.
+    if (Inspector* inspector = contents.allocates ? nullptr : Inspector::of(tracker.thread())) {
+      inspector->number(tracker.thread(), contents.kernels, [&](Handle stream) {
+        Cuda::of(runtime).driver.cuGraphUpload(*executable, static_cast<CUstream>(pointer_to(stream)));
+      });
+    }
+    Graphs::of(runtime).instantiated(address_of(*executable), std::move(contents), stack);
   });
 }
 

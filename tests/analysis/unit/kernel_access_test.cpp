@@ -132,7 +132,7 @@ TEST(KernelAccess, ALaunchThatSeesAnothersPassNotesNothing) {
   DeepPool pool;
   const Range block = pool.block(512, 8);
   PatchedLaunch launch(pool, {block.begin});
-  for (const inside::Pass pass : {launch.pass_for(kGrid + 1), inside::Pass{}, inside::kBarred}) {
+  for (const inside::Pass pass : {launch.pass_for(kGrid + 1), inside::Pass{}}) {
     launch.pass = pass;
     launch.writes(0, block.end);
   }

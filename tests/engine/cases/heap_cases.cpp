@@ -108,6 +108,21 @@ CASE(usable_size_is_the_programs) {
   upload(std::memset(block, 1, size), size);
 }
 
+// Blocks are filed by size, in steps of 16 times.
+CASE(the_end_of_a_block_of_each_size) {
+  const Address device = allocate_device(2);
+  int refused = 0;
+  for (std::size_t step = 16; step <= 1 << 24; step *= 16) {
+    for (const std::size_t size : {step - 1, step, step + 1, 5 * step}) {
+      char* block = static_cast<char*>(make_block(size));
+      OK(cuMemcpyHtoD(device, block + size - 1, 1));
+      refused += cuMemcpyHtoD(device, block + size - 1, 2) != CUDA_SUCCESS ? 1 : 0;
+      drop_block(block);
+    }
+  }
+  note("refused", refused);
+}
+
 CASE(threads_and_forks) {
   const auto churn = [] {
     for (int i = 0; i < 20'000; ++i) drop_block(std::realloc(make_block(1 + i % 700), 1 + i % 3000));

@@ -84,6 +84,12 @@ def test_correct_use_of_the_heap(case, allocator):
     assert (run.facts["result"], run.facts["bytes"], said(run)) == (0, "written", []), str(run)
 
 
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_a_heap_block_of_any_size_is_known_to_its_last_byte(allocator):
+    run = deep("heap_cases", "the_end_of_a_block_of_each_size", env=over(allocator))
+    assert (run.status, run.facts["refused"]) == (0, 24), str(run)
+
+
 def test_freeing_registered_memory_makes_the_registration_stale():
     run = deep("heap_cases", "registered_and_freed")
     assert (run.verdicts, run.facts["bytes"]) == ([("stale-registration", "fixed")], "right"), str(run)

@@ -191,6 +191,11 @@ Node::Node(Graph& owner, Work content, std::vector<CUgraphNode> after)
 
 Node::~Node() { global<LiveNodes>().erase(handle()); }
 
+Tool::Node Node::for_tool() const {
+  const bool lives = global<LiveNodes>().contains(original) && node_of(original).id == original_id;
+  return {lives ? static_cast<const void*>(original) : this, id};
+}
+
 Graph& graph_of(CUgraph handle) {
   if (Graphs::all().contains(handle)) return *Graphs::get(handle);
   for (CUgraphNode node : global<LiveNodes>()) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "tests/simulators/cuda/tool.h"
 #include "tests/simulators/cuda/work.h"
 
 namespace memguard::sim {
@@ -16,6 +17,8 @@ struct Node {
   ~Node();
 
   CUgraphNode handle() { return reinterpret_cast<CUgraphNode>(this); }
+  /// A tool is told the node that this one was cloned from, but only while that lives.
+  Tool::Node for_tool() const;
 
   Graph* graph;
   Work work;

@@ -5,6 +5,7 @@
 #include "tests/simulators/cuda/capture.h"
 #include "tests/simulators/cuda/graph.h"
 #include "tests/simulators/cuda/memory.h"
+#include "tests/simulators/cuda/module.h"
 #include "tests/simulators/cuda/switches.h"
 #include "tests/simulators/cuda/tool.h"
 
@@ -85,9 +86,21 @@ void instantiate_with_params(CUgraphExec* out, CUgraph handle, CUDA_GRAPH_INSTAN
 void destroy(CUgraphExec handle) { Execs::remove(handle); }
 void get_flags(CUgraphExec handle, cuuint64_t* out) { at(out) = Execs::get(handle)->flags; }
 
+/// A tool hears of each kernel as if it were launched.
+void upload_kernels(const Graph& graph, Context& context) {
+  for (const auto& node : graph.nodes) {
+    if (node->work.child) upload_kernels(*node->work.child, context);
+    if (node->work.launch) kernel_task(node->work.launch, context, node->for_tool());
+  }
+}
+
 void upload(CUgraphExec handle, CUstream stream) {
-  Execs::get(handle);
+  const Exec& exec = *Execs::get(handle);
   forbid_capture(*stream_of(stream));
+  if (Tool* tool = g_tool) {
+    tool->graph_begins();
+    upload_kernels(*exec.graph, *stream_of(stream)->context);
+  }
 }
 
 bool names_freed_small_block(const Graph& graph) {

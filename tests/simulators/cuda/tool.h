@@ -33,7 +33,7 @@ class Tool {
   virtual void context_ending(CUcontext context) = 0;
   /// A node of an executable graph.
   struct Node {
-    CUgraphNode original = nullptr;
+    const void* handle = nullptr;
     uint64_t grid = 0;
   };
   virtual void graph_begins() = 0;

@@ -68,9 +68,8 @@ void enqueue_unguarded(Stream& stream, const Work& work, const Node* node) {
     case CU_GRAPH_NODE_TYPE_MEMSET:
       return enqueue(stream, Transfer(work, *stream.context, Checks::kNone).task());
     case CU_GRAPH_NODE_TYPE_KERNEL:
-      return enqueue(stream,
-                     kernel_task(work.launch, *stream.context,
-                                 node != nullptr ? Tool::Node{node->original, node->id} : Tool::Node{}));
+      return enqueue(stream, kernel_task(work.launch, *stream.context,
+                                         node != nullptr ? node->for_tool() : Tool::Node{}));
     case CU_GRAPH_NODE_TYPE_HOST:
       return enqueue(stream, host_task([host = params.host] { host.fn(host.userData); }));
     case CU_GRAPH_NODE_TYPE_GRAPH:

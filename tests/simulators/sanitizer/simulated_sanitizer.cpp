@@ -83,13 +83,13 @@ class Sanitizer final : public Tool {
   void graph_begins() override { graph_data_ = std::make_shared<uint64_t>(kWildPointer); }
 
   Patch launch_begins(CUmodule module, CUfunction function, const std::string& name, Node node) override {
-    const auto data = node.original != nullptr ? graph_data_ : std::make_shared<uint64_t>(kWildPointer);
-    const uint64_t grid = node.original != nullptr ? node.grid : ++last_grid_;
+    const auto data = node.handle != nullptr ? graph_data_ : std::make_shared<uint64_t>(kWildPointer);
+    const uint64_t grid = node.handle != nullptr ? node.grid : ++last_grid_;
     const LaunchData launch{
         .module = module, .function = function, .name = name.c_str(), .grid = grid, .launch = data.get()};
-    node.original == nullptr
-        ? tell(Domain::launch, kLaunchBegins, launch)
-        : tell(Domain::graphs, kNodeBegins, NodeData{.node = node.original, .launch = launch});
+    node.handle == nullptr ? tell(Domain::launch, kLaunchBegins, launch)
+                           : tell(Domain::graphs, kNodeBegins,
+                                  NodeData{.node = const_cast<void*>(node.handle), .launch = launch});
     const std::lock_guard lock(mutex);
     const auto known = modules.find(module);
     if (known == modules.end() || !known->second.is_patched) return {};
