@@ -51,12 +51,11 @@ MEMGUARD_PATCH uint32_t home_of(uint32_t tag, uint32_t homes) {
 }
 
 // Null if it has none, and none is free.
-MEMGUARD_PATCH Instruction* take_place(Sheet* sheet, uint32_t tag, uint32_t probes) {
-  const uint32_t homes = sheet->homes;
+MEMGUARD_PATCH Instruction* take_place(Sheet* sheet, uint32_t homes, uint32_t tag, uint32_t probes) {
   MEMGUARD_ROLLED
   for (uint32_t probe = 0; probe < probes; ++probe) {
     Instruction& place = instructions_of(sheet)[(probe < kProbes ? home_of(tag, homes) : homes) + probe];
-    uint32_t holder = fresh(place.quiet.tag);
+    uint32_t holder = place.quiet.tag;  // which never changes, once it is set
     if (holder == 0) holder = take_if_free(place.quiet.tag, tag);
     if (holder == 0 || holder == tag) return &place;
   }
@@ -89,32 +88,48 @@ MEMGUARD_PATCH uint64_t rounded_reach(uint64_t reach, uint64_t size) {
   return rounded < size ? rounded : size - 1;
 }
 
-// These two say whether the instruction has changed, and give the bytes that are now no news.
-MEMGUARD_PATCH bool note_within(Sheet* sheet, Bounds* bounds, uint32_t index, Instruction& own,
-                                const Touch& touch, uint64_t& begin, uint64_t& end) {
-  Bounds& given = bounds[index];
+// Of the bytes from `begin` to `end`, it keeps those near the access.
+MEMGUARD_PATCH void set_window(Instruction& own, const Touch& touch, uint64_t begin, uint64_t end) {
+  constexpr uint64_t kHalfWindow = uint64_t{1} << 30;
+  if (begin < touch.address && touch.address - begin > kHalfWindow) begin = touch.address - kHalfWindow;
+  const uint64_t size = end - begin < 2 * kHalfWindow ? end - begin : 2 * kHalfWindow;
+  store_whole(own.quiet, {begin, static_cast<uint32_t>(size), touch.tag});
+}
+
+MEMGUARD_RARE void tell_deeds(Sheet* sheet, Bounds& given, uint32_t deeds) {
+  if (!add_bits(given.deeds, deeds)) return;
+  copy_to_answer(sheet, given.deeds);
+  add_events(sheet, 0);
+}
+
+// Every instruction of every launch comes here, so its atomics do not wait for each other.
+MEMGUARD_PATCH void note_within(Sheet* sheet, Bounds* bounds, uint32_t index, Instruction& own,
+                                const Touch& touch) {
+  const Bounds given = bounds[index];
   const uint64_t size = given.end - given.begin;
   const uint64_t used = touch.address + touch.size - given.begin;
   uint64_t reach = (given.traits & Bounds::kBeside) == 0 || used > size ? size : rounded_reach(used, size);
   const bool follows = (given.traits & Bounds::kFollows) != 0;
-  // The new window must not be smaller than another thread's.
-  const uint64_t highest = fresh(own.highest);
-  if (highest >> kReachBits == index + 1 && (highest & kMostReach) > reach) reach = highest & kMostReach;
-  const uint64_t as_highest = touch_word(index + 1, reach);
-  bool changed = highest < as_highest && fetch_max(own.highest, as_highest) < as_highest;
-  changed |= raise_to(own.lowest, touch_word(kMostBounds - index, reach));
-  if (follows && touch.address <= given.begin) changed |= add_bits(own.deeds, kAtStart);
-  if ((given.traits & Bounds::kTold) != 0 &&
-      add_bits(given.deeds, touch.deeds | (used >= size ? kAtEnd : 0U))) {
-    copy_to_answer(sheet, given.deeds);
-    add_events(sheet, 0);
-  }
-  begin = given.begin + (follows && (fresh(own.deeds) & kAtStart) == 0 ? 1 : 0);
-  end = given.begin + reach;
-  return changed;
+  const uint32_t deeds = touch.deeds | (follows && touch.address <= given.begin ? kAtStart : 0U);
+  const uint32_t its_deeds = touch.deeds | (used >= size ? kAtEnd : 0U);
+  const bool is_to_tell = (given.traits & Bounds::kTold) != 0 && (given.deeds & its_deeds) != its_deeds;
+  const uint64_t highest = touch_word(index + 1, reach);
+  const uint64_t lowest = touch_word(kMostBounds - index, reach);
+  if (!is_first_in_warp(&own, highest | uint64_t{deeds | its_deeds} << 56)) return;
+  const uint64_t old_deeds = fetch_or(own.deeds, deeds);
+  const uint64_t old_highest = fetch_max(own.highest, highest);
+  const uint64_t old_lowest = fetch_max(own.lowest, lowest);
+  // The window must not be smaller than another thread's.
+  if (old_highest > highest && old_highest >> kReachBits == index + 1) reach = old_highest & kMostReach;
+  set_window(own, touch, given.begin + (follows && ((old_deeds | deeds) & kAtStart) == 0 ? 1 : 0),
+             given.begin + reach);
+  const bool has_changed = (old_deeds & deeds) != deeds || old_highest < highest || old_lowest < lowest;
+  if (is_to_tell) tell_deeds(sheet, bounds[index], its_deeds);
+  if (has_changed) answer_if_suspect(sheet, bounds, own);
 }
 
-// Both ends are addresses that it has used. Once they are far apart, each moves only by an eighth or more.
+// Says whether the instruction has changed, and gives the bytes that are now no news. Both ends are addresses
+// that it has used. Once they are far apart, each moves only by an eighth or more.
 MEMGUARD_PATCH bool note_outside(Instruction& own, uint64_t& begin, uint64_t& end) {
   constexpr uint64_t kExact = 64 << 10;
   const uint64_t known_begin = ~fresh(own.inverted_begin);
@@ -136,11 +151,10 @@ MEMGUARD_PATCH void keep_word_within(Touch& touch, const Bounds& given) {
   touch.size = static_cast<uint32_t>((end < given.end ? end : given.end) - touch.address);
 }
 
-MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
-  constexpr uint64_t kHalfWindow = uint64_t{1} << 30;
+// For an access that is not all in one block. `first` is the first that ends after its address.
+MEMGUARD_RARE void note_stray(Sheet* sheet, Touch touch, uint32_t first) {
   Bounds* bounds = bounds_of(sheet, sheet->homes);
   const uint32_t count = sheet->bounds_count;
-  const uint32_t first = first_ending_after(bounds, count, touch.address);
   if (first < count) keep_word_within(touch, bounds[first]);
   const uint64_t last =
       touch.address + touch.size < touch.address ? ~uint64_t{0} : touch.address + touch.size;
@@ -149,24 +163,35 @@ MEMGUARD_RARE void note_place(Sheet* sheet, Touch touch) {
   uint32_t after = first;
   while (covered < last && after < count && bounds[after].begin <= covered) covered = bounds[after++].end;
 
-  Instruction* own = take_place(sheet, touch.tag, covered < last ? kProbes + kSpare : kProbes);
+  Instruction* own = take_place(sheet, sheet->homes, touch.tag, covered < last ? kProbes + kSpare : kProbes);
   if (own == nullptr) return;
-  bool changed = add_bits(own->deeds, touch.deeds);
-  uint64_t begin = 0;
-  uint64_t end = 0;
   MEMGUARD_ROLLED
-  for (uint32_t index = first; index < after; ++index)
-    changed |= note_within(sheet, bounds, index, *own, touch, begin, end);
-  if (covered < last) {
-    changed |= note_outside(*own, begin = covered, end = last);
-    // The window ends where bounds begin.
-    if (after != 0 && begin < bounds[after - 1].end) begin = bounds[after - 1].end;
-    if (after < count && end > bounds[after].begin) end = bounds[after].begin;
-  }
+  for (uint32_t index = first; index < after; ++index) note_within(sheet, bounds, index, *own, touch);
+  if (covered >= last) return;
+  uint64_t begin = covered;
+  uint64_t end = last;
+  bool changed = add_bits(own->deeds, touch.deeds);
+  changed |= note_outside(*own, begin, end);
   if (changed) answer_if_suspect(sheet, bounds, *own);
-  if (begin < touch.address && touch.address - begin > kHalfWindow) begin = touch.address - kHalfWindow;
-  const uint64_t size = end - begin < 2 * kHalfWindow ? end - begin : 2 * kHalfWindow;
-  store_whole(own->quiet, {begin, static_cast<uint32_t>(size), touch.tag});
+  // The window ends where bounds begin.
+  if (after != 0 && begin < bounds[after - 1].end) begin = bounds[after - 1].end;
+  if (after < count && end > bounds[after].begin) end = bounds[after].begin;
+  set_window(*own, touch, begin, end);
+}
+
+// For an access outside its instruction's window.
+MEMGUARD_RARE void note_place(Sheet* sheet, uint32_t homes, Touch touch) {
+  Bounds* bounds = bounds_of(sheet, homes);
+  const uint32_t count = sheet->bounds_count;
+  const uint32_t index = first_ending_after(bounds, count, touch.address);
+  if (index == count || touch.address < bounds[index].begin || touch.size > bounds[index].end - touch.address)
+    return note_stray(sheet, touch, index);
+  Instruction* own = take_place(sheet, homes, touch.tag, kProbes);
+  // One that goes back and forth among many blocks, as in a foreach kernel, has no news. An older value in
+  // the cache only makes it seem to have.
+  if (own != nullptr && ((bounds[index].traits & Bounds::kTold) != 0 || own->highest >> kReachBits <= index ||
+                         own->lowest >> kReachBits < kMostBounds - index))
+    note_within(sheet, bounds, index, *own, touch);
 }
 
 // Among millions of random words, one is the fill by chance. So in a large block it takes two in a row.
@@ -185,7 +210,7 @@ MEMGUARD_PATCH void note_unwritten(Sheet* sheet, const Touch& touch, uint64_t ad
       given.end - address >= 2 * sizeof *word && fresh(word[-1]) != kUnwritten &&
       fresh(word[1]) != kUnwritten)
     return;
-  Instruction* own = take_place(sheet, touch.tag, kProbes + kSpare);
+  Instruction* own = take_place(sheet, sheet->homes, touch.tag, kProbes + kSpare);
   if (own == nullptr) return;
   add_events(sheet, Sheet::kMetFill);
   add_bits(own->deeds, touch.deeds);
@@ -214,7 +239,7 @@ MEMGUARD_PATCH bool may_be_address(Halves known, uint32_t high_half) {
 }
 
 // Of an aligned load.
-MEMGUARD_PATCH void note_values(Sheet* sheet, const Touch& touch) {
+MEMGUARD_RARE void note_values(Sheet* sheet, Touch touch) {
   MEMGUARD_ROLLED
   for (uint32_t offset = 0; offset < touch.size; offset += sizeof(uint32_t)) {
     const uint64_t address = (touch.address & ~uint64_t{3}) + offset;

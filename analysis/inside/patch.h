@@ -62,25 +62,10 @@ MEMGUARD_PATCH bool is_in_window(Pass pass, const Touch& touch) {
   return false;
 }
 
-// An instruction that goes back and forth among many blocks, as in a foreach kernel, has only one window. An
-// older value in the cache only makes this false.
-MEMGUARD_PATCH bool is_among_its_blocks(Sheet* sheet, const Touch& touch) {
-  const Instruction* own = instructions_of(sheet) + home_of(touch.tag, sheet->homes);
-  MEMGUARD_ROLLED
-  for (uint32_t left = kProbes; own->quiet.tag != touch.tag; ++own) {
-    if (--left == 0 || own->quiet.tag == 0) return false;
-  }
-  const Bounds* bounds = bounds_of(sheet, sheet->homes);
-  const uint32_t index = first_ending_after(bounds, sheet->bounds_count, touch.address);
-  return index < sheet->bounds_count && bounds[index].begin <= touch.address &&
-         touch.size <= bounds[index].end - touch.address && (bounds[index].traits & Bounds::kTold) == 0 &&
-         own->highest >> kReachBits > index && own->lowest >> kReachBits >= kMostBounds - index;
-}
-
 // The place is noted before the value is looked at, since the look may fault.
 MEMGUARD_RARE void note_news(Pass pass, Touch touch, bool in_window) {
   Sheet* sheet = sheet_of(pass);
-  if (!in_window && !is_among_its_blocks(sheet, touch)) note_place(sheet, touch);
+  if (!in_window) note_place(sheet, homes_in(pass), touch);
   if (!in_window && !has_news_value(pass, touch)) return;
   if ((touch.deeds & kReads) != 0) return note_values(sheet, touch);
   if ((fresh(sheet->events) & Sheet::kMetFill) != 0) add_events(sheet, Sheet::kMovedFill);

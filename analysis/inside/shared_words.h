@@ -24,19 +24,12 @@ struct Four {
 
 #ifdef __CUDACC__
 
-MEMGUARD_PATCH void* memory_at(uint64_t address) {
-  void* pointer = reinterpret_cast<void*>(address);
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
-}
+MEMGUARD_PATCH void* memory_at(uint64_t address) { return reinterpret_cast<void*>(address); }
 MEMGUARD_PATCH uint32_t own_grid() {
   uint32_t number;
   asm("mov.u32 %0, %%gridid;" : "=r"(number));
   return number;
 }
-
-using Wide = unsigned long long;
-MEMGUARD_PATCH Wide* wide(uint64_t& word) { return reinterpret_cast<Wide*>(&word); }
 
 // Atomics on one word take turns. So of the threads of a warp that would make the same, only the first does.
 MEMGUARD_PATCH unsigned alike_in_warp(const void* word, uint64_t value) {
@@ -49,19 +42,28 @@ MEMGUARD_PATCH bool is_first_of(unsigned threads) {
   return (threads & below) == 0;
 }
 
-// These give the old value.
+MEMGUARD_PATCH bool is_first_in_warp(const void* word, uint64_t value) {
+  return is_first_of(alike_in_warp(word, value));
+}
+
+// These give the old value. CUDA's own would first ask which kind of memory it is.
 MEMGUARD_PATCH uint64_t fetch_max(uint64_t& word, uint64_t value) {
-  return is_first_of(alike_in_warp(&word, value)) ? atomicMax(wide(word), Wide{value}) : value;
+  asm volatile("atom.global.max.u64 %0, [%1], %0;" : "+l"(value) : "l"(&word) : "memory");
+  return value;
 }
 MEMGUARD_PATCH uint64_t fetch_or(uint64_t& word, uint64_t bits) {
-  return is_first_of(alike_in_warp(&word, bits)) ? atomicOr(wide(word), Wide{bits}) : bits;
+  asm volatile("atom.global.or.b64 %0, [%1], %0;" : "+l"(bits) : "l"(&word) : "memory");
+  return bits;
 }
 MEMGUARD_PATCH uint64_t take_if_free(uint64_t& word, uint64_t value) {
-  return atomicCAS(wide(word), 0, value);
+  asm volatile("atom.global.cas.b64 %0, [%1], 0, %0;" : "+l"(value) : "l"(&word) : "memory");
+  return value;
 }
 MEMGUARD_PATCH uint32_t take_if_free(uint32_t& word, uint32_t value) {
   const unsigned alike = alike_in_warp(&word, value);
-  return __shfl_sync(alike, is_first_of(alike) ? atomicCAS(&word, 0, value) : 0, __ffs(alike) - 1);
+  if (is_first_of(alike))
+    asm volatile("atom.global.cas.b32 %0, [%1], 0, %0;" : "+r"(value) : "l"(&word) : "memory");
+  return __shfl_sync(alike, value, __ffs(alike) - 1);
 }
 MEMGUARD_PATCH void fence() { __threadfence(); }
 MEMGUARD_PATCH void fence_to_host() { __threadfence_system(); }
@@ -103,6 +105,7 @@ MEMGUARD_PATCH void store_whole(Window& to, const Window& value) {
 void* memory_at(uint64_t address);
 uint32_t own_grid();
 
+inline bool is_first_in_warp(const void*, uint64_t) { return true; }
 inline uint64_t fetch_max(uint64_t& word, uint64_t value) {
   const uint64_t old = word;
   if (value > old) word = value;
@@ -133,10 +136,11 @@ MEMGUARD_PATCH uint32_t fresh_word(uint64_t address) {
 
 // These say whether it was this thread that changed the word.
 MEMGUARD_PATCH bool raise_to(uint64_t& word, uint64_t value) {
-  return fresh(word) < value && fetch_max(word, value) < value;
+  return fresh(word) < value && is_first_in_warp(&word, value) && fetch_max(word, value) < value;
 }
 MEMGUARD_PATCH bool add_bits(uint64_t& word, uint64_t bits) {
-  return (fresh(word) & bits) != bits && (fetch_or(word, bits) & bits) != bits;
+  return (fresh(word) & bits) != bits && is_first_in_warp(&word, bits) &&
+         (fetch_or(word, bits) & bits) != bits;
 }
 
 }  // namespace memguard::inside

@@ -122,7 +122,7 @@ def take_turns(name: str, workers: list[Worker], seconds: float) -> dict[Worker,
     rounds, end = 0, time.monotonic() + seconds
     while turns and (rounds < FEWEST_ROUNDS or time.monotonic() < end):
         for worker in [worker for worker in turns if not worker.way.slow or rounds < 3]:
-            worker.ask(name, 1 if worker.way.slow else ROWS[name][2])
+            worker.ask(name, max(ROWS[name][2] // 4, 1) if worker.way.slow else ROWS[name][2])
             turns[worker].append(worker.answer(time.monotonic() + TURN_LIMIT))
             if math.isnan(turns[worker][-1]):
                 del turns[worker]
