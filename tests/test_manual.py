@@ -28,8 +28,14 @@ def steady(line):
 def output_of(command):
     folders = [harness.COMMAND.parent, harness.PROGRAMS, Path(sys.executable).parent, "/usr/bin", "/bin"]
     env = {"PATH": ":".join(map(str, folders)), **toolkit.search_path("libcublas.so.13")}
-    script = f"ln -s '{harness.ROOT}/tests' .; {{ {command}; }} 2>&1"
+    script = f"ln -s '{harness.ROOT}/examples' .; {{ {command}; }} 2>&1"
     return harness.bare("/bin/bash", "-c", script, env=env, timeout=150).stdout
+
+
+def marks_of(command, shown):
+    if "examples/" not in command:
+        return [pytest.mark.simulator]
+    return [pytest.mark.gpu, *([pytest.mark.fatal, pytest.mark.faults] if "driver-error" in shown else [])]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +45,7 @@ def output_of(command):
             command,
             text,
             id=page.name,
-            marks=pytest.mark.gpu if "tests/gpu" in command else pytest.mark.simulator,
+            marks=marks_of(command, text),
         )
         for page, command, text in EXAMPLES
     ],
