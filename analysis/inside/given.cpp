@@ -7,7 +7,9 @@ namespace {
 
 // Those that overlap become one.
 void tidy(std::vector<GivenBlock>& blocks) {
-  std::ranges::stable_sort(blocks, {}, [](const GivenBlock& block) { return block.bytes.begin; });
+  std::ranges::sort(blocks, {}, [](const GivenBlock& block) {
+    return std::tuple(block.bytes.begin, block.argument.parameter, block.argument.within);
+  });
   size_t kept = 0;
   for (const GivenBlock& block : blocks) {
     if (kept == 0 || blocks[kept - 1].bytes.end <= block.bytes.begin) {
@@ -48,7 +50,11 @@ void add_mappings(const Table::View& table, const Record& reservation, ArgumentW
 
 class Gatherer {
  public:
-  Gatherer(const Table& table, bool being_captured) : table_(table), being_captured_(being_captured) {}
+  Gatherer(const Table& table, bool being_captured) : table_(table), being_captured_(being_captured) {
+    constexpr size_t kUsualWords = 16;
+    stamps_.reserve(kUsualWords);
+    given_.words.reserve(kUsualWords);
+  }
 
   void add(ArgumentWord word) {
     // Fortran's arrays count from 1, so a pointer may lie one element before its block.
@@ -72,6 +78,7 @@ class Gatherer {
   Given finish() && {
     constexpr Size kMargin = 256 * kGiB;  // for memory that is made while a graph lives
     const Table::View table = table_.view();
+    given_.blocks.reserve(stamps_.size());
     for (const auto& [stamp, word] : stamps_) add_block(table, *stamp, word);
     tidy(given_.blocks);
     if (const Record* first = table.nearest(0))

@@ -32,7 +32,7 @@ struct Given {
   bool may_peek = true;
 
   const GivenBlock* at(Address address) const;
-  // For a sheet that serves several launches.
+  // For captured launches that cannot be told apart.
   void add(const Given& other);
 };
 

@@ -53,7 +53,7 @@ void Fills::allocation(ThreadState& thread, const Record& made, const Stream& st
 // They hand out again the blocks that a checkpoint has kept, with their bytes.
 bool Fills::is_graph_trees(StackId site) {
   const std::lock_guard lock(mutex_);
-  const auto [known, is_new] = graph_trees_sites_.emplace(site, false);
+  const auto [known, is_new] = graph_trees_sites_.try_emplace(site, false);
   if (is_new) known->second = is_from_graph_tree(runtime_.stacks.unresolved(site));
   return known->second;
 }

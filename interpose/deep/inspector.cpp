@@ -140,6 +140,8 @@ void Inspector::number(ThreadState& thread, std::span<KernelNode> nodes, Functio
   const Handle stream = listener.grids.empty() ? 0 : own_stream();
   const std::lock_guard lock(patching_);
   if (stream == 0 || !is_device_free(thread, questions.owner_of(questions.current_context()))) return;
+  const Visiting visiting(ordering_.backend.actions, {stream, false});
+  if (!visiting) return;
   t_offers = &listener;
   upload(stream);
   t_offers = nullptr;

@@ -25,10 +25,9 @@ bool Marks::connect(StreamState& state, const Stream& stream) {
       madvise(made, kPageSize, MADV_DONTFORK);  // or a fork could leave the GPU with the child's copy
       spare_.push_back(static_cast<uint32_t*>(made));
     }
-    const std::optional<Actions::Visit> visit = backend_.actions.enter(stream);
-    if (!visit) return false;
+    const Visiting visiting(backend_.actions, stream);
+    if (!visiting) return false;
     const Page page{spare_.back(), backend_.actions.share_pages(spare_.back(), kPageSize)};
-    backend_.actions.leave(*visit);
     spare_.pop_back();
     known = pages_.emplace(context, page).first;
   }

@@ -4,8 +4,19 @@ import re
 import sys
 from pathlib import Path
 
+import harness
 import pytest
-from gpu_cases import check_each, launch, mark_at, needs, reported_place, run_python_cases, text_of
+from case_runner import run_cases
+from gpu_cases import (
+    build_cases,
+    check_each,
+    launch,
+    mark_at,
+    needs,
+    reported_place,
+    run_python_cases,
+    text_of,
+)
 
 pytestmark = [pytest.mark.gpu, pytest.mark.frameworks, pytest.mark.slow, needs("torch"), needs("triton")]
 
@@ -49,6 +60,27 @@ def test_a_fault_is_told_its_line_in_the_kernel_and_that_of_its_launch():
         assert "graph" in name or mark_at(SOURCE, reported_place(finding)) == "launch", finding["python"]
 
     check_each(FAULTS, check)
+
+
+def test_rarer_accesses_and_launches_are_checked(once, tmp_path_factory):
+    uses = {
+        "asynchronous_load": "read",
+        "bulk_load": "read",
+        "bulk_store": "wrote",
+        "bulk_reduction": "wrote",
+        "beside_a_conditional_node": "wrote",
+        "overlapping_launches": "wrote",
+    }
+    program = build_cases(SOURCE.with_name("access_cases.cu"), once, tmp_path_factory)
+    twins = run_cases(harness.guarded, program, [f"{name}.twin" for name in uses], level="deep")
+
+    def check(name):
+        run, twin = harness.guarded(program, name, level="deep"), twins[f"{name}.twin"]
+        assert (twin.status, twin.facts, twin.findings) == (0, {"bytes": "right"}, []), str(twin)
+        assert (run.facts, run.verdicts) == ({"bytes": "right"}, [(OVERRUN, "reported")]), str(run)
+        assert re.search(f"{uses[name]} outside .* up to 16 B past its end", run.stderr), str(run)
+
+    check_each(uses, check)
 
 
 def test_correct_kernels_are_unchanged_and_unblamed():
