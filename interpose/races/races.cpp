@@ -58,6 +58,15 @@ bool Races::is_vendors(Address code) {
   return callers_[code] = vendors;
 }
 
+// What a library does with its own memory is its business. The CPU's access may be in a memcpy that it has
+// called.
+bool Races::is_within_a_library(const Hazard& hazard) {
+  if (!is_vendors(hazard.earlier.issuer.caller)) return false;
+  if (hazard.cause != Cause::cpu_under_copy) return is_vendors(hazard.later.issuer.caller);
+  return std::ranges::any_of(runtime_.stacks.unresolved(hazard.later.issuer.site),
+                             [](const Frame& frame) { return maker_of({frame}) == Maker::vendor; });
+}
+
 // All that can be told without a wait. An opaque kernel after the earlier work may have told of its end.
 bool Races::may_be_race(ThreadState& thread, Hazard& hazard) {
   if (hazard.fate != Fate::running || hazard.cause == Cause::missed_capture) return true;
@@ -152,9 +161,7 @@ Races::Outcome Races::settle(const LaterCall& call, Hazard hazard) {
   ThreadState& thread = call.site.thread();
   const std::optional<Pair> known = known_pair(hazard);
   if (known && known->state == Pair::State::left_alone) return {.given_up = true};
-  // What a library does with its own memory is its business.
-  if (Policy::of(runtime_).ignores(rule_of(hazard.cause)) ||
-      (is_vendors(hazard.earlier.issuer.caller) && is_vendors(hazard.later.issuer.caller)) ||
+  if (Policy::of(runtime_).ignores(rule_of(hazard.cause)) || is_within_a_library(hazard) ||
       !may_be_race(thread, hazard))
     return {};
 

@@ -60,6 +60,7 @@ class Races {
   std::optional<Pair> known_pair(const Hazard& hazard);
   Pair new_pair(const LaterCall& call, const Hazard& hazard);
   void remember(const Hazard& hazard, const Pair& pair);
+  bool is_within_a_library(const Hazard& hazard);
   bool may_be_race(ThreadState& thread, Hazard& hazard);
   bool prove(const LaterCall& call, Hazard& hazard, Pair& pair, Action action, Outcome& outcome);
   bool wait(const LaterCall& call, Hazard& hazard, Pair& pair);

@@ -13,3 +13,8 @@ foreach(group IN LISTS groups)
   target_link_libraries(${group}_cases PRIVATE cuda_scene Threads::Threads ${CMAKE_DL_LIBS})
   add_dependencies(case_programs ${group}_cases)
 endforeach()
+
+add_library(solver_library MODULE solver_library.cpp)
+target_link_libraries(solver_library PRIVATE cuda_headers cuda_sim)
+set_target_properties(solver_library PROPERTIES OUTPUT_NAME cusolver_stand_in LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(watch_cases solver_library)

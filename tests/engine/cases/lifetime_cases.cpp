@@ -1,6 +1,8 @@
 // What ends each kind of memory, and what does not.
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <array>
 #include <cstring>
 
 #include "tests/support/cuda_scene.h"
@@ -17,6 +19,15 @@ void round_trip(Address address) {
   note("result", result);
   if (result == CUDA_SUCCESS) OK(cuMemcpyDtoH(received, address, sizeof sent));
   note("bytes", std::strcmp(sent, received) == 0 ? "right" : "untouched");
+}
+
+// A new context maps host memory too, and may be given the addresses of the old one.
+void round_trip_after_a_context(Address address) {
+  std::array<int, 2> ends{};
+  OK(pipe(ends.data()));
+  const bool is_the_hosts = write(ends[1], pointer(address), 1) == 1;
+  for (const int end : ends) close(end);
+  is_the_hosts ? note("skipped", "the host has the address now") : round_trip(address);
 }
 
 void free_in_stream(Address address, CUstream stream) { OK(cuMemFreeAsync(address, stream)); }
@@ -92,7 +103,7 @@ CASE(upload_from_freed_pinned_memory) {
 CASE(upload_after_reset) {
   const Address address = allocate_device(kLarge) + kLarge / 2;
   reset_device();
-  round_trip(address);
+  round_trip_after_a_context(address);
 }
 
 CASE(free_after_reset) {
@@ -109,7 +120,7 @@ CASE_AND_TWIN(upload_after_last_release) {
   // Each reset in this process has added a reference.
   for (int i = 0; faulty && i < 16 && primary_context_is_active(); ++i) release_primary_context();
   use_device(0);
-  round_trip(address);
+  round_trip_after_a_context(address);
   if (!faulty) free_device(address);
 }
 
@@ -120,7 +131,7 @@ CASE_AND_TWIN(upload_after_context_destroy) {
   const Address doomed = allocate_device(kLarge);
   destroy_context(context);
   use_device(0);
-  round_trip(faulty ? doomed : lasting);
+  round_trip_after_a_context(faulty ? doomed : lasting);
   free_device(lasting);
 }
 

@@ -115,6 +115,7 @@ def test_it_stands_aside_for_address_sanitizer(program):
 
 HOST_RACES = {
     "store_under_an_upload": "store",
+    "store_under_a_librarys_upload": "store",
     "memset_under_an_upload": "store",
     "load_under_a_download": "load",
     "read_call_under_an_upload": "read",
@@ -129,7 +130,7 @@ def test_the_cpu_waits_for_the_copy(case):
     assert (run.verdicts, run.facts["bytes"]) == ([("host-race", "fixed")], "right"), str(run)
     (finding,) = run.findings
     assert finding["call"] == HOST_RACES[case] and finding["race"]["waited_us"] > 0
-    assert "Staging" in functions(finding["race"]["earlier"]["stack"])
+    assert ("workspace" if "library" in case else "Staging") in functions(finding["race"]["earlier"]["stack"])
     assert "thread" in case or f"case_{case}" in functions(finding["stack"])
     assert harness.bare("watch_cases", case).facts["bytes"] == "wrong"
 
@@ -142,6 +143,7 @@ def test_the_cpu_waits_for_the_copy(case):
         "load_under_an_upload",
         "host_function_fills_the_source",
         "freed_under_a_copy",
+        "library_reuses_its_workspace",
     ],
 )
 def test_other_accesses_do_not_wait(case):

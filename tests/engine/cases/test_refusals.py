@@ -68,7 +68,7 @@ class TestRefusals(CaseTests):
         beyond("null_destination", "cuMemcpyHtoD", **unwatched(says=[100, "null"])),
         beyond("null_source", "cuMemcpyHtoD", says=[100, "null"]),
         beyond("negative_size", "cuMemcpyDtoD", **unwatched(twin=None, fatal=UNGUARDED)),
-        beyond("span_wraps_around", "cuMemcpy2D", **unwatched(twin=None, fatal=UNGUARDED)),
+        beyond("span_wraps_around", "cuMemcpy2D", **unwatched(bare=LAUNCH_FAILS, twin=None, fatal=UNGUARDED)),
         never_granted("access_never_set"),
         never_granted("access_set_over_a_hole"),
         no_access("write_to_read_only", "cuMemcpyHtoD", says=[3000, "read"]),

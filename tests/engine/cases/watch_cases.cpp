@@ -1,4 +1,5 @@
 // The CPU's accesses to pinned memory under queued copies, and races that do not strike.
+#include <dlfcn.h>
 #include <linux/aio_abi.h>
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -11,6 +12,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -60,6 +62,13 @@ struct Staging {
   void note_busy() const { note("busy", cuStreamQuery(stream) == CUDA_ERROR_NOT_READY); }
 };
 
+void upload_by_a_library(const Staging& staging, bool rewrites) {
+  const auto path = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "libcusolver_stand_in.so";
+  using Upload = int (*)(Address, void*, std::size_t, CUstream, bool);
+  const auto upload = reinterpret_cast<Upload>(dlsym(dlopen(path.c_str(), RTLD_NOW), "upload_workspace"));
+  CHECK_EQ(upload(staging.device, staging.host, kPart, staging.stream, rewrites), 0);
+}
+
 struct Pipe {
   std::array<int, 2> ends{};
   Pipe() { OK(pipe(ends.data())); }
@@ -77,6 +86,21 @@ CASE_AND_TWIN(store_under_an_upload) {
   staging.host[123] = 2;
   staging.expect_uploaded();
   CHECK_EQ(staging.host[123], 2);
+}
+
+CASE_AND_TWIN(store_under_a_librarys_upload) {
+  const Staging staging;
+  upload_by_a_library(staging, false);
+  if (!faulty) finish(staging.stream);
+  staging.host[123] = 2;
+  staging.expect_uploaded();
+}
+
+CASE(library_reuses_its_workspace) {
+  const Staging staging;
+  upload_by_a_library(staging, true);
+  staging.note_busy();
+  staging.expect_uploaded();
 }
 
 CASE_AND_TWIN(memset_under_an_upload) {

@@ -107,9 +107,9 @@ Transfer::Side Transfer::lay_out(Endpoint end) const {
   require(row_end <= end.pitch && slice_end <= end.slice_rows);
   Side side;
   side.pitch = end.pitch;
-  side.slice = multiply_add(end.pitch, end.slice_rows, 0);
-  side.span =
-      multiply_add(extent_.depth - 1, side.slice, multiply_add(extent_.height - 1, end.pitch, extent_.width));
+  // The driver's own arithmetic wraps, so the rows of a huge pitch seem to fit.
+  side.slice = end.pitch * end.slice_rows;
+  side.span = (extent_.depth - 1) * side.slice + (extent_.height - 1) * end.pitch + extent_.width;
   side.first =
       multiply_add(end.z, side.slice, multiply_add(end.y, end.pitch, multiply_add(1, end.x, end.address)));
   require(side.first + side.span > side.first);
