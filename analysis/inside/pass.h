@@ -1,9 +1,9 @@
 // The one word that a patched launch is handed. It holds all that the usual access needs before its first
 // load, since a load costs as much as the rest of the check. nvcc reads this file too.
 //
-// The Sanitizer API keeps that word for a stream, so a launch may see a later one's, and all nodes of a graph
-// see the last one's. So a pass names its launch, by the number that the driver gives each grid, and a graph
-// is handed a directory of passes.
+// The Sanitizer API keeps that word for a stream, so all nodes of a graph see the last one's, and a graph
+// that the device launches may see any. So a pass names its launch, by the number that the driver gives each
+// grid, and a graph is handed a directory of passes.
 #pragma once
 
 #include "analysis/inside/sheet.h"
