@@ -59,6 +59,11 @@ class NextExport {
     }
     return function_;
   }
+  // For a function that must be called. A program may have opened memguard after its library.
+  Signature* anywhere() {
+    Signature* next = get();
+    return next != nullptr ? next : reinterpret_cast<Signature*>(find_export(symbol_).address);
+  }
 
  private:
   std::atomic<Signature*> function_{nullptr};

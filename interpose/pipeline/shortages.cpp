@@ -85,7 +85,8 @@ void allocation_failed(CallSite site, Backend& backend, const Record& asked) {
 }
 
 void pool_ran_short(CallSite site, int device, Size size) {
-  if (std::exchange(site.thread().refused_size, 0) < size)
+  // A size from a message has three digits.
+  if (std::exchange(site.thread().refused_size, 0) < size - size / 100)
     log_shortage(site, site.thread().runtime->backend_of_memory, device, size);
 }
 

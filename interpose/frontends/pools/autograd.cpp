@@ -32,10 +32,7 @@ Gradients run_backward(void* engine, const void* roots, const void* inputs, bool
                        bool creates_graph, bool accumulates, const void* outputs) {
   static constinit NextExport<decltype(run_backward)> next(MEMGUARD_TORCH_BACKWARD);
   if (blocks_are_on()) note_backward_pass();
-  auto* run = next.get();
-  // A program may have opened memguard after PyTorch.
-  if (run == nullptr) run = reinterpret_cast<decltype(run)>(find_export(MEMGUARD_TORCH_BACKWARD).address);
-  return run(engine, roots, inputs, keeps_graph, creates_graph, accumulates, outputs);
+  return next.anywhere()(engine, roots, inputs, keeps_graph, creates_graph, accumulates, outputs);
 }
 
 }  // namespace memguard::pools

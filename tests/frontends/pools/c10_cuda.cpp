@@ -105,6 +105,17 @@ void torch_run_out(int64_t size, bool asks_driver) {
   c10::reportOutOfMemoryToProfiler(size, 1, 2, {1, 0});
 }
 
+// As its cudaMallocAsync backend does. `file` is where the error is made. True if that has its whole text.
+bool torch_throw(const char* file, bool asks_driver) {
+  const std::string message =
+      "Allocation on device 0 would exceed allowed memory. (out of memory)\nCurrently allocated     : 1.50 "
+      "MiB\n"
+      "Requested               : 1024.00 GiB\nDevice limit            : 80.00 GiB";
+  CUdeviceptr none = 0;
+  if (asks_driver) cuMemAlloc(&none, (size_t{1} << 40) - 1000);
+  return c10::OutOfMemoryError({"mallocAsync", file, 7}, message).text == message + '7';
+}
+
 void torch_free(CUdeviceptr block) {
   const std::lock_guard lock(g_mutex);
   g_cached.emplace(g_sizes[block], block);

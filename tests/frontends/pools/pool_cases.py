@@ -305,6 +305,14 @@ def pytorch_runs_out(library, way):
     sys.exit(1)
 
 
+def pytorch_throws(library, file, way):
+    torch = torch_allocator(library, b"native")
+    torch.torch_allocate(40000, 0)
+    torch.torch_throw.restype = ctypes.c_bool
+    say(whole=int(torch.torch_throw(file.encode(), way == "driver")))  # thrown
+    sys.exit(1)
+
+
 def backward_passes(library, which):
     """The engine's thread frees a block: with no Python frame, from generated code, and from the user's."""
     backward, pool = ctypes.CDLL(library).backward, allocate(16384)

@@ -40,6 +40,18 @@ def test_pytorchs_error_gives_the_holders_once(way, call, tmp_path):
     assert "Out of memory" in page and "exited with status 1" in page and "exited cleanly" not in page
 
 
+@pytest.mark.parametrize(("way", "call"), [("limit", "PyTorch's allocation"), ("driver", "cuMemAlloc")])
+def test_the_error_of_pytorchs_async_backend_gives_the_holders_once(way, call):
+    run = failing("pytorch_throws", stand_in("c10_cuda"), "c10/cuda/CUDAMallocAsyncAllocator.cpp", way)
+    assert re.search(f"{call} of (1 TiB|1024.* GiB) failed on device 0", run.stderr), str(run)
+    assert f":{line('thrown')}" in run.stderr and run.facts == {"whole": 1}, str(run)
+
+
+def test_another_error_with_the_same_text_is_no_shortage():
+    run = failing("pytorch_throws", stand_in("c10_cuda"), "my_extension.cpp", "limit")
+    assert "failed on device" not in run.stderr and run.facts == {"whole": 1}, str(run)
+
+
 def test_weights_are_not_growing_even_if_the_next_allocation_fails():
     run = failing("weights_alone", stand_in("c10_cuda"))
     assert "100 blocks" in run.stderr and "growing" not in run.stderr, str(run)
