@@ -65,6 +65,8 @@ class CommandRing {
   }
   // Drops the commands up to `retired`, and later ones only if it cannot grow.
   void make_room(size_t accesses, Tick retired);
+  // So that whoever appends next must make room.
+  void close_room() { room_until_ = 0; }
   // Where the next command's accesses go.
   MemoryAccess* cursor() const { return cursor_; }
   // The next command is drafted, and then pushed, unless it turns out to need judging.

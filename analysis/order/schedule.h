@@ -187,6 +187,9 @@ class Schedule {
   std::unordered_set<Handle> shared_events_;  // another process may record them
   AccessIndex index_;
   size_t next_sweep_ = 0;
+  std::atomic<StreamSet> unindexed_{~StreamSet{0}};  // it changes under the lock of the bit's stream
+  StreamSet with_opaque_ = 0;                        // as of when each was indexed
+  unsigned searches_ = 0;
 };
 
 }  // namespace memguard

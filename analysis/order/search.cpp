@@ -32,6 +32,9 @@ void Schedule::index(StreamState& stream) {
     }
   }
   stream.indexed = stream.tick;
+  stream.close_room();
+  unindexed_ &= ~stream.bit;
+  with_opaque_ = (with_opaque_ & ~stream.bit) | (stream.last_opaque > retired(stream) ? stream.bit : 0);
 }
 
 // One command's search, under the schedule's lock.
@@ -39,7 +42,13 @@ class Schedule::Search {
  public:
   Search(Schedule& schedule, const StreamState* own, const Command& command, StreamSet rivals)
       : schedule_(schedule), own_(own), command_(command) {
-    each_stream(rivals, [&](StreamId id) { sort_rival(id); });
+    // Those whose work is all in the index need no look. A few get one in turn, since they may be idle.
+    constexpr int kInTurn = 4;
+    const int turn = static_cast<int>(kInTurn * schedule.searches_++ % kFollowedStreams);
+    StreamSet others = std::rotr(rivals, turn);
+    for (int i = 0; i < kInTurn; ++i) others &= others - 1;
+    searched_ = std::rotl(others, turn) & ~(schedule.unindexed_ | schedule.with_opaque_);
+    each_stream(rivals & ~searched_, [&](StreamId id) { sort_rival(id); });
   }
 
   void add(const Contender& later) {

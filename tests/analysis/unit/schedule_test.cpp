@@ -159,7 +159,7 @@ class OrderModel : Queues {
 void check_against_model(int times, bool pooled, const std::function<void(OrderModel&)>& disturb = {}) {
   size_t hazards = 0;
   for_all(times, [&] {
-    OrderModel model(pick(2, 5), pooled);
+    OrderModel model(coin() ? pick(2, 5) : pick(6, 14), pooled);
     for (size_t i = 0; i < OrderModel::kSteps; ++i) {
       if (disturb && pick(0, 9) == 0) disturb(model);
       model.step(i, !disturb);
