@@ -15,8 +15,9 @@ Size SheetLayout::bytes() const {
 }
 
 // Bounds are only the unit, which has the sheet's alignment.
-std::vector<Bounds> SheetLayout::write(const Given& given, Wishes wishes, Address answer) const {
-  std::vector<Bounds> image(bytes() / sizeof(Bounds) + 1);
+void SheetLayout::write(const Given& given, Wishes wishes, Address answer, std::vector<Bounds>& image) const {
+  image.clear();
+  image.resize(bytes() / sizeof(Bounds) + 1);
   // Small whole numbers are the commonest values that are no addresses.
   const auto first_half = static_cast<uint32_t>(std::max<Address>(given.known.begin >> 32, 1));
   const uint32_t halves =
@@ -34,7 +35,6 @@ std::vector<Bounds> SheetLayout::write(const Given& given, Wishes wishes, Addres
     bounds[i - 1].traits |= Bounds::kBeside | Bounds::kTold;
     bounds[i].traits |= Bounds::kBeside | Bounds::kTold | Bounds::kFollows;
   }
-  return image;
 }
 
 // A fault may have cut the launch off between two words, and a stray store may have hit any.

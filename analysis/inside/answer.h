@@ -44,7 +44,7 @@ class SheetLayout {
     bool all_deeds = false;
   };
   // `answer` is the address at which the device has that.
-  std::vector<Bounds> write(const Given& given, Wishes wishes, Address answer) const;
+  void write(const Given& given, Wishes wishes, Address answer, std::vector<Bounds>& image) const;
   Pass pass(const Given& given, Address sheet, uint64_t grid) const {
     return pass_to_sheet(sheet, homes_, given.may_peek, grid);
   }

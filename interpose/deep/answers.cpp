@@ -35,7 +35,7 @@ bool Inspection::add_directory(const Stream& stream) {
 }
 
 // The driver has taken so small a source by the time that it returns.
-bool Inspection::upload(Actions& actions, const Stream& stream) {
+bool Inspection::upload(Actions& actions, const Stream& stream, std::vector<inside::Bounds>& image) {
   const auto send = [&](const Sheets::Piece& to, const void* from, Size size) {
     return actions.issue({{to.on_device, Claim::device}, {address_of(from), Claim::host}, {size}, stream}) ==
            0;
@@ -47,8 +47,7 @@ bool Inspection::upload(Actions& actions, const Stream& stream) {
     if (part.is_fresh) return true;
     // PyTorch's and CuPy's kernels do run from one tensor into the next, as in a cat.
     const bool is_own = part.kernel->maker() == Maker::program || part.kernel->name().starts_with("triton_");
-    const std::vector image =
-        part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device);
+    part.layout.write(*part.given, {is_own, part.holds_row}, part.piece.answer_on_device, image);
     return part.is_fresh = send(part.piece, image.data(), part.layout.bytes());
   });
   return is_uploaded_;

@@ -46,8 +46,8 @@ class Inspection final : public Offers {
   // These two are false if there is no room. The second is for a graph, once its nodes are added.
   bool add(const Subject& subject, const Stream& stream);
   bool add_directory(const Stream& stream);
-  // Queues what the device lacks.
-  bool upload(Actions& actions, const Stream& stream);
+  // Queues what the device lacks, by way of the thread's own `image`.
+  bool upload(Actions& actions, const Stream& stream, std::vector<inside::Bounds>& image);
   bool is_uploaded() const { return is_uploaded_; }
   inside::Pass pass_for(const Launch& launch) override;
   // After a call: the number of parts that did not begin in it.

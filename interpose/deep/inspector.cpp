@@ -187,8 +187,8 @@ void Inspector::describe(KernelNode& node, const LaunchValues& values) {
 }
 
 // The upload waits only for what the launch would wait for. Replays that overlap share one answer.
-bool Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
-                      Tick tick, const Issuer& issuer) {
+bool Inspector::begin(ThreadState& thread, const std::shared_ptr<Inspection>& inspection,
+                      const Stream& stream, StreamState& state, Tick tick, const Issuer& issuer) {
   if (inspection->parts.empty()) return false;
   const Inspection::Round round{issuer, ordering_.schedule.name_of(state.id).value_or(StreamName{}),
                                 runtime_.table.view().moment()};
@@ -197,7 +197,8 @@ bool Inspector::begin(const std::shared_ptr<Inspection>& inspection, const Strea
   if (is_first) inspection->round = round;
   pending_[state.id].push_back({inspection, tick, state.evictions});
   lock.unlock();
-  return is_first ? inspection->upload(ordering_.backend.actions, stream) : inspection->is_uploaded();
+  return is_first ? inspection->upload(ordering_.backend.actions, stream, thread.sheet_image)
+                  : inspection->is_uploaded();
 }
 
 void Inspector::end(ThreadState& thread, Inspection& inspection, StreamState& state) {

@@ -31,8 +31,8 @@ class Inspector {
   // No module is patched while this is held. Hold it until the work is in the schedule.
   std::shared_lock<std::shared_mutex> hold_patches() { return std::shared_lock(patching_); }
   // These two surround the call. The first says whether to offer it in the call.
-  bool begin(const std::shared_ptr<Inspection>& inspection, const Stream& stream, StreamState& state,
-             Tick tick, const Issuer& issuer);
+  bool begin(ThreadState& thread, const std::shared_ptr<Inspection>& inspection, const Stream& stream,
+             StreamState& state, Tick tick, const Issuer& issuer);
   void end(ThreadState& thread, Inspection& inspection, StreamState& state);
 
   // An executable graph holds its kernels as they are when it is made. So each is patched before, or never.

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "analysis/checks/fast_path.h"
+#include "analysis/inside/sheet.h"
 #include "analysis/order/schedule.h"
 #include "interpose/stacks/stack_store.h"
 
@@ -86,6 +87,7 @@ struct alignas(64) ThreadState {
   // What the nodes that it has captured may write, while the runtime's count of ended captures is this.
   std::vector<Hazard::Party> captured;
   uint64_t captures_ended = 0;
+  std::vector<inside::Bounds> sheet_image;  // for the level `deep`
 };
 
 // Initial-exec, so that reading it is one instruction and is safe in a signal handler.

@@ -67,8 +67,8 @@ void Submission::queue() {
   tick_ = ordering_->schedule.queue(*stream_, key_, command_, list_);
   patches = {};
   if (tick_ == 0) inspected_.reset();
-  if (inspected_ &&
-      inspected_->inspector.begin(inspected_->inspection, handle_, *stream_, tick_, command_.issuer()))
+  if (inspected_ && inspected_->inspector.begin(thread_, inspected_->inspection, handle_, *stream_, tick_,
+                                                command_.issuer()))
     t_offers = inspected_->inspection.get();
 }
 

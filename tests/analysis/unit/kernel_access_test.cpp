@@ -49,8 +49,8 @@ class PatchedLaunch {
         given_(inside::given_to(kernel_of("kernel", arguments.size()),
                                 {.packed = std::as_bytes(std::span(arguments))}, table, false)),
         layout_(4096, given_.blocks.size()),
-        answer_(layout_.bytes() / sizeof(inside::Bounds) + 1),
-        sheet_(layout_.write(given_, {.neighbours = is_own_kernel}, address_of(answer_.data()))) {
+        answer_(layout_.bytes() / sizeof(inside::Bounds) + 1) {
+    layout_.write(given_, {.neighbours = is_own_kernel}, address_of(answer_.data()), sheet_);
     pass = pass_for(kGrid);
     g_sheet = sheet_.data();
     g_device_pages.clear();
