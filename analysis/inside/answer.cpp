@@ -4,7 +4,7 @@
 
 namespace memguard::inside {
 
-// About one instruction in sixteen is an access that runs.
+// A home for one instruction in twelve, since about one in sixteen is an access that runs.
 SheetLayout::SheetLayout(Size code, size_t blocks)
     : homes_(static_cast<uint32_t>(std::clamp<Size>(code / 192, 32, 512)) / kHomesUnit * kHomesUnit),
       blocks_(blocks) {}

@@ -24,10 +24,7 @@ constexpr size_t kNone = std::string_view::npos;
 constexpr uint64_t kPatienceBytes = 64 * 1024;
 
 bool named_like_log(std::string_view path) {
-  const std::string_view name = file_name(path);
-  return std::ranges::any_of(
-      std::initializer_list<std::string_view>{"memguard", ".jsonl", ".log", "out", "err"},
-      [&](std::string_view part) { return name.find(part) != kNone; });
+  return has_any(file_name(path), {"memguard", ".jsonl", ".log", "out", "err"});
 }
 
 bool named_like_ours(std::string_view path) {

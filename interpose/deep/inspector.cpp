@@ -138,8 +138,9 @@ void Inspector::number(ThreadState& thread, std::span<KernelNode> nodes, Functio
   }
   Questions& questions = ordering_.backend.questions;
   const Handle stream = listener.grids.empty() ? 0 : own_stream();
+  if (stream == 0) return;
   const std::lock_guard lock(patching_);
-  if (stream == 0 || !is_device_free(thread, questions.owner_of(questions.current_context()))) return;
+  if (!is_device_free(thread, questions.owner_of(questions.current_context()))) return;
   const Visiting visiting(ordering_.backend.actions, {stream, false});
   if (!visiting) return;
   t_offers = &listener;

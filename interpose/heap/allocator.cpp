@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "interpose/heap/heap_blocks.h"
+#include "interpose/util/errno_keeper.h"
 
 namespace memguard::heap {
 namespace {
@@ -48,7 +49,7 @@ void* allocate_early(size_t size) {
 Range early_bytes() { return Range::of(address_of(g_early.data()), g_early.size()); }
 
 [[gnu::noinline]] void look_up() {
-  const int saved_errno = errno;
+  const ErrnoKeeper errno_keeper;
 #define LOOK_UP(name) g_next.name = reinterpret_cast<decltype(g_next.name)>(dlsym(RTLD_NEXT, #name))
   LOOK_UP(malloc);
   LOOK_UP(calloc);
@@ -67,16 +68,12 @@ Range early_bytes() { return Range::of(address_of(g_early.data()), g_early.size(
   const bool sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path") != nullptr;
   dlerror();
   g_stage = sanitized ? Stage::forwarding : Stage::recording;
-  errno = saved_errno;
 }
 
 // The kernel reads the new mask before it finds that the request is invalid.
 [[gnu::noinline]] bool is_readable(Address page) {
-  const int saved_errno = errno;
-  const bool readable =
-      syscall(SYS_rt_sigprocmask, -1L, page, nullptr, sizeof(uint64_t)) != 0 && errno == EINVAL;
-  errno = saved_errno;
-  return readable;
+  const ErrnoKeeper errno_keeper;
+  return syscall(SYS_rt_sigprocmask, -1L, page, nullptr, sizeof(uint64_t)) != 0 && errno == EINVAL;
 }
 
 // Follows the frame pointers through this page of the stack and the next. Code that keeps none has anything

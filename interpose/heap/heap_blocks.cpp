@@ -123,7 +123,7 @@ void retire(void* pointer, const Callers& callers, Free free) {
 bool find(Address address, Block& block) {
   Slot* slot = slot_holding(address);
   const std::optional<Filed> filed = read(slot);
-  if (!filed || !(filed->bytes.contains(address) || filed->bytes.begin == address)) return false;
+  if (!filed || !filed->holds(address)) return false;
   block = {filed->bytes, (filed->flags & kHeld) == 0, callers_of(filed->made)};
   if (block.live) {
     if ((filed->flags & kFound) == 0) slot->add_flag(*filed, kFound);

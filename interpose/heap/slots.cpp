@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 #include <bit>
-#include <cerrno>
+
+#include "interpose/util/errno_keeper.h"
 
 namespace memguard::heap {
 namespace {
@@ -33,7 +34,7 @@ constinit std::array<Callers, kLists> g_lists{};
 
 // Others stand in front of mmap, and may allocate there.
 [[gnu::noinline]] void make_leaf(std::atomic<Leaf*>& place, uint64_t key) {
-  const int saved_errno = errno;
+  const ErrnoKeeper errno_keeper;
   const long pages = syscall(SYS_mmap, nullptr, sizeof(Leaf), long{PROT_READ | PROT_WRITE},
                              long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE}, -1L, 0L);
   if (pages != -1) {
@@ -43,7 +44,6 @@ constinit std::array<Callers, kLists> g_lists{};
     if (Leaf* none = nullptr; !place.compare_exchange_strong(none, leaf))
       syscall(SYS_munmap, pages, sizeof(Leaf));
   }
-  errno = saved_errno;
 }
 
 [[gnu::always_inline]] inline Slot* slot_of(unsigned grid, Address address, bool may_make) {
@@ -79,7 +79,7 @@ Slot* slot_holding(Address address) {
     for (Size back = 0; back <= 1 << kGridStep; ++back) {
       Slot* slot = slot_of(grid, address - (back << grid), false);
       const std::optional<Filed> block = slot != nullptr ? slot->read() : std::nullopt;
-      if (!block || !(block->bytes.contains(address) || block->bytes.begin == address)) continue;
+      if (!block || !block->holds(address)) continue;
       if (found != nullptr) return nullptr;
       found = slot;
     }

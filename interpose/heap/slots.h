@@ -23,6 +23,9 @@ struct Filed {
   Range bytes;
   uint64_t flags = 0;
   uint32_t made = 0;  // the number of its callers
+
+  // An empty block holds its own start.
+  bool holds(Address address) const { return bytes.contains(address) || bytes.begin == address; }
 };
 
 class Slot {

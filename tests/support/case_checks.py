@@ -201,8 +201,9 @@ class CaseTests:
     def test_report(self, fault, outcome):
         run, bare = outcome(fault, "report"), outcome(fault, "bare")
         ignored = ("bytes",) if fault.racy else ()
-        # A real driver that reads its own record of freed memory may crash before the GPU does.
-        dies = harness.REAL_DRIVER and "sticky" in bare.facts and run.status == -signal.SIGSEGV
+        # A real driver that launches a graph reads its own record of freed memory, and may crash there.
+        may_die = harness.REAL_DRIVER and fault.call == "cuGraphLaunch" and "sticky" in bare.facts
+        dies = may_die and run.status == -signal.SIGSEGV
         assert dies or results(run, ignored) == results(bare, ignored), f"{run}\n\nbare: {bare}"
         assert run.findings and run.findings[0]["rule"] in (fault.rule, fault.also_breaks), str(run)
         allowed = {"reported"} if run.facts.get("result") == 0 else {"reported", "refused"}

@@ -64,9 +64,6 @@ constexpr auto kIdleWords =
 bool has_part(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
-bool has_part(std::string_view text, std::span<const std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return has_part(text, part); });
-}
 
 std::string_view naming_of(std::string_view name, std::span<const Naming> namings) {
   const auto found =
@@ -122,13 +119,13 @@ std::string operation_of(std::string_view demangled_kernel_name) {
   if (!is_pytorchs || identifiers.empty()) return {};
   if (const std::string_view known = naming_of(name, kIrregularKernels); !known.empty())
     return std::string(known);
-  if (!has_part(identifiers[0], kLoops)) return operation_in(identifiers[0], true);
+  if (!has_any(identifiers[0], kLoops)) return operation_in(identifiers[0], true);
 
   const bool foreach = has_part(identifiers[0], "multi_tensor_apply");
   if (const std::string_view sign = naming_of(name, kForeachOperators); foreach && !sign.empty())
     return concat("foreach ", has_part(name, "PointwiseOp") ? "addc" : "", sign);
   for (const std::string_view identifier : identifiers) {
-    if (has_part(identifier, kLoops) || has_part(identifier, kPlumbing)) continue;
+    if (has_any(identifier, kLoops) || has_any(identifier, kPlumbing)) continue;
     // The functors of foreach kernels have plain names, such as Sqrt.
     const bool plain = foreach && has_part(name, concat("at::native::", identifier, '<'));
     if (const std::string operation = operation_in(identifier, !plain); !operation.empty())
