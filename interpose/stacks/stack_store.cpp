@@ -103,21 +103,37 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
   return runs_backward(cache) ? backward_ : Relaxed(kNoStack);
 }
 
-// A pass that a checkpoint starts within another keeps the outer one's line.
-void StackStore::begin_backward(StackCache& cache) {
-  if (runs_backward(cache)) return;
+StackId StackStore::backward_site(StackCache& cache) {
   const StackId caller = site(cache, 0);
   const uint64_t key = mixed(address_of(&backward_), caller);
-  if (const StackId* known = cache.ids_.find(key)) {
-    backward_ = *known;
-    return;
-  }
+  if (const StackId* known = cache.ids_.find(key)) return *known;
   Stack stack = unresolved(caller);
   const bool has_line = !stack.empty() && is_python(stack[0]) && stack[0].line != 0;
   if (has_line) stack[0].function = kBackwardPass;
   const StackId pass = has_line ? keep(stack, Use::site) : kNoStack;
   cache.ids_.put(key, pass);
-  backward_ = pass;
+  return pass;
+}
+
+// A pass that a checkpoint starts within another keeps the outer one's line.
+void StackStore::begin_backward(StackCache& cache) {
+  if (runs_backward(cache)) return;
+  const StackId pass = backward_site(cache);
+  const std::lock_guard lock(mutex_);
+  passes_[&cache] = pass;
+  choose_pass();
+}
+
+void StackStore::end_backward(StackCache& cache) {
+  const std::lock_guard lock(mutex_);
+  passes_.erase(&cache);
+  if (!passes_.empty()) choose_pass();
+}
+
+void StackStore::choose_pass() {
+  const StackId first = passes_.begin()->second;
+  const auto is_same = [&](const auto& other) { return other.second == first; };
+  backward_ = std::ranges::all_of(passes_, is_same) ? first : kNoStack;
 }
 
 [[gnu::noinline]] StackId StackStore::find_site(StackCache& cache, uint64_t hint) {

@@ -64,8 +64,11 @@ class StackStore {
     return cache.takes_sites ? find_site(cache, hint) : kNoStack;
   }
 
-  // The caller is about to wait for a backward pass of PyTorch's, whose threads then have its line.
+  // Between these two the caller waits for a backward pass of PyTorch's, whose threads then have its line.
+  // They have none while callers wait at different lines. A pass that throws counts until its caller's next
+  // one.
   void begin_backward(StackCache& cache);
+  void end_backward(StackCache& cache);
 
   // The few innermost native frames. They are not kept.
   static Stack nearest_callers(StackCache& cache);
@@ -99,6 +102,8 @@ class StackStore {
   StackId find_site(StackCache& cache, uint64_t hint);
   static bool runs_backward(StackCache& cache);
   StackId pass_of(StackCache& cache) const;
+  StackId backward_site(StackCache& cache);
+  void choose_pass();
   StackId learn_python_site(StackCache& cache);
   StackId identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth);
   StackId keep(const Stack& stack, Use use);
@@ -107,7 +112,7 @@ class StackStore {
   StackId keep_briefly(const Stack& stack);
 
   Table& table_;
-  Relaxed<StackId> backward_;  // the site of the newest pass
+  Relaxed<StackId> backward_;  // the site that all of `passes_` have
   Segment::Warn warn_;
   std::atomic<bool> full_{false};  // a stack has been turned away
 
@@ -117,6 +122,7 @@ class StackStore {
   std::map<Source, uint32_t, std::less<>> source_ids_;
   std::vector<const Source*> sources_;  // by id - 1
   std::unordered_map<StackId, StackId> sites_;
+  std::map<const StackCache*, StackId> passes_;  // by their callers
 
   std::deque<std::pair<uint64_t, Stack>> brief_;  // with their digests, oldest first
   std::unordered_map<uint64_t, StackId> brief_ids_;

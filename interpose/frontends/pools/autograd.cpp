@@ -10,10 +10,10 @@
 namespace memguard::pools {
 namespace {
 
-[[gnu::noinline]] void note_backward_pass() {
+[[gnu::noinline]] void note_pass(void (StackStore::*step)(StackCache&)) {
+  if (!blocks_are_on()) return;
   if (const Scope scope; scope)
-    shielded_lightly(scope.thread(),
-                     [&] { scope.thread().runtime->stacks.begin_backward(scope.thread().stacks); });
+    shielded_lightly(scope.thread(), [&] { (scope.thread().runtime->stacks.*step)(scope.thread().stacks); });
 }
 
 }  // namespace
@@ -31,8 +31,11 @@ extern "C" [[gnu::visibility("default")]] Gradients run_backward(
 Gradients run_backward(void* engine, const void* roots, const void* inputs, bool keeps_graph,
                        bool creates_graph, bool accumulates, const void* outputs) {
   static constinit NextExport<decltype(run_backward)> next(MEMGUARD_TORCH_BACKWARD);
-  if (blocks_are_on()) note_backward_pass();
-  return next.anywhere()(engine, roots, inputs, keeps_graph, creates_graph, accumulates, outputs);
+  note_pass(&StackStore::begin_backward);
+  const Gradients gradients =
+      next.anywhere()(engine, roots, inputs, keeps_graph, creates_graph, accumulates, outputs);
+  note_pass(&StackStore::end_backward);
+  return gradients;
 }
 
 }  // namespace memguard::pools

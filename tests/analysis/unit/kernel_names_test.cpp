@@ -84,6 +84,9 @@ TEST(KernelNames, OtherKernelsOfPyTorch) {
           {"void ~indexSelectLargeIndex<c10::BFloat16, long, unsigned int, 2, 2, -2, true>(at::cuda::detail::"
            "TensorInfo<c10::BFloat16, unsigned int>, int)",
            "index_select"},
+          {"void @indexFuncSmallIndex<float, long, unsigned int, 1, 1, -2, ~ReduceAdd>(int)", "index_add"},
+          {"void @indexFuncSmallIndex<float, long, unsigned int, 1, 1, -2, ~ReduceMaximum>(int)",
+           "index_reduce"},
           {"void @index_elementwise_kernel<128, 4, @gpu_index_kernel<@index_kernel_impl<@OpaqueType<4> >(at::"
            "TensorIteratorBase&, c10::ArrayRef<long>)::{lambda(char*, char const*, long)#1}>",
            "index"},

@@ -10,7 +10,9 @@ import os
 import queue
 import subprocess
 import sys
+import threading
 from ctypes import byref, c_size_t, c_void_p
+from functools import partial
 
 cuda = ctypes.CDLL("libcuda.so.1")
 process = ctypes.CDLL(None)
@@ -329,6 +331,31 @@ def backward_passes(library, which):
         say(digits=backward(function, c_void_p(block)))  # backward
     backward(step(generated), c_void_p(made(pool + 4096, 1000)))  # later backward
     say(thrown=backward(None, None))
+    if faulty:
+        ok(upload(pool + 1024 * int(which), 8))
+
+
+def passes_in_two_threads(library, which):
+    """While a thread's pass lasts, another's begins and ends. The first frees a block during and after it."""
+    backward, pool = ctypes.CDLL(library).backward, allocate(16384)
+    end = getattr(process, "memguard_block_ended", lambda _: None)
+    during, after = (partial(end, c_void_p(made(pool + 1024 * i, 1000))) for i in range(2))
+    first_began, second_began, freed, second_ended = (threading.Event() for _ in range(4))
+
+    def generated(*steps):
+        code = compile("lambda _: [step() for step in steps]", "/torchinductor_a/b.py", "eval")
+        return ctypes.CFUNCTYPE(None, c_void_p)(eval(code, {"steps": steps}))
+
+    def second():
+        first_began.wait()
+        backward(generated(second_began.set, freed.wait), None)
+        second_ended.set()
+
+    thread = threading.Thread(target=second)
+    thread.start()
+    first = generated(first_began.set, second_began.wait, during, freed.set, second_ended.wait, after)
+    backward(first, None)  # first of two
+    thread.join()
     if faulty:
         ok(upload(pool + 1024 * int(which), 8))
 

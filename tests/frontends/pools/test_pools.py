@@ -202,6 +202,14 @@ def test_a_backward_pass_has_its_callers_line_unless_it_has_one_of_its_own(which
     assert ("<backward pass>" in functions) == (mark != "ended")
 
 
+@pytest.mark.parametrize(("which", "lines"), [(0, []), (1, ["first of two"])], ids=["during", "after"])
+def test_a_backward_pass_never_has_the_line_of_another_threads(which, lines):
+    run = with_twin("passes_in_two_threads", stand_in("torch_python"), which)
+    assert run.verdicts == [FREED], str(run)
+    frames = blocks(run.findings[0])[0]["ended_python"]
+    assert [frame["line"] for frame in frames if frame["file"] == str(CASES)] == list(map(line, lines))
+
+
 @pytest.mark.parametrize("options", [{"mode": "off"}, {"level": "copies"}, {"stack_depth": 0}])
 def test_a_backward_pass_is_the_same_without_lines(options):
     run = guarded("backward_passes", stand_in("torch_python"), 0, faulty=False, **options)
