@@ -54,8 +54,9 @@ def test_each_rule_is_explained():
         assert re.match(
             rf"{rule}\n.+\nCause\n.+\nExample\n.+\nFix\n  To fix the program, \w", text, re.DOTALL
         )
-    done = memguard("explain", "overlaps")
-    assert done.returncode == 2 and "did you mean 'overlap'" in done.stderr
+    for typed, meant in {"overlaps": "overlap", "uninitialized_read": "uninitialised-read"}.items():
+        done = memguard("explain", typed)
+        assert done.returncode == 2 and f"did you mean '{meant}'" in done.stderr
 
 
 PYTORCH_ADVICE = """
@@ -77,6 +78,8 @@ Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."""
         (["cudaErrorAssert"], "Device-side asserts"),
         (["device-side", "assert"], "Device-side asserts"),
         (["CUDA error: device-side assert triggered" + PYTORCH_ADVICE], "Device-side asserts"),
+        (["CUBLAS_STATUS_EXECUTION_FAILED"], "A library's call"),
+        (["ncclUnhandledCudaError: Call to CUDA function failed."], "A library's call"),
         (["NaN"], "NaN"),
         (["out", "of", "memory"], "Out of memory"),
         (["torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."], "Out of memory"),
@@ -87,8 +90,11 @@ def test_what_a_user_has_in_hand_is_explained(typed, title):
     assert done.returncode == 0 and done.stdout.startswith(title), done.stderr
 
 
-def test_an_unknown_error_is_not_taken_for_a_misspelt_rule():
-    done = memguard("explain", "999")
+@pytest.mark.parametrize(
+    "typed", ["999", "cudaErrorNoDevice", "CUFFT_INVALID_PLAN", "hang", "no kernel image"]
+)
+def test_an_unknown_error_is_not_taken_for_a_misspelt_rule(typed):
+    done = memguard("explain", typed)
     assert done.returncode == 2 and "did you mean" not in done.stderr and "710" in done.stderr
 
 

@@ -21,45 +21,38 @@ struct Topic {
 constexpr Topic kTopics[] = {
     {"710 assert assertion devicesideassert", "Device-side asserts (error 710)",
      "An assert inside a kernel has failed, in PyTorch most often for an index or a token id that is out of "
-     "range. The "
-     "call that returns the error is only the first to learn of it. Under `memguard run`, the finding names "
-     "the launch, "
-     "its line and the assert, with no need for CUDA_LAUNCH_BLOCKING=1.",
+     "range. The call that returns the error is only the first to learn of it. Under `memguard run`, the "
+     "finding names the launch, its line and the assert, with no need for CUDA_LAUNCH_BLOCKING=1.",
      "driver-error"},
     {"700 illegaladdress illegalmemoryaccess 714 715 illegalinstruction 716 misalignedaddress 717 718 719 "
-     "launchfailure "
-     "launchfailed",
+     "launchfailure launchfailed",
      "GPU faults (errors 700 and 714 to 719)",
      "Earlier work on the GPU faulted, and the call that returns the error is only the first to learn of it. "
-     "Under "
-     "`memguard run`, the finding names the launch, its line and what lies at the address. `memguard run "
-     "--level deep` "
-     "adds the line inside the kernel.",
+     "Under `memguard run`, the finding names the launch, its line and what lies at the address. `memguard "
+     "run --level deep` adds the line inside the kernel.",
      "driver-error kernel-overrun stale-argument ended-in-use use-after-free out-of-bounds unmapped "
      "no-access"},
+    {"executionfailed unhandledcudaerror statusinternalerror", "A library's call has failed",
+     "cuBLAS, cuDNN and NCCL give such an error too when an earlier kernel has faulted, or failed an assert. "
+     "If so, the finding of `memguard run` names that launch and its line.",
+     "driver-error out-of-bounds"},
     {"oom 2 outofmemory memoryallocation allocfailed resourceexhausted", "Out of memory (error 2)",
      "A failed allocation is no finding, but it is logged with the lines that held the memory, and which "
-     "were growing. "
-     "`memguard run` shows that if the program then fails, and `memguard report` always does. For a running "
-     "process, "
-     "use `memguard inspect PID --watch`."},
+     "were growing. `memguard run` shows that if the program then fails, and `memguard report` always does. "
+     "For a running process, use `memguard inspect PID --watch`."},
     {"nan nans inf garbage wrongresult wrongnumbers nondeterministic", "NaN, and other wrong numbers",
      "Most come from the arithmetic, which memguard does not judge. Those that come and go, or vanish under "
      "CUDA_LAUNCH_BLOCKING=1, often come from memory: `memguard run` finds a missing wait between streams, "
-     "and "
-     "`memguard run --level deep` a kernel that reads outside its tensor, or reads one that nothing has "
+     "and `memguard run --level deep` a kernel that reads outside its tensor, or reads one that nothing has "
      "written.",
      "stream-race ended-in-use host-race uninitialised-read kernel-overrun stale-argument"},
     {"leak leaks memoryleak peak memory growing", "Leaks",
      "A leak is no finding. `memguard inspect PID` lists what a running process holds by line, and `--watch` "
-     "shows "
-     "which lines grow. After `memguard run --log FILE`, `memguard report FILE` lists each device's peak and "
-     "what was "
-     "never freed; its HTML form plots memory over time."},
+     "shows which lines grow. After `memguard run --log FILE`, `memguard report FILE` lists each device's "
+     "peak and what was never freed; its HTML form plots memory over time."},
     {"race races datarace racecondition sync synchronization", "Races",
      "Work on two streams, or of the CPU and a stream, has no order unless an event or a wait gives it one. "
-     "For races "
-     "between the threads of one kernel, use `compute-sanitizer --tool racecheck`.",
+     "For races between the threads of one kernel, use `compute-sanitizer --tool racecheck`.",
      "stream-race ended-in-use host-race"},
     {"1 invalidvalue invalidargument", "Invalid argument (error 1)",
      "The runtime gives this error for many faults. Under `memguard run`, the finding says which one it is.",
@@ -132,11 +125,12 @@ int explain(const std::string& rule, Colour colour) {
     return kExitClean;
   }
   if (!rule.empty() && !found) {
-    if (rule.find(' ') != std::string::npos || parse_number(rule))
-      throw Error(concat("nothing is known of '", rule,
-                         "'. Try 700, 710, nan, 'out of memory', leak or race; or no word, for the rules."));
-    throw Error(
-        concat("there is no rule '", rule, "'; did you mean '", nearest_spelling(rule, rule_names()), "'?"));
+    const std::string_view nearest = nearest_spelling(rule, rule_names());
+    const std::string typed = folded(rule);
+    if (nearest.find(typed) != std::string_view::npos || edit_distance(typed, nearest) <= nearest.size() / 3)
+      throw Error(concat("there is no rule '", rule, "'; did you mean '", nearest, "'?"));
+    throw Error(concat("nothing is known of '", rule,
+                       "'. Try 700, 710, nan, 'out of memory', leak or race; or no word, for the rules."));
   }
   write_output(found ? rule_page(info(*found), palette) : rule_list(rule_names(), palette));
   return kExitClean;

@@ -75,6 +75,7 @@ std::string folded(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view file_name(std::string_view path);
 
+size_t edit_distance(std::string_view a, std::string_view b);
 // The candidate with the smallest edit distance from `typed`, letter case aside.
 std::string_view nearest_spelling(std::string_view typed, const std::vector<std::string_view>& candidates);
 
