@@ -38,8 +38,9 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
        {Phase::rejection, {Work::library_copy}, check::leaves_variable},
        {Phase::after, {Work::cpu_access}, check::cpu_out_of_bounds}}},
      "A copy, fill or BLAS call leaves its allocation, its size overflows, or its pointer is null.",
-     "Some such calls fail, and others overwrite a neighbour or crash. memguard never shortens one: only the "
-     "program knows which size was meant. At the level `deep`, a block of `malloc` or `new` is an allocation too.",
+     "Some such calls fail, and others overwrite a neighbour or crash. memguard never shortens one: only "
+     "the program knows which size was meant. At the level `deep`, a block of `malloc` or `new` is an "
+     "allocation too.",
      "cudaMalloc(&device, 256);\n"
      "cudaMemcpy(device, host, 16384, cudaMemcpyHostToDevice);",
      "make the pointer and the size agree with the allocation"},
@@ -57,17 +58,17 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
        {Phase::after, {Work::kernel_access}, check::kernel_access}}},
      "A call or a graph node uses memory that was freed, or lost with its context.",
      "The runtime may reject the call, or take the address for host memory and crash. A graph is judged at "
-     "each "
-     "launch by what its addresses hold then. At the level `deep`, blocks of `malloc` and `new` count too, "
-     "and a kernel's own access to a freed tensor or allocation is reported.",
+     "each launch by what its addresses hold then. At the level `deep`, blocks of `malloc` and `new` count "
+     "too, and a kernel's own access to a freed tensor or allocation is reported.",
      "cudaFree(device);\n"
      "cudaMemcpy(host, device, size, cudaMemcpyDefault);",
      "keep the memory until its last use, or stop using the old pointer"},
     {Rule::block_overrun, "block-overrun", Action::report, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::before, kInPools, check::outside_block}}},
      "A copy, fill or BLAS call leaves its block, such as a tensor, and stays in the pool.",
-     "To the driver a pool is one allocation, so the call succeeds, and reads or overwrites a neighbour. The "
-     "verdict rests on the word of the program's allocator, so memguard only reports unless told to refuse.",
+     "To the driver a pool is one allocation, so the call succeeds, and reads or overwrites a neighbour. "
+     "The verdict rests on the word of the program's allocator, so memguard only reports unless told to "
+     "refuse.",
      "// target = torch.zeros(1000, device=\"cuda\")\n"
      "cudaMemcpy(target.data_ptr(), host, 1000 * sizeof(double), cudaMemcpyHostToDevice);",
      "make the pointer and the size agree with the block"},
@@ -84,8 +85,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      "An upload is labelled download, or the reverse, and the driver rejects it.",
      "memguard follows the pointers, but only when the source may hold data and the destination has none to "
      "lose: an upload into an allocation that nothing has written, or a download from one that something "
-     "has, "
-     "into more than 8 host bytes that all have the same value. A call site keeps its first verdict.",
+     "has, into more than 8 host bytes that all have the same value. A call site keeps its first verdict.",
      "cudaMemcpy(host, device, size, cudaMemcpyHostToDevice);",
      "correct the direction, or use the default kind, and check the call's result"},
     {Rule::swapped_arguments, "swapped-arguments", Action::refuse, kCanFix, Severity::wrong_data,
@@ -115,9 +115,10 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
     {Rule::stale_registration, "stale-registration", Action::fix, kCanFix, Severity::wrong_data,
      {{{Phase::before, kToDriver, check::stale_registration}}},
      "A copy uses registered host memory that has since been unmapped.",
-     "The driver keeps the pages that were registered, and copies from or to those, whatever is mapped at their "
-     "addresses now. memguard follows `munmap`, `mremap` and a fixed `mmap`, and moves the bytes that are there "
-     "now, as for pageable memory. Unmapping alone is no finding. At the level `deep`, `free` counts as an unmap.",
+     "The driver keeps the pages that were registered, and copies from or to those, whatever is mapped at "
+     "their addresses now. memguard follows `munmap`, `mremap` and a fixed `mmap`, and moves the bytes that "
+     "are there now, as for pageable memory. Unmapping alone is no finding. At the level `deep`, `free` "
+     "counts as an unmap.",
      "cudaHostRegister(frame, size, 0);\n"
      "munmap(frame, size);\n"
      "frame = mmap(nullptr, size, rights, MAP_SHARED, next, 0);  // the same address\n"
@@ -134,16 +135,14 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
     {Rule::overlap, "overlap", Action::fix, kCanFix, Severity::wrong_data,
      {{{Phase::before, kToDriver, check::overlap}}},
      "Source and destination bytes intersect. Equal ranges and interleaved rows do not count.",
-     "The runtime accepts such a copy, and from a few MiB on delivers wrong bytes. memguard gives the result "
-     "of "
-     "`memmove`, through a bounded scratch buffer.",
+     "The runtime accepts such a copy, and from a few MiB on delivers wrong bytes. memguard gives the "
+     "result of `memmove`, through a bounded scratch buffer.",
      "cudaMemcpy(device + 256, device, 8 << 20, cudaMemcpyDeviceToDevice);", "copy through a second buffer"},
     {Rule::ipc_orphan, "ipc-orphan", Action::report, kNoFix, Severity::wrong_data,
      {{{Phase::before, kToDriver, check::orphaned_import}}},
      "Imported memory whose exporter has freed it or exited.",
      "The copy may still succeed, but its result is undefined. memguard reads the exporter's table to name "
-     "the "
-     "process and the place of the free.",
+     "the process and the place of the free.",
      "// process A: cudaIpcGetMemHandle(&handle, device); ... cudaFree(device);\n"
      "// process B: cudaIpcOpenMemHandle(&imported, handle, flags); ... cudaMemcpy(host, imported, ...);",
      "make the exporter wait until every importer has closed its handle"},
@@ -152,8 +151,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
        {Phase::rejection, kToDriver, check::peer_unreachable}}},
      "A copy between devices that the runtime will not stage itself.",
      "Neither device may reach the other's memory: mappings without peer rights, or a HIP 2D or 3D copy "
-     "without "
-     "peer access. memguard sends the bytes through pinned host memory.",
+     "without peer access. memguard sends the bytes through pinned host memory.",
      "// no peer access between devices 0 and 1\n"
      "hipMemcpy2D(on_device_1, pitch, on_device_0, pitch, width, height, hipMemcpyDeviceToDevice);",
      "grant both devices access, or copy through the host"},
@@ -170,9 +168,8 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
        {Phase::rejection, kToDriver, check::sparse_span}}},
      "Every byte of a 2D or 3D copy or fill is mapped, but the runtime rejects its span or base pointer.",
      "CUDA wants all bytes from the base pointer to the end of the last row mapped, those between the rows "
-     "too. "
-     "HIP wants them in one mapping. memguard sends the same rows in the fewest legal pieces, or by one "
-     "kernel.",
+     "too. HIP wants them in one mapping. memguard sends the same rows in the fewest legal pieces, or by "
+     "one kernel.",
      "// blocks 0 and 2 of the reservation are mapped, block 1 is not\n"
      "cudaMemcpy2D(host, 1, base, 2 * block, 1, 2, cudaMemcpyDeviceToHost);",
      "copy each mapped run by itself"},
@@ -180,8 +177,7 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      {{{Phase::before, {Work::cpu_access}, check::cpu_on_device}}},
      "The CPU reads or writes device memory.",
      "Device addresses are not mapped for the CPU, so the access is a segmentation fault. memguard fetches "
-     "the "
-     "bytes, lets the instruction run, and writes back what changed.",
+     "the bytes, lets the instruction run, and writes back what changed.",
      "cudaMalloc(&values, 6 * sizeof(float));\n"
      "values[0] = 1.0f;",
      "copy the data with a copy call, or allocate it as managed or pinned memory"},
@@ -199,51 +195,55 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      {{{Phase::before, {Work::mapping}, check::second_unmap},
        {Phase::after, {Work::mapping}, check::rejected_mapping}}},
      "A map, unmap, set-access or IPC export is rejected.",
-     "memguard names the broken condition, and an earlier failed call if that is the cause. Libraries try an "
-     "export to learn whether it works, so a rejected one is a finding only for a mapping, or for memory that has ended.",
+     "memguard names the broken condition, and an earlier failed call if that is the cause. Libraries try "
+     "an export to learn whether it works, so a rejected one is a finding only for a mapping, or for memory "
+     "that has ended.",
      "cuMemCreate(&handle, size, &properties, 0);  // out of memory, not checked\n"
      "cuMemMap(base, size, 0, handle, 0);",
      "map whole handles into free parts of a reservation, and check each call's result"},
     {Rule::stale_argument, "stale-argument", Action::report, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::bytes, {Work::launch, Work::graph}, check::stale_argument}}},
-     "A kernel is given freed or unmapped memory, or a graph is replayed after a block of its capture has ended.",
-     "While the pages are still mapped, the kernel reads or overwrites what lies there now; afterwards it kills its "
-     "context. memguard cannot see whether the kernel uses the pointer, so it only reports. With the action `refuse`, "
-     "the launch fails and the context lives.",
+     "A kernel is given freed or unmapped memory, or a graph is replayed after a block of its capture has "
+     "ended.",
+     "While the pages are still mapped, the kernel reads or overwrites what lies there now; afterwards it "
+     "kills its context. memguard cannot see whether the kernel uses the pointer, so it only reports. With "
+     "the action `refuse`, the launch fails and the context lives.",
      "cudaFree(cache);\n"
      "attend<<<blocks, threads>>>(out, cache);",
      "keep the memory until its last launch, or pass null for what the kernel does not use"},
     {Rule::stream_race, "stream-race", Action::fix, kCanFix, Severity::wrong_data,
      {{{Phase::before, {Work::queued}, check::hazard}}},
      "Two streams use the same bytes, one of them to write, and nothing orders them.",
-     "The result depends on which stream is ahead. memguard waits on the host until the earlier work is done, and then "
-     "forwards the call: the program gets the order in which it made its calls.",
+     "The result depends on which stream is ahead. memguard waits on the host until the earlier work is "
+     "done, and then forwards the call: the program gets the order in which it made its calls.",
      "cudaMemcpyAsync(weights, host, size, cudaMemcpyHostToDevice, side);\n"
      "multiply<<<blocks, threads, 0, compute>>>(out, weights);",
      "record an event after the earlier work, and give it to cudaStreamWaitEvent on the later stream"},
     {Rule::ended_in_use, "ended-in-use", Action::fix, kCanFix, Severity::corrupts_or_crashes,
      {{{Phase::before, {Work::queued}, check::hazard}}},
      "Memory is unmapped, freed or reused while queued work still uses it.",
-     "An unmap waits for nothing, and a stream-ordered free or a caching allocator only for one stream. memguard waits "
-     "on the host until the queued work is done, and then forwards the call.",
+     "An unmap waits for nothing, and a stream-ordered free or a caching allocator only for one stream. "
+     "memguard waits on the host until the queued work is done, and then forwards the call.",
      "cudaMemcpyAsync(out, segment, size, cudaMemcpyDeviceToDevice, stream);\n"
      "cuMemUnmap(segment, size);",
-     "make the stream that frees wait for the one that uses the memory, with an event and cudaStreamWaitEvent"},
+     "make the stream that frees wait for the one that uses the memory, with an event and "
+     "cudaStreamWaitEvent"},
     {Rule::host_race, "host-race", Action::report, kCanFix, Severity::wrong_data,
      {{{Phase::before, {Work::queued}, check::hazard}}},
      "The CPU touches pinned bytes under a queued copy.",
-     "An asynchronous copy uses pinned memory when it runs, not when it is called. `standard` samples a few bytes of "
-     "an upload, and so learns of a change only afterwards; from then on, uploads from that allocation finish before "
-     "they return. At `deep` the default is `fix`: a write under an upload, or any access under a download, waits "
-     "for the copy.",
+     "An asynchronous copy uses pinned memory when it runs, not when it is called. `standard` samples a few "
+     "bytes of an upload, and so learns of a change only afterwards; from then on, uploads from that "
+     "allocation finish before they return. At `deep` the default is `fix`: a write under an upload, or any "
+     "access under a download, waits for the copy.",
      "cudaMemcpyAsync(first, staging, size, cudaMemcpyHostToDevice, stream);\n"
      "memcpy(staging, next, size);",
      "record an event after the copy, and synchronise with it before the CPU uses the buffer"},
     {Rule::not_captured, "not-captured", Action::report, kNoFix, Severity::wrong_data,
      {{{Phase::before, {Work::queued}, check::hazard}}},
-     "During a capture, its thread gives the legacy stream work on memory that a node of the capture may write.",
-     "Such work runs at once, before the node has ever run, and is missing from every replay. Most often a launch "
-     "names no stream.",
+     "During a capture, its thread gives the legacy stream work on memory that a node of the capture may "
+     "write.",
+     "Such work runs at once, before the node has ever run, and is missing from every replay. Most often a "
+     "launch names no stream.",
      "cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);\n"
      "project<<<blocks, threads, 0, stream>>>(hidden, input);\n"
      "advance<<<blocks, threads>>>(state, hidden);",
@@ -251,8 +251,8 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
     {Rule::kernel_overrun, "kernel-overrun", Action::report, kNoFix, Severity::corrupts_or_crashes,
      {{{Phase::after, {Work::kernel_access}, check::kernel_access}}},
      "At the level `deep`: a kernel reads or writes outside the tensors and allocations that it was given.",
-     "Inside a pool such an access hits a neighbour, and nothing fails. Most often a mask or a bounds check is "
-     "missing, an index is -1, or a 32-bit offset has wrapped.",
+     "Inside a pool such an access hits a neighbour, and nothing fails. Most often a mask or a bounds check "
+     "is missing, an index is -1, or a 32-bit offset has wrapped.",
      "cudaMalloc(&values, 1000 * sizeof(float));\n"
      "scale<<<4, 256>>>(values);  // 1,024 threads, and no bounds check",
      "check the kernel's indices and masks against the size of that argument"},
@@ -268,8 +268,8 @@ constexpr std::array<RuleInfo, kRuleCount> kRules = {{
      {{{Phase::after, kTransfers, check::driver_error},
        {Phase::after, {Work::cpu_access, Work::unseen_copy, Work::gpu_fault}, check::driver_error}}},
      "Any other failed copy, and the first fault that kills a GPU context.",
-     "memguard adds what it knows of both ends. For a GPU fault it names the launch with its line, or lists those "
-     "that fit, and says what lies at the fault's address.",
+     "memguard adds what it knows of both ends. For a GPU fault it names the launch with its line, or lists "
+     "those that fit, and says what lies at the fault's address.",
      "cuMemUnmap(cache, size);\n"
      "read_cache<<<blocks, threads>>>(cache);  // error 700 at the next synchronisation",
      "start from the error code and the ranges shown"},

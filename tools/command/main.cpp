@@ -255,8 +255,7 @@ class CommandLine {
     Subcommand command(app_, commands_,
                        {"doctor", "Check this machine, and prove with one repair that memguard attaches",
                         "It checks the options, the log path, shared memory, the library, the driver, the "
-                        "Sanitizer API, CUPTI and HIP. "
-                        "The exit status is 1 if a check failed."});
+                        "Sanitizer API, CUPTI and HIP. The exit status is 1 if a check failed."});
     command.format(format_);
     command.colour(colour_);
   }

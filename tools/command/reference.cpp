@@ -112,15 +112,14 @@ std::string rules_page() {
 }
 
 std::string options_page() {
-  std::string page =
-      generated_notice("options", "core/options/options.inc") + "# Options\n\n" +
-      wrapped(
-          "Each option is an environment variable, and a flag of `memguard run`; the flag wins. "
-          "Values other than paths ignore letter case and spaces. `memguard run` stops at a bad "
-          "value or an unknown `MEMGUARD_*` name, and gives the nearest valid spelling. The "
-          "library alone warns once, and applies the default.",
-          "") +
-      "\n| Variable | Flag | Values | Default | Meaning |\n|---|---|---|---|---|\n";
+  std::string page = generated_notice("options", "core/options/options.inc") + "# Options\n\n" +
+                     wrapped(
+                         "Each option is an environment variable, and a flag of `memguard run`; the flag "
+                         "wins. Values other than paths ignore letter case and spaces. `memguard run` stops "
+                         "at a bad value or an unknown `MEMGUARD_*` name, and gives the nearest valid "
+                         "spelling. The library alone warns once, and applies the default.",
+                         "") +
+                     "\n| Variable | Flag | Values | Default | Meaning |\n|---|---|---|---|---|\n";
   for (const OptionInfo& option : all_options()) {
     append(page, "| `", option.variable, "` | `--", option.flag, "` | ", values_cell(option.values), " | ",
            option.default_value.empty() ? "none" : concat('`', option.default_value, '`'), " | ", option.help,

@@ -60,8 +60,7 @@ void profiler_starts(Runtime& runtime) {
   shielded(runtime, [&] {
     runtime.log.warn(
         "a profiler is starting, and will see no kernels: at the level `deep`, memguard holds the one place "
-        "for such a "
-        "tool. MEMGUARD_RULES=kernel-overrun=ignore,uninitialised-read=ignore leaves it free.");
+        "for such a tool. MEMGUARD_RULES=kernel-overrun=ignore,uninitialised-read=ignore leaves it free.");
   });
 }
 
