@@ -52,6 +52,11 @@ struct Range {
   constexpr bool operator==(const Range&) const = default;
 };
 
+// The bytes between them.
+constexpr Size distance(Range a, Range b) {
+  return a.intersects(b) ? 0 : a.end <= b.begin ? b.begin - a.end : a.begin - b.end;
+}
+
 // A sum of products that remembers whether any step overflowed.
 class Checked {
  public:

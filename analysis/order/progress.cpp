@@ -78,7 +78,7 @@ void Schedule::make_room(StreamState& stream, size_t accesses) {
   const Tick done = retired(stream);
   learn_from_waits(stream, done);
   stream.make_room(accesses, done);
-  if ((unindexed_.load() & stream.bit) == 0) unindexed_ |= stream.bit;
+  if ((with_news_.load() & stream.bit) == 0) with_news_ |= stream.bit;
 }
 
 Tick Schedule::append(StreamState& stream, const Command& command, std::span<const MemoryAccess> accesses) {

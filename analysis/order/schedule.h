@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "analysis/order/accesses/access_index.h"
+#include "analysis/order/accesses/outline.h"
 
 namespace memguard {
 
@@ -169,7 +169,11 @@ class Schedule {
   Clock all_of(StreamSet streams) const;
   void advance(StreamState& stream, const Clock& after, bool sure);
   bool is_behind_unseen(const Clock& clock) const;
+  void outline(StreamState& stream);
   void index(StreamState& stream);
+  // Visits the index, which first gets what those streams, as last outlined, have in the range.
+  template <class Visit>
+  void each_access(StreamSet streams, unsigned kinds, Range range, const Visit& visit);
 
   const Table& table_;
   Relaxed<StreamSet> waiting_unseen_;
@@ -187,8 +191,10 @@ class Schedule {
   std::unordered_set<Handle> shared_events_;  // another process may record them
   AccessIndex index_;
   size_t next_sweep_ = 0;
-  std::atomic<StreamSet> unindexed_{~StreamSet{0}};  // it changes under the lock of the bit's stream
-  StreamSet with_opaque_ = 0;                        // as of when each was indexed
+  std::array<Outline, kFollowedStreams> outlines_;   // of what is not in the index
+  StreamSet outlined_ = 0;                           // those that have one
+  std::atomic<StreamSet> with_news_{~StreamSet{0}};  // it changes under the lock of the bit's stream
+  StreamSet with_opaque_ = 0;                        // as of when each was outlined
   unsigned searches_ = 0;
 };
 

@@ -6,7 +6,37 @@ namespace memguard {
 using How = MemoryAccess::How;
 using Next = AccessIndex::Next;
 
-// Each access is added once at most, and only if its stream has to be searched while it is pending.
+namespace {
+
+// Those that another stream's may meet, of the commands after one tick and up to another.
+template <class Visit>
+void each_queued(StreamState& stream, Tick after, Tick last, const Visit& visit) {
+  for (Tick tick = std::max(after + 1, stream.oldest()); tick <= last; ++tick) {
+    const Command& command = stream[tick];
+    for (const MemoryAccess& access : command.accesses()) {
+      if (!access.bytes.empty() && access.how != How::end && !command.has(Command::kFailed))
+        visit(tick, command, access);
+    }
+  }
+}
+
+}  // namespace
+
+void Schedule::outline(StreamState& stream) {
+  const std::lock_guard lock(stream.lock);
+  const Tick done = retired(stream);
+  Outline& outline = outlines_[stream.id];
+  if (stream.outlined <= std::max(done, stream.indexed)) outline = {};
+  each_queued(stream, std::max(stream.outlined, done), stream.tick,
+              [&](Tick, const Command&, const MemoryAccess& access) { outline.add(access); });
+  stream.outlined = stream.tick;
+  stream.close_room();
+  outlined_ |= stream.bit;
+  with_news_ &= ~stream.bit;
+  with_opaque_ = (with_opaque_ & ~stream.bit) | (stream.last_opaque > done ? stream.bit : 0);
+}
+
+// Each access is added once at most, and only if a search comes near its stream's while it is pending.
 void Schedule::index(StreamState& stream) {
   constexpr size_t kFirstSweep = 1 << 10;
   constexpr size_t kMostItems = 1 << 17;
@@ -18,23 +48,25 @@ void Schedule::index(StreamState& stream) {
     next_sweep_ = std::min(2 * index_.size(), kMostItems);
   }
   const std::lock_guard lock(stream.lock);
-  for (Tick tick = std::max({stream.indexed + 1, retired(stream) + 1, stream.oldest()}); tick <= stream.tick;
-       ++tick) {
-    const Command& command = stream[tick];
-    for (const MemoryAccess& access : command.accesses()) {
-      if (access.bytes.empty() || access.how == How::end || command.has(Command::kFailed)) continue;
-      index_.add({{access, stream.rows_of(tick, access), command.kernel, command.has(Command::kOpaque)},
-                  command.issuer(),
-                  command.serial,
-                  tick,
-                  stream.id,
-                  !command.has(Command::kUnjudged)});
-    }
-  }
-  stream.indexed = stream.tick;
-  stream.close_room();
-  unindexed_ &= ~stream.bit;
-  with_opaque_ = (with_opaque_ & ~stream.bit) | (stream.last_opaque > retired(stream) ? stream.bit : 0);
+  const auto add = [&](Tick tick, const Command& command, const MemoryAccess& access) {
+    index_.add({{access, stream.rows_of(tick, access), command.kernel, command.has(Command::kOpaque)},
+                command.issuer(),
+                command.serial,
+                tick,
+                stream.id,
+                !command.has(Command::kUnjudged)});
+  };
+  each_queued(stream, std::max(stream.indexed, retired(stream)), stream.outlined, add);
+  stream.indexed = stream.outlined;
+  outlined_ &= ~stream.bit;
+}
+
+template <class Visit>
+void Schedule::each_access(StreamSet streams, unsigned kinds, Range range, const Visit& visit) {
+  each_stream(streams & outlined_, [&](StreamId id) {
+    if (outlines_[id].may_have(kinds, range)) index(*streams_[id]);
+  });
+  index_.each(kinds, range, visit);
 }
 
 // One command's search, under the schedule's lock.
@@ -42,12 +74,12 @@ class Schedule::Search {
  public:
   Search(Schedule& schedule, const StreamState* own, const Command& command, StreamSet rivals)
       : schedule_(schedule), own_(own), command_(command) {
-    // Those whose work is all in the index need no look. A few get one in turn, since they may be idle.
+    // Those without new work need no look. A few get one in turn, since they may be idle.
     constexpr int kInTurn = 4;
     const int turn = static_cast<int>(kInTurn * schedule.searches_++ % kFollowedStreams);
     StreamSet others = std::rotr(rivals, turn);
     for (int i = 0; i < kInTurn; ++i) others &= others - 1;
-    searched_ = std::rotl(others, turn) & ~(schedule.unindexed_ | schedule.with_opaque_);
+    searched_ = std::rotl(others, turn) & ~(schedule.with_news_ | schedule.with_opaque_);
     each_stream(rivals & ~searched_, [&](StreamId id) { sort_rival(id); });
   }
 
@@ -72,7 +104,7 @@ class Schedule::Search {
     const Range place = AccessIndex::place_of(access);
     const unsigned kinds =
         access.may_write() ? AccessIndex::kAll : AccessIndex::kWrites | AccessIndex::kPointers;
-    schedule_.index_.each(kinds, place, [&](const AccessIndex::Item& item) { return meet(item); });
+    schedule_.each_access(searched_, kinds, place, [&](const AccessIndex::Item& item) { return meet(item); });
     if (place.contains(stamp->range())) stamp->part(searched_ & ~met_, access.may_write());
     if (pool == nullptr && !place.contains(stamp->range()) &&
         (access.has(MemoryAccess::kAwaited) || (access.how == How::write && with_opaque_ != 0)))
@@ -94,7 +126,7 @@ class Schedule::Search {
     if (tick <= retired) {
       idle_ |= rival.bit;
     } else if (tick > ordered(id)) {
-      if (rival.indexed != tick) schedule_.index(rival);
+      if (rival.outlined != tick) schedule_.outline(rival);
       searched_ |= rival.bit;
       if (rival.last_opaque > retired) with_opaque_ |= rival.bit;
     }
@@ -114,7 +146,7 @@ class Schedule::Search {
   void meet_pointers_into(Range allocation) {
     constexpr size_t kMostPointers = 256;
     size_t count = 0;
-    schedule_.index_.each(AccessIndex::kPointers, allocation, [&](const AccessIndex::Item& item) {
+    schedule_.each_access(searched_, AccessIndex::kPointers, allocation, [&](const AccessIndex::Item& item) {
       if (is_mail_ || ++count > kMostPointers) return Next::stop;
       return meet(item);
     });
@@ -189,10 +221,10 @@ bool Schedule::may_be_written(const Stamp& stamp, Range bytes) {
   const StreamSet writers = stamp.writers.load(std::memory_order_relaxed);
   if (waiting_unseen_ != 0 || writers == 0) return waiting_unseen_ != 0;
   const std::lock_guard lock(mutex_);
-  each_stream(writers, [&](StreamId id) { index(*streams_[id]); });
+  each_stream(writers, [&](StreamId id) { outline(*streams_[id]); });
   const auto any_writes = [&](unsigned kinds, Range range) {
     bool found = false;
-    index_.each(kinds, range, [&](const AccessIndex::Item& item) {
+    each_access(writers, kinds, range, [&](const AccessIndex::Item& item) {
       if (item.tick <= retired(*streams_[item.stream])) return Next::erase;
       found = item.contender.access.may_write();
       return found ? Next::stop : Next::keep;

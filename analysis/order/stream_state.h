@@ -116,6 +116,7 @@ struct alignas(64) StreamState : CommandRing {
   bool blocking = true;
   Relaxed<Tick> unseen_wait;  // the last command that waits for something that cannot be followed
   Tick indexed = 0;
+  Tick outlined = 0;
   Clock clock;  // what its next work is after, apart from its peers' newest
 };
 

@@ -8,10 +8,6 @@ namespace {
 // Nothing is mapped so low, and an index can carry a null pointer that far.
 constexpr Address kNearNull = Address{1} << 32;
 
-Size distance(Range a, Range b) {
-  return a.intersects(b) ? 0 : a.end <= b.begin ? b.begin - a.end : a.begin - b.end;
-}
-
 class Inquiry {
  public:
   Inquiry(const GpuFault& fault, const Table::View& table) : fault_(fault), table_(table) {}

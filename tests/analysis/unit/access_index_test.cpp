@@ -1,4 +1,4 @@
-// The index of pending accesses against a linear search.
+// The index of pending accesses, and their outline, against a linear search.
 #include <gtest/gtest.h>
 
 #include <set>
@@ -24,6 +24,36 @@ bool is_found_by(const Item& item, unsigned kinds, Range range) {
   const bool by_address = kind == AccessIndex::kPointers && access.traits == 0;
   return (kinds & kind) != 0 &&
          (by_address ? range.contains(access.address) : range.intersects(access.bytes));
+}
+
+TEST(Outline, HasAllThatTheIndexWouldFind) {
+  for_all(200, [] {
+    Outline outline;
+    std::vector<Item> all;
+    const auto scattered = [] { return Range::of(kBase + pick(0, 4000), pick(1, 40)); };
+    for (int i = 0; i < 30; ++i) {
+      const Range bytes = scattered();
+      all.push_back({{{.bytes = bytes, .address = bytes.begin, .how = static_cast<How>(pick(0, 4))}}});
+      outline.add(all.back().contender.access);
+      const auto kinds = static_cast<unsigned>(pick(1, AccessIndex::kAll));
+      const Range range = scattered();
+      const auto is_found = [&](const Item& item) { return is_found_by(item, kinds, range); };
+      ASSERT_TRUE(outline.may_have(kinds, range) || std::ranges::none_of(all, is_found));
+    }
+  });
+}
+
+TEST(Outline, LeavesOutOtherSlicesOfTheSameBuffers) {
+  Outline outline;
+  const std::array<Address, 3> buffers = {kBase, kBase + kGiB, kBase + 2 * kGiB};
+  for (Size at = 0; at < 4096; at += 256) {
+    for (const Address buffer : buffers)
+      outline.add({.bytes = Range::of(buffer + at, 256), .how = How::write});
+  }
+  for (const Address buffer : buffers) {
+    EXPECT_TRUE(outline.may_have(AccessIndex::kAll, Range::of(buffer + 4095, 256)));
+    EXPECT_FALSE(outline.may_have(AccessIndex::kAll, Range::of(buffer + 4096, 256)));
+  }
 }
 
 TEST(AccessIndex, FindsWhatALinearSearchFinds) {

@@ -74,6 +74,18 @@ TEST_F(Hazards, RowsAreNotTakenForTheirSpanOrForOthers) {
   EXPECT_EQ(column(second, kBase + 40), Cause::same_bytes);
 }
 
+TEST_F(Hazards, AStreamThatLeavesItsSliceMeetsWorkOfAnyAge) {
+  for (Size at = 0; at < 2048; at += 64) {
+    EXPECT_EQ(write(first, kBase + at, 64).cause(), std::nullopt);
+    EXPECT_EQ(write(second, kBase + 2048 + at, 64).cause(), std::nullopt);
+  }
+  for (const Tick tick : {1, 32}) {
+    const Outcome outcome = read(second, kBase + 64 * (tick - 1), 64);
+    ASSERT_EQ(outcome.hazards.size(), 1);
+    EXPECT_EQ(outcome.hazards[0].tick, tick);
+  }
+}
+
 TEST_F(Hazards, WorkThatTheDriverDidNotTakeMeetsNothing) {
   first.cancel(write(first, kBase, 64).tick);
   EXPECT_FALSE(write(second, kBase, 64).cause());
