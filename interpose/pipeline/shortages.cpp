@@ -45,15 +45,17 @@ std::vector<Shortage::Neighbour> neighbours_on(int device, const std::string& uu
 void log_shortage(CallSite site, Backend* backend, int device, Size size) {
   ThreadState& thread = site.thread();
   Runtime& runtime = *thread.runtime;
-  const std::optional<ShortageLabel> label = runtime.shortages.count(runtime.stacks.site_of(site.stack()));
+  // An allocator that tries again does so from another place of its own, but for the same Python line.
+  const StackId line = runtime.stacks.site(thread.stacks, 0);
+  const std::optional<ShortageLabel> label =
+      runtime.shortages.count(line != kNoStack ? line : runtime.stacks.site_of(site.stack()));
   if (!label || !runtime.log.is_wanted()) return;
 
   const StackSource stacks = [&](StackId id) { return runtime.stacks.unresolved(id); };
   Shortage shortage{
       .call = std::string(site.call()), .requested = size, .stack = runtime.stacks.resolved(site.stack())};
   // As an allocation would have had it, and as a block would.
-  const std::array asking = {runtime.stacks.capture(thread.stacks, runtime.options.stack_depth),
-                             runtime.stacks.site(thread.stacks, 0)};
+  const std::array asking = {runtime.stacks.capture(thread.stacks, runtime.options.stack_depth), line};
   std::vector<Ledger::Entry> entries = runtime.table.view().ledger().entries(asking);
   std::erase_if(entries, [&](const Ledger::Entry& entry) { return entry.site.device != device; });
   for (const Ledger::Entry& entry : entries) shortage.held += entry.bytes;

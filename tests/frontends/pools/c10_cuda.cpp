@@ -97,11 +97,11 @@ CUdeviceptr torch_allocate_unsplit(size_t size) {
   return (g_next += kWhole) - kWhole;
 }
 
-// Past a limit of its own, it does not ask the driver.
+// Past a limit of its own, it does not ask the driver. Otherwise it empties its cache, and asks again.
 void torch_run_out(int64_t size, bool asks_driver) {
   const std::lock_guard lock(g_mutex);
   CUdeviceptr none = 0;
-  if (asks_driver) cuMemAlloc(&none, size);
+  if (asks_driver && cuMemAlloc(&none, size) != CUDA_SUCCESS) cuMemAlloc(&none, size);
   c10::reportOutOfMemoryToProfiler(size, 1, 2, {1, 0});
 }
 
