@@ -80,18 +80,6 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
 
 }  // namespace
 
-[[gnu::noinline]] StackId StackStore::capture(StackCache& cache, unsigned depth) {
-  if (depth == 0) return kNoStack;
-  if (cache.hint_of_changes_ != hint_of_changes()) refresh(cache);
-  const void* start = __builtin_frame_address(0);
-  if (const uint64_t native = cache.trails_.follow(start, depth)) {
-    if (const StackId* id =
-            cache.ids_.find(mixed(native, PythonStack().digest(PythonStack::kWhole, cache.last_walk_))))
-      return *id;
-  }
-  return from_this_frame(learn(cache, start, depth, Use::record, depth));
-}
-
 [[gnu::always_inline]] inline bool StackStore::runs_backward(StackCache& cache) {
   using Role = StackCache::Role;
   if (cache.role_ == Role::other) return false;
@@ -101,6 +89,17 @@ void resolve_on_side_stack(Symbols& symbols, Stack& stack) {
 
 [[gnu::always_inline]] inline StackId StackStore::pass_of(StackCache& cache) const {
   return runs_backward(cache) ? backward_ : Relaxed(kNoStack);
+}
+
+[[gnu::noinline]] StackId StackStore::capture(StackCache& cache, unsigned depth) {
+  if (depth == 0) return kNoStack;
+  if (cache.hint_of_changes_ != hint_of_changes()) refresh(cache);
+  const void* start = __builtin_frame_address(0);
+  if (const uint64_t native = cache.trails_.follow(start, depth)) {
+    const uint64_t python = PythonStack().digest(PythonStack::kWhole, cache.last_walk_) + pass_of(cache);
+    if (const StackId* id = cache.ids_.find(mixed(native, python))) return *id;
+  }
+  return from_this_frame(learn(cache, start, depth, Use::record, depth));
 }
 
 StackId StackStore::backward_site(StackCache& cache) {
@@ -223,15 +222,21 @@ StackId StackStore::site_of(StackId stack) {
   return identify(cache, frames, use, depth);
 }
 
+// A pass may have Python frames too: of torch.compile's or a library's backward function, or of the user's.
+void StackStore::add_pass(Stack& python, StackId pass) {
+  if (pass == kNoStack || std::ranges::any_of(python, is_users)) return;
+  std::erase_if(python, [](const Frame& frame) { return frame.file == kNoPythonFrames; });
+  std::ranges::move(unresolved(pass), std::back_inserter(python));
+}
+
 [[gnu::noinline]] StackId StackStore::learn_python_site(StackCache& cache) {
   const PythonStack python;
   if (!python.has_frames()) return kNoStack;  // the interpreter has just stopped
   Stack stack;
   uint32_t& reach = cache.python_reach_[reach_index(python)];
   reach = std::max(reach, python.read(1, stack));
-  // Such as the backward function of torch.compile's, or of a library's.
   const StackId pass = pass_of(cache);
-  if (std::ranges::none_of(stack, is_users)) std::ranges::move(unresolved(pass), std::back_inserter(stack));
+  add_pass(stack, pass);
   const StackId site = keep(stack, Use::site);
   cache.python_sites_.put(python.digest(reach, cache.last_walk_) + pass, site);
   return site;
@@ -240,12 +245,14 @@ StackId StackStore::site_of(StackId stack) {
 StackId StackStore::identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth) {
   const PythonStack python;
   const uint64_t native = digest_of(frames, mixed(static_cast<uint64_t>(use), depth));
-  const uint64_t digest = mixed(native, python.digest(PythonStack::kWhole, cache.last_walk_));
+  const StackId pass = pass_of(cache);
+  const uint64_t digest = mixed(native, python.digest(PythonStack::kWhole, cache.last_walk_) + pass);
   if (const StackId* id = cache.ids_.find(digest)) return *id;
   StackId id = kNoStack;
   if (use == Use::finding || !full_) {
     Stack stack;
     python.read(depth, stack);
+    add_pass(stack, pass);
     Stack natives = frames_at(frames);
     if (use == Use::site) natives.resize(site_depth(natives));
     stack.insert(stack.end(), std::make_move_iterator(natives.begin()),

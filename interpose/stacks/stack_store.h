@@ -104,6 +104,7 @@ class StackStore {
   StackId pass_of(StackCache& cache) const;
   StackId backward_site(StackCache& cache);
   void choose_pass();
+  void add_pass(Stack& python, StackId pass);
   StackId learn_python_site(StackCache& cache);
   StackId identify(StackCache& cache, std::span<const Address> frames, Use use, unsigned depth);
   StackId keep(const Stack& stack, Use use);

@@ -15,6 +15,12 @@ torch.cuda.set_per_process_memory_fraction(0.001)
 kept = [torch.empty(1 << 20, device="cuda") for _ in range(5)]
 torch.empty(1 << 29, device="cuda")
 """
+IN_THE_BACKWARD_PASS = """import torch
+weights = torch.ones(1, device="cuda", requires_grad=True).expand(1 << 26)
+loss = weights.norm()
+torch.cuda.set_per_process_memory_fraction(0.001)
+loss.backward()
+"""
 
 
 def run_out(script, allocator):
@@ -35,6 +41,16 @@ def test_a_limit_that_the_program_has_set_gives_the_holders_too(allocator, tmp_p
     run = run_out(script, allocator)
     assert "allocation of 2 GiB failed" in run.stderr, str(run)
     assert re.search(r"there:\n +20 MiB +5 [a-z ]+ <module> +limited.py:3\n", run.stderr), str(run)
+
+
+@pytest.mark.frameworks
+def test_a_failure_in_the_backward_pass_stands_at_its_call(tmp_path):
+    script = tmp_path / "backward.py"
+    script.write_text(IN_THE_BACKWARD_PASS)
+    run = run_out(script, "")
+    assert re.search(r"called at +<module> +\S*backward.py:5\n +through +<backward pass>", run.stderr), str(
+        run
+    )
 
 
 @pytest.mark.exclusive

@@ -335,6 +335,20 @@ def backward_passes(library, which):
         ok(upload(pool + 1024 * int(which), 8))
 
 
+def compiled_pass(*steps):
+    return ctypes.CFUNCTYPE(None, c_void_p)(generated("lambda steps: lambda _: [f() for f in steps]")(steps))
+
+
+def calls_in_passes(library):
+    """The engine's thread allocates, frees with no Python frame at all, and uses what it has freed."""
+    backward, memory, context = ctypes.CDLL(library).backward, c_void_p(), new(cuda.cuCtxGetCurrent)
+    attach = partial(cuda.cuCtxSetCurrent, c_void_p(context))
+    allocation = partial(cuda.cuMemAlloc_v2, byref(memory), c_size_t(64))
+    backward(compiled_pass(attach, allocation), None)  # allocates
+    backward(cuda.cuMemFree_v2 if faulty else process.getpid, memory)  # frees
+    backward(compiled_pass(attach, partial(cuda.cuMemsetD8_v2, memory, 0, c_size_t(64))), None)  # uses
+
+
 def passes_in_two_threads(library, which):
     """While a thread's pass lasts, another's begins and ends. The first frees a block during and after it."""
     backward, pool = ctypes.CDLL(library).backward, allocate(16384)
@@ -342,18 +356,14 @@ def passes_in_two_threads(library, which):
     during, after = (partial(end, c_void_p(made(pool + 1024 * i, 1000))) for i in range(2))
     first_began, second_began, freed, second_ended = (threading.Event() for _ in range(4))
 
-    def generated(*steps):
-        code = compile("lambda _: [step() for step in steps]", "/torchinductor_a/b.py", "eval")
-        return ctypes.CFUNCTYPE(None, c_void_p)(eval(code, {"steps": steps}))
-
     def second():
         first_began.wait()
-        backward(generated(second_began.set, freed.wait), None)
+        backward(compiled_pass(second_began.set, freed.wait), None)
         second_ended.set()
 
     thread = threading.Thread(target=second)
     thread.start()
-    first = generated(first_began.set, second_began.wait, during, freed.set, second_ended.wait, after)
+    first = compiled_pass(first_began.set, second_began.wait, during, freed.set, second_ended.wait, after)
     backward(first, None)  # first of two
     thread.join()
     if faulty:

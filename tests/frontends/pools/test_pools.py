@@ -202,6 +202,14 @@ def test_a_backward_pass_has_its_callers_line_unless_it_has_one_of_its_own(which
     assert ("<backward pass>" in functions) == (mark != "ended")
 
 
+@pytest.mark.simulator
+def test_allocations_and_findings_in_a_backward_pass_have_its_callers_line():
+    run = with_twin("calls_in_passes", stand_in("torch_python"))
+    assert run.verdicts == [("use-after-free", "refused")], str(run)
+    for row, mark in {"called": "uses", "allocated": "allocates", "freed": "frees"}.items():
+        assert re.search(rf"\n  {row} at .* pool_cases.py:{line(mark)}\n", run.stderr), run.stderr
+
+
 @pytest.mark.parametrize(("which", "lines"), [(0, []), (1, ["first of two"])], ids=["during", "after"])
 def test_a_backward_pass_never_has_the_line_of_another_threads(which, lines):
     run = with_twin("passes_in_two_threads", stand_in("torch_python"), which)
