@@ -147,6 +147,7 @@ std::vector<Holding> holdings(const Table::View& table) {
             .first->second;
     ++group.count;
     group.bytes += record.size;
+    group.pool = group.pool || record.has(trait::kPool);
   });
   std::vector<Holding> held;
   held.reserve(groups.size());
@@ -223,7 +224,8 @@ std::string summary_record(const Origin& origin, logs::ProcessEnd end, const std
                      group.bytes,
                      group.address,
                      stacks(group.made),
-                     group.reset};
+                     group.reset,
+                     group.pool};
     const auto [line, is_new] = by_line.try_emplace(entry.line_key(), end.held.size());
     is_new ? end.held.push_back(std::move(entry)) : end.held[line->second].add(entry);
     if (!is_memory(group.kind)) continue;

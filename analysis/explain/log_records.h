@@ -58,6 +58,7 @@ struct Holding {
   uint64_t count = 0;
   Size bytes = 0;
   bool reset = false;  // they have ended with their context
+  bool pool = false;
 };
 // Largest first.
 std::vector<Holding> holdings(const Table::View& table);

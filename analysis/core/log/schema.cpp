@@ -39,6 +39,7 @@ std::string Held::line_key() const {
 void Held::add(const Held& other) {
   count = capped_sum(count, other.count);
   bytes = capped_sum(bytes, other.bytes);
+  pool = pool || other.pool;
 }
 
 void Totals::add(const Totals& other) {

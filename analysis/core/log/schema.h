@@ -439,6 +439,7 @@ struct Held {
   uint64_t address = 0;
   Stack made;
   bool reset = false;  // never freed, but ended with its context
+  bool pool = false;   // so that line has made a pool grow, and others may have filled it
 
   // Equal for those of one kind from one line, whatever led to that line.
   std::string line_key() const;
@@ -450,6 +451,7 @@ void each_key(Is<Held> auto& held, auto& key) {
   key("count", held.count);
   key("bytes", held.bytes);
   key("reset", held.reset, Form::if_set);
+  key("pool", held.pool, Form::if_set);
   key("address", held.address, Form::hex);
   key("made", held.made);
 }

@@ -52,6 +52,12 @@ def test_another_error_with_the_same_text_is_no_shortage():
     assert "failed on device" not in run.stderr and run.facts == {"whole": 1}, str(run)
 
 
+def test_a_line_that_made_a_pool_grow_is_not_shown_as_its_holder_at_exit(tmp_path):
+    failing("pytorch_runs_out", stand_in("c10_cuda"), "limit", folder=tmp_path)
+    assert [held.get("pool") for held in json.loads(report(tmp_path, "json"))["held"]] == [True]
+    assert " of a pool, which grew here " in report(tmp_path, "text").split("Still held at exit")[1]
+
+
 def test_weights_are_not_growing_even_if_the_next_allocation_fails():
     run = failing("weights_alone", stand_in("c10_cuda"))
     assert "100 blocks" in run.stderr and "growing" not in run.stderr, str(run)

@@ -161,7 +161,8 @@ std::string fate_text(const logs::Process& process) {
 }
 
 std::string holding_text(const logs::Held& held) {
-  return kind_text(held.kind, held.count) + (held.reset ? ", never freed before a reset" : "");
+  return concat(kind_text(held.kind, held.count), held.pool ? " of a pool, which grew here" : "",
+                held.reset ? ", never freed before a reset" : "");
 }
 
 std::string held_text(const logs::Summary& summary) {
