@@ -29,6 +29,12 @@ std::string_view unseen_pool(const Stack& callers) {
   return {};
 }
 
+// Such memory keeps its address for the next launch, and PyTorch frees it whenever its last reference goes.
+bool is_graphs_own(const Table& table, Address freed) {
+  const std::optional<Record> record = copy_of(table.view().live_at(freed));
+  return record && record->kind == Kind::external;
+}
+
 }  // namespace
 
 template <class Succeeded, class Failed>
@@ -99,12 +105,15 @@ Result Tracker::free_in_order(const FreeCall& free, FunctionRef<Status()> forwar
   const Table::Entry entry = thread().ranges.find(*thread().table, free.base);
   const bool known =
       (entry.flags & (flag::kLive | flag::kMapping)) == flag::kLive && entry.range.begin == free.base;
-  if (!stream.blocking) return end_in_order(known ? entry.range : Range{}, stream, forward);
+  const bool pooled = known && (entry.flags & flag::kStreamOrdered) != 0;
+  if (!stream.blocking) {
+    const bool is_judged = pooled || (known && !is_graphs_own(*thread().table, free.base));
+    return end_in_order(is_judged ? entry.range : Range{}, stream, forward);
+  }
 
   Ordering* ordering = nullptr;
   std::optional<Clock> moment;
   shielded(runtime(), [&] {
-    const bool pooled = known && (entry.flags & flag::kStreamOrdered) != 0;
     if (pooled && !backend().traits.waits_readily) return;
     ordering = &Ordering::of(runtime(), backend());
     ordering->uploads.check(thread(), call_);

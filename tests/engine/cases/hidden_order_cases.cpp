@@ -116,6 +116,24 @@ CASE_AND_TWIN(graph_on_two_streams) {
   pair.conclude_by_order(cuGraphLaunch(later, pair.second));
 }
 
+// As PyTorch's cudaMallocAsync backend does, whenever the last reference to a captured tensor goes.
+CASE(graphs_own_memory_is_freed_under_its_launch) {
+  const Pair pair(false);
+  const Address sevens = filled(7);
+  CUdeviceptr owned = 0;
+  begin_capture(pair.second);
+  OK(cuMemAllocAsync(&owned, kBuffer, pair.second));
+  OK(cuMemcpyDtoDAsync(owned, sevens, 200, pair.second));
+  OK(cuMemcpyDtoDAsync(pair.out + 100, owned, 200, pair.second));
+  CUgraphExec graph = instantiate(end_capture(pair.second));
+  OK(cuGraphUpload(graph, pair.first));
+  finish();
+  hold(pair.first);
+  OK(cuGraphLaunch(graph, pair.first));
+  const CUresult result = cuMemFreeAsync(owned, pair.second);
+  conclude(result, contents(pair.out) == pattern(0, 100, 200, 7));
+}
+
 // Only on memory that is marked as synchronous does a blocking copy within the device wait.
 CASE_AND_TWIN(read_after_a_blocking_copy) {
   const Pair pair(faulty);

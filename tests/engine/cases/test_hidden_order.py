@@ -39,6 +39,7 @@ class TestHiddenOrder(CaseTests):
     correct = [
         Correct("write_after_a_peer_copy"),
         Correct("event_node_is_changed"),
+        Correct("graphs_own_memory_is_freed_under_its_launch"),
         Correct("capture_whose_start_was_not_seen"),
         Correct("capture_into_the_same_graph_again", only="simulator"),
         Correct("capture_for_a_graphics_queue", only="simulator"),
